@@ -1,0 +1,72 @@
+# make         the library              make test    the test suite
+# make demo    a first run              make lint    formatters, linters and type checks
+# make bench   timings beside peers     make clean
+
+.DEFAULT_GOAL := all
+MAKEFLAGS += -j$(shell nproc) --no-print-directory
+.DELETE_ON_ERROR:
+
+# ---- The library ----
+
+BUILD ?= build/native
+LIBRARY ?= ndview/libndview.so
+CFLAGS ?= -O3
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
+
+# Results must not depend on the compiler, so it may not fuse or reorder arithmetic.
+REQUIRED_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative -fPIC -pthread -fvisibility=hidden \
+    -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -Wall -Wextra \
+    -Wno-missing-field-initializers
+
+# An instruction set is a header in native/cpu/simd and one line here: the machine it belongs to
+# and the CPU features it needs, which are also its compiler flags. The best comes first.
+ISAS := \
+    avx512:x86_64:avx512f+avx512bw+avx512dq+avx512vl+fma \
+    avx2:x86_64:avx2+fma+f16c \
+    neon:aarch64: \
+    portable:$(MACHINE):
+
+field = $(word $1,$(subst :, ,$2))
+BUILT_ISAS := $(foreach isa,$(ISAS),$(if $(filter $(MACHINE),$(call field,2,$(isa))),$(call field,1,$(isa))))
+features = $(subst +, ,$(call field,3,$(filter $1:%,$(ISAS))))
+isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
+isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(call features,$1),HAS($(feature)) &&)) true
+
+LANES := f32 f64 i32 i64
+SOURCES := $(wildcard native/core/*.c native/cpu/*.c) native/cuda/absent.c
+KERNELS := $(foreach isa,$(BUILT_ISAS),$(LANES:%=$(BUILD)/kernels/$(isa)_%.o))
+OBJECTS := $(KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
+HEADERS := $(patsubst native/%,ndview/%,$(wildcard native/include/*.h))
+COMPILE = $(CC) $(CPPFLAGS) $(CFLAGS) $(REQUIRED_FLAGS) -MMD -MP -c
+
+all: $(LIBRARY) $(HEADERS)
+
+# nodelete: the pool's threads outlive any dlclose.
+$(LIBRARY): $(OBJECTS)
+	@echo "link    $@"
+	@$(CC) $(LDFLAGS) -shared -pthread -Wl,-z,nodelete,-Bsymbolic,-soname,libndview.so -o $@ $^
+
+$(BUILD)/%.o: native/%.c Makefile
+	@echo "compile $<"; mkdir -p $(@D)
+	@$(COMPILE) $< -o $@
+
+$(BUILD)/cpu/settings.o: REQUIRED_FLAGS += \
+    '-DNDV_ISAS=$(foreach isa,$(BUILT_ISAS),ISA($(isa), $(call isa_test,$(isa))))'
+
+$(KERNELS): isa = $(word 1,$(subst _, ,$*))
+$(KERNELS): lane = $(word 2,$(subst _, ,$*))
+$(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
+	@echo "compile kernels for $(isa), $(lane)"; mkdir -p $(@D)
+	@$(COMPILE) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
+	    -DNDV_LANE=$(lane) -DNDV_LANE_$(lane) -DNDV_TABLE=ndv_$* $< -o $@
+
+# The package turns these into cffi's declarations when it is next imported.
+ndview/include/%.h: native/include/%.h
+	@mkdir -p $(@D); cp $< $@; rm -f ndview/_native/_declarations.py
+
+-include $(OBJECTS:.o=.d)
+
+clean:
+	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
+
+.PHONY: all clean

@@ -1,0 +1,92 @@
+/* The one gate between any caller and any kernel. */
+#include "core/instruction.h"
+
+/* An input that has been set aside. */
+typedef struct {
+    int64_t strides[NDV_MAX_RANK];
+    void *memory;
+} input_copy;
+
+static bool is_empty(ndv_span span) { return span.low == span.high; }
+
+static bool may_overlap(const ndv_tensor *operands, const ndv_span *spans, int a, int b) {
+    uintptr_t a_data = (uintptr_t)operands[a].data, b_data = (uintptr_t)operands[b].data;
+    return !is_empty(spans[a]) && !is_empty(spans[b]) &&
+           a_data + spans[a].low < b_data + spans[b].high &&
+           b_data + spans[b].low < a_data + spans[a].high &&
+           ndv_overlap_between(&operands[a], &operands[b]) != NDV_DISJOINT;
+}
+
+static int check_outputs(const ndv_instruction *in, const ndv_span *spans) {
+    for (int i = 0; i < in->outputs; i++) {
+        if (is_empty(spans[i])) continue;
+        ndv_overlap overlap = ndv_overlap_within(&in->operands[i]);
+        if (overlap == NDV_OVERLAPPING)
+            return ndv_fail(NDV_ERROR_OVERLAP, "the output overlaps itself");
+        if (overlap == NDV_UNDECIDED)
+            return ndv_fail(NDV_ERROR_OVERLAP,
+                            "the output's strides are too tangled to rule out that it "
+                            "overlaps itself");
+        for (int earlier = 0; earlier < i; earlier++)
+            if (may_overlap(in->operands, spans, earlier, i))
+                return ndv_fail(NDV_ERROR_OVERLAP, "two outputs overlap");
+    }
+    return NDV_OK;
+}
+
+static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int input) {
+    bool in_place = input >= ndv_signatures[in->opcode].first_in_place;
+    for (int output = 0; output < in->outputs; output++) {
+        if (in_place && ndv_same_elements(&in->operands[output], &in->operands[input])) continue;
+        if (may_overlap(in->operands, spans, output, input)) return true;
+    }
+    return false;
+}
+
+/* Points `input` at a dense copy of itself, in which broadcast axes stay broadcast. */
+static int set_aside(const ndv_device *device, ndv_tensor *input, input_copy *copy, void *stream) {
+    int64_t shape[NDV_MAX_RANK], bytes = input->item_size;
+    for (int axis = input->rank - 1; axis >= 0; axis--) {
+        bool broadcast = input->strides[axis] == 0;
+        shape[axis] = broadcast ? 1 : input->shape[axis];
+        copy->strides[axis] = broadcast ? 0 : bytes;
+        bytes *= shape[axis];
+    }
+    copy->memory = device->allocate(bytes, stream);
+    if (!copy->memory) return NDV_ERROR_MEMORY;
+
+    ndv_tensor operands[] = {*input, *input};
+    operands[0].data = input->data = copy->memory;
+    operands[0].strides = input->strides = copy->strides;
+    operands[0].shape = operands[1].shape = shape;
+    return device->launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, operands, 0, NULL}, stream);
+}
+
+/* Launches once every endangered input from `first` on has been set aside. */
+static int launch_safely(const ndv_device *device, const ndv_instruction *in, const ndv_span *spans,
+                         int first, void *stream) {
+    for (int input = first; input < in->count; input++) {
+        if (!is_endangered(in, spans, input)) continue;
+        input_copy copy;
+        int status = set_aside(device, &in->operands[input], &copy, stream);
+        if (status == NDV_OK) status = launch_safely(device, in, spans, input + 1, stream);
+        device->free(copy.memory, stream);
+        return status;
+    }
+    return device->launch(in, stream);
+}
+
+int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *stream) {
+    NDV_TRY(device->status());
+    const ndv_signature *signature = &ndv_signatures[in->opcode];
+    ndv_span spans[NDV_MAX_OPERANDS];
+    bool writes = false;
+    for (int i = 0; i < in->count; i++) {
+        NDV_TRY(ndv_check_tensor(&in->operands[i], &spans[i]));
+        writes |= i < in->outputs && !is_empty(spans[i]);
+    }
+    NDV_TRY(signature->check(in));
+    if (!writes) return NDV_OK;
+    NDV_TRY(check_outputs(in, spans));
+    return launch_safely(device, in, spans, in->outputs, stream);
+}

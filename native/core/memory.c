@@ -1,0 +1,152 @@
+/* Host memory. Faulting in fresh pages costs more than most ops that fill them, so freed blocks are
+ * kept for reuse, up to a cap, and large ones ask for huge pages. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "core/base.h"
+
+enum {
+    CACHE_CAP = 256 << 20,
+    HUGE_PAGE = 2 << 20,
+    MAPPED_FROM = 256 << 10, /* smaller blocks come from malloc */
+    LARGEST_PAGE = 64 << 10,
+    SMALLEST_SHIFT = 8,
+    CLASSES_PER_DOUBLING = 8, /* wastes at most an eighth */
+    LARGEST_SHIFT = 56,
+    CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT + 1) * CLASSES_PER_DOUBLING,
+};
+
+typedef struct block {
+    LIST_ENTRY(block) by_class;
+    TAILQ_ENTRY(block) by_age;
+    int64_t bytes; /* this header included */
+    int size_class;
+    _Alignas(NDV_CACHE_LINE) char data[];
+} block;
+
+static struct {
+    pthread_mutex_t mutex;
+    LIST_HEAD(, block) classes[CLASS_COUNT]; /* newest first, as it is likeliest to be in cache */
+    TAILQ_HEAD(, block) oldest_first;
+    int64_t bytes;
+} cache = {PTHREAD_MUTEX_INITIALIZER, .oldest_first = TAILQ_HEAD_INITIALIZER(cache.oldest_first)};
+
+static void lock_cache(void) { pthread_mutex_lock(&cache.mutex); }
+static void unlock_cache(void) { pthread_mutex_unlock(&cache.mutex); }
+
+__attribute__((constructor)) static void survive_forks(void) {
+    pthread_atfork(lock_cache, unlock_cache, unlock_cache);
+}
+
+/* Rounds `bytes` up to the size of its class. */
+static int classify(int64_t *bytes) {
+    int64_t last = max64(*bytes - 1, 1 << SMALLEST_SHIFT);
+    int shift = 63 - __builtin_clzll(last);
+    int step_shift = shift - __builtin_ctz(CLASSES_PER_DOUBLING);
+    int64_t steps = last >> step_shift;
+    *bytes = (steps + 1) << step_shift;
+    return (shift - SMALLEST_SHIFT - 1) * CLASSES_PER_DOUBLING + (int)steps;
+}
+
+static void *map_pages(int64_t bytes) {
+    int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *mapped =
+        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return NULL;
+    if (!slack) return mapped;
+
+    int64_t head = -(uintptr_t)mapped % HUGE_PAGE;
+    if (head) munmap(mapped, head);
+    munmap(mapped + head + bytes, slack - head);
+    madvise(mapped + head, bytes, MADV_HUGEPAGE);
+    return mapped + head;
+}
+
+static block *create(int64_t capacity, int size_class) {
+    int64_t bytes = round_up(sizeof(block) + capacity, NDV_CACHE_LINE);
+    if (bytes >= MAPPED_FROM) bytes = round_up(bytes, LARGEST_PAGE);
+    block *b = bytes >= MAPPED_FROM ? map_pages(bytes) : aligned_alloc(NDV_CACHE_LINE, bytes);
+    if (b) *b = (block){.bytes = bytes, .size_class = size_class};
+    return b;
+}
+
+static void destroy(block *b) {
+    if (b->bytes >= MAPPED_FROM)
+        munmap(b, b->bytes);
+    else
+        free(b);
+}
+
+static void uncache(block *b) {
+    LIST_REMOVE(b, by_class);
+    TAILQ_REMOVE(&cache.oldest_first, b, by_age);
+    cache.bytes -= b->bytes;
+}
+
+/* Entered with the cache locked, and unlocks it. Unmapping is slow, so it is done unlocked. */
+static void shrink_and_unlock(int64_t limit) {
+    while (cache.bytes > limit) {
+        block *oldest = TAILQ_FIRST(&cache.oldest_first);
+        uncache(oldest);
+        unlock_cache();
+        destroy(oldest);
+        lock_cache();
+    }
+    unlock_cache();
+}
+
+static block *reuse(int size_class) {
+    lock_cache();
+    block *b = LIST_FIRST(&cache.classes[size_class]);
+    if (b) uncache(b);
+    unlock_cache();
+    return b;
+}
+
+static void *refuse(int64_t bytes) {
+    ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes", (long long)bytes);
+    return NULL;
+}
+
+char *ndv_allocate(int64_t bytes, int zeroed) {
+    if (bytes < 0 || bytes > INT64_C(1) << LARGEST_SHIFT) return refuse(bytes);
+    int64_t capacity = bytes;
+    int size_class = classify(&capacity);
+
+    /* Fresh pages are zero already, and cost nothing until they are touched. */
+    bool wants_fresh_pages = zeroed && bytes >= HUGE_PAGE;
+    block *b = wants_fresh_pages ? NULL : reuse(size_class);
+    if (!b) b = create(capacity, size_class);
+    if (!b) {
+        lock_cache();
+        shrink_and_unlock(0);
+        b = create(capacity, size_class);
+    }
+    if (!b) return refuse(bytes);
+    if (zeroed && !wants_fresh_pages) memset(b->data, 0, bytes);
+    return b->data;
+}
+
+void ndv_free(void *data) {
+    if (!data) return;
+    block *b = (block *)((char *)data - offsetof(block, data));
+    if (b->bytes > CACHE_CAP) {
+        destroy(b);
+        return;
+    }
+    lock_cache();
+    LIST_INSERT_HEAD(&cache.classes[b->size_class], b, by_class);
+    TAILQ_INSERT_TAIL(&cache.oldest_first, b, by_age);
+    cache.bytes += b->bytes;
+    shrink_and_unlock(CACHE_CAP);
+}
+
+int64_t ndv_cached_bytes(void) {
+    lock_cache();
+    int64_t bytes = cache.bytes;
+    unlock_cache();
+    return bytes;
+}

@@ -1,0 +1,77 @@
+/* Binds the packed instructions of ndv_run to pointers. ndview_private.h gives the format. */
+#include "core/instruction.h"
+
+/* Long enough for most ops to finish, short enough that Ctrl-C feels prompt. */
+static const double LOCK_WAIT_SECONDS = 0.02;
+
+typedef struct {
+    const int64_t *next;
+    void *const *pointers;
+    int64_t slots;
+} reader;
+
+static const int64_t *take(reader *r, int64_t words) {
+    r->next += words;
+    return r->next - words;
+}
+
+static bool within(int64_t value, int64_t least, int64_t most) {
+    return value >= least && value <= most;
+}
+
+static int malformed(const char *part) {
+    return ndv_fail(NDV_ERROR_ARGUMENT, "the program has a malformed %s", part);
+}
+
+static int read_operand(reader *r, ndv_tensor *operand) {
+    const int64_t *head = take(r, 5);
+    int64_t slot = head[0], offset = head[1], dtype = head[2], item_size = head[3], rank = head[4];
+    if (!within(slot, 0, r->slots - 1) || !within(dtype, 0, NDV_OPAQUE) ||
+        !within(rank, 0, NDV_MAX_RANK))
+        return malformed("operand");
+    const int64_t *shape = take(r, rank), *strides = take(r, rank);
+    char *base = r->pointers[slot];
+    *operand = (ndv_tensor){base ? base + offset : NULL, dtype, rank, item_size, shape, strides};
+    return NDV_OK;
+}
+
+static int run_instruction(reader *r, const ndv_device *device) {
+    const int64_t *head = take(r, 4);
+    int64_t opcode = head[0], outputs = head[1], inputs = head[2], attributes = head[3];
+    if (!within(opcode, 0, NDV_OP_COUNT - 1) || !within(outputs, 1, NDV_MAX_OPERANDS) ||
+        !within(inputs, 0, NDV_MAX_OPERANDS - outputs) || attributes < 0)
+        return malformed("instruction");
+
+    ndv_tensor operands[NDV_MAX_OPERANDS];
+    for (int i = 0; i < outputs + inputs; i++) NDV_TRY(read_operand(r, &operands[i]));
+    ndv_instruction in = {opcode, outputs, outputs + inputs, operands, attributes, r->next};
+    take(r, attributes);
+    return ndv_execute(device, &in, NULL);
+}
+
+static const ndv_device *find_device(int64_t id) {
+    if (id == NDV_CPU) return &ndv_cpu;
+    if (id == NDV_CUDA) return &ndv_cuda;
+    ndv_fail(NDV_ERROR_DEVICE, "no device has the code %lld", (long long)id);
+    return NULL;
+}
+
+int ndv_device_status(int id) {
+    const ndv_device *device = find_device(id);
+    return device ? device->status() : NDV_ERROR_DEVICE;
+}
+
+int ndv_run(const int64_t *program, void *const *pointers, ndv_lock *const *locks) {
+    if (!program || !pointers || program[1] < 0) return malformed("header");
+    const ndv_device *device = find_device(program[0]);
+    if (!device) return NDV_ERROR_DEVICE;
+    reader r = {program + 3, pointers, .slots = program[1]};
+    const int64_t *written = take(&r, r.slots);
+
+    ndv_hold hold = {0};
+    int status = locks ? ndv_acquire(&hold, locks, written, r.slots, LOCK_WAIT_SECONDS) : NDV_OK;
+    for (int64_t left = program[2]; left > 0 && status == NDV_OK; left--)
+        status = run_instruction(&r, device);
+    if (locks) ndv_release(&hold);
+    return status;
+}

@@ -1,0 +1,64 @@
+#include "core/tensor.h"
+
+/* Beyond any address space, yet small enough that sums of a few offsets cannot overflow. */
+static const int64_t MAX_BYTES = INT64_C(1) << 58;
+
+static bool multiply_within_limit(int64_t a, int64_t b, int64_t *product) {
+    return !__builtin_mul_overflow(a, b, product) && *product <= MAX_BYTES &&
+           *product >= -MAX_BYTES;
+}
+
+int ndv_check_tensor(const ndv_tensor *tensor, ndv_span *span) {
+    if ((unsigned)tensor->dtype > NDV_OPAQUE || tensor->item_size < 1 ||
+        (tensor->dtype != NDV_OPAQUE && tensor->item_size != ndv_dtype_size(tensor->dtype)))
+        return ndv_fail(NDV_ERROR_DTYPE, "no dtype has code %d and size %lld", (int)tensor->dtype,
+                        (long long)tensor->item_size);
+
+    bool empty = false, fits = tensor->item_size <= MAX_BYTES;
+    int64_t bytes = tensor->item_size;
+    *span = (ndv_span){0, tensor->item_size};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t extent = tensor->shape[axis], reach;
+        if (extent < 0) return ndv_fail(NDV_ERROR_SHAPE, "negative size %lld", (long long)extent);
+        empty |= extent == 0;
+        if (extent <= 1 || !fits) continue;
+        fits = multiply_within_limit(bytes, extent, &bytes) &&
+               multiply_within_limit(extent - 1, tensor->strides[axis], &reach);
+        if (!fits) continue;
+        *(reach < 0 ? &span->low : &span->high) += reach;
+        fits = span->high - span->low <= MAX_BYTES;
+    }
+    if (empty) {
+        *span = (ndv_span){0, 0};
+        return NDV_OK;
+    }
+    if (!tensor->data) return ndv_fail(NDV_ERROR_ARGUMENT, "an operand is a null pointer");
+    uintptr_t address = (uintptr_t)tensor->data;
+    if (!fits || address < (uintptr_t)-span->low || address > UINTPTR_MAX - (uintptr_t)span->high)
+        return ndv_fail(NDV_ERROR_SHAPE,
+                        "an operand's sizes and strides reach outside the address space");
+    return NDV_OK;
+}
+
+int64_t ndv_element_count(const ndv_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
+    return count;
+}
+
+bool ndv_same_extents(const ndv_tensor *a, const ndv_tensor *b, int leading_axes) {
+    for (int axis = 0; axis < leading_axes; axis++)
+        if (a->shape[axis] != b->shape[axis]) return false;
+    return true;
+}
+
+bool ndv_same_shape(const ndv_tensor *a, const ndv_tensor *b) {
+    return a->rank == b->rank && ndv_same_extents(a, b, a->rank);
+}
+
+bool ndv_same_elements(const ndv_tensor *a, const ndv_tensor *b) {
+    if (a->data != b->data || a->item_size != b->item_size || !ndv_same_shape(a, b)) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->shape[axis] > 1 && a->strides[axis] != b->strides[axis]) return false;
+    return true;
+}

@@ -1,0 +1,40 @@
+#include "cpu/machine.h"
+#include "cpu/ops.h"
+#include "cpu/pool.h"
+#include "cpu/settings.h"
+
+static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
+    [NDV_OP_COPY] = ndv_cpu_copy,
+    [NDV_OP_MATMUL] = ndv_cpu_matmul,
+};
+
+static int launch(const ndv_instruction *instruction, void *stream) {
+    (void)stream;
+    uint64_t callers_mode = ndv_enter_default_fp_mode();
+    int status = drivers[instruction->opcode](instruction);
+    ndv_restore_fp_mode(callers_mode);
+    return status;
+}
+
+static void *allocate(int64_t bytes, void *stream) {
+    (void)stream;
+    return ndv_allocate(bytes, false);
+}
+
+static void release(void *data, void *stream) {
+    (void)stream;
+    ndv_free(data);
+}
+
+const ndv_device ndv_cpu = {ndv_check_settings, allocate, release, launch};
+
+static void spin(const void *rounds, int64_t task, char *scratch) {
+    (void)task, (void)scratch;
+    ndv_current_kernels()[NDV_FLOAT32]->spin_fma(*(const int64_t *)rounds);
+}
+
+int64_t ndv_spin_fma(int64_t rounds) {
+    int threads = ndv_get_num_threads();
+    ndv_run_job(&(ndv_job){spin, &rounds, .tasks = threads, .threads = threads});
+    return threads * rounds * ndv_current_kernels()[NDV_FLOAT32]->spin_fma(1);
+}

@@ -1,0 +1,92 @@
+/* Rows of lanes to and from the dtypes that have no vector form here. The compiler vectorises what
+ * it can of these loops. */
+#pragma once
+
+#include "cpu/kernels/elements.h"
+
+/* dtype, C type, least and greatest value */
+#define FOR_EACH_INTEGER_DTYPE(X)                                                                  \
+    X(NDV_INT8, int8_t, INT8_MIN, INT8_MAX)                                                        \
+    X(NDV_INT16, int16_t, INT16_MIN, INT16_MAX)                                                    \
+    X(NDV_INT32, int32_t, INT32_MIN, INT32_MAX)                                                    \
+    X(NDV_INT64, int64_t, INT64_MIN, INT64_MAX)                                                    \
+    X(NDV_UINT8, uint8_t, 0, UINT8_MAX)                                                            \
+    X(NDV_UINT16, uint16_t, 0, UINT16_MAX)                                                         \
+    X(NDV_UINT32, uint32_t, 0, UINT32_MAX)                                                         \
+    X(NDV_UINT64, uint64_t, 0, UINT64_MAX)
+
+/* Sets each element of `to`, a TO, to an expression of x, the FROM opposite it. */
+#define CONVERT(TO, to, to_step, FROM, from, from_step, expression)                                \
+    if (to_step == sizeof(TO) && from_step == sizeof(FROM))                                        \
+        CONVERT_EACH(TO, to, sizeof(TO), FROM, from, sizeof(FROM), expression)                     \
+    else                                                                                           \
+        CONVERT_EACH(TO, to, to_step, FROM, from, from_step, expression)
+
+#define CONVERT_EACH(TO, to, to_step, FROM, from, from_step, expression)                           \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        FROM x;                                                                                    \
+        memcpy(&x, from + i * (int64_t)(from_step), sizeof x);                                     \
+        TO converted = (TO)(expression);                                                           \
+        memcpy(to + i * (int64_t)(to_step), &converted, sizeof converted);                         \
+    }
+
+/* Floats are never read as integer lanes, nor halves as anything but float32. */
+static void cast_to_lanes(char *restrict to, ndv_dtype dtype, const char *restrict from,
+                          int64_t step, int64_t count) {
+#define READ(type, expression) CONVERT(lane, to, LANE_SIZE, type, from, step, expression) break;
+#define READ_INTEGER(code, type, least, greatest)                                                  \
+    case code: READ(type, x)
+    switch (dtype) {
+        FOR_EACH_INTEGER_DTYPE(READ_INTEGER)
+    case NDV_BOOL: READ(uint8_t, x != 0)
+    case NDV_FLOAT32: READ(float, x)
+    default: break;
+    }
+}
+
+/* Rounds toward zero and, if that was inexact, sets the last bit. Rounding this to a half type
+ * gives what rounding x itself would. */
+INLINE float round_to_odd(double x) {
+    float nearest = (float)x;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    if (nearest != x && x == x) bits = (bits - (__builtin_fabs(nearest) > __builtin_fabs(x))) | 1;
+    memcpy(&nearest, &bits, sizeof bits);
+    return nearest;
+}
+
+static void cast_to_halves(ndv_dtype dtype, char *to, int64_t step, const char *from,
+                           int64_t count) {
+    enum { WIDTH = VECTOR_BYTES / sizeof(float) };
+    for (int64_t start = 0; start < count; start += WIDTH) {
+        int64_t width = min64(WIDTH, count - start);
+        f32v floats = {0};
+        for (int i = 0; i < width; i++)
+            floats[i] = round_to_odd((double)get_lane(from + (start + i) * LANE_SIZE));
+        char halves[WIDTH * 2];
+        dtype == NDV_FLOAT16 ? store_f16(halves, floats) : store_bf16(halves, floats);
+        for (int i = 0; i < width; i++) memcpy(to + (start + i) * step, halves + 2 * i, 2);
+    }
+}
+
+/* Integers wrap. C leaves an out-of-range float undefined; here it saturates, and NaN gives 0. */
+#if LANE_IS_FLOAT
+#define TO_INTEGER(type, least, greatest)                                                          \
+    x >= (lane)greatest ? greatest : x > (lane)least ? (type)x : x == x ? least : 0
+#else
+#define TO_INTEGER(type, least, greatest) x
+#endif
+
+static void cast_from_lanes(ndv_dtype dtype, char *restrict to, int64_t step,
+                            const char *restrict from, int64_t count) {
+#define WRITE(type, expression) CONVERT(type, to, step, lane, from, LANE_SIZE, expression) break;
+#define WRITE_INTEGER(code, type, least, greatest)                                                 \
+    case code: WRITE(type, TO_INTEGER(type, least, greatest))
+    switch (dtype) {
+        FOR_EACH_INTEGER_DTYPE(WRITE_INTEGER)
+    case NDV_BOOL: WRITE(uint8_t, x != 0)
+    case NDV_FLOAT32: WRITE(float, x)
+    case NDV_FLOAT64: WRITE(double, x)
+    default: cast_to_halves(dtype, to, step, from, count);
+    }
+}

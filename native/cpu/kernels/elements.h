@@ -1,0 +1,110 @@
+/* Vectors of lanes to and from the dtypes that arithmetic works on: the lane's own, and for float32
+ * the two half types. `dtype` is a constant wherever these are inlined. */
+#pragma once
+
+#include "cpu/kernels/lane.h"
+
+enum { MOST_QUAD_ELEMENTS = QUAD_BYTES / 2 };
+
+/* Runs `statement` with `dtype` as the constant DTYPE. */
+#ifdef NDV_LANE_f32
+#define WITH_CONSTANT_DTYPE(dtype, statement)                                                      \
+    switch (dtype) {                                                                               \
+    case NDV_FLOAT16: WITH_DTYPE(NDV_FLOAT16, statement) break;                                    \
+    case NDV_BFLOAT16: WITH_DTYPE(NDV_BFLOAT16, statement) break;                                  \
+    default: WITH_DTYPE(LANE_DTYPE, statement)                                                     \
+    }
+#else
+#define WITH_CONSTANT_DTYPE(dtype, statement) WITH_DTYPE(LANE_DTYPE, statement)
+#endif
+#define WITH_DTYPE(value, statement)                                                               \
+    {                                                                                              \
+        const ndv_dtype DTYPE = value;                                                             \
+        statement;                                                                                 \
+    }
+
+INLINE bool is_vector_dtype(ndv_dtype dtype) {
+    return dtype == LANE_DTYPE || (LANE_DTYPE == NDV_FLOAT32 && ndv_is_half(dtype));
+}
+
+INLINE int element_size(ndv_dtype dtype) { return dtype == LANE_DTYPE ? LANE_SIZE : 2; }
+
+INLINE void store_bf16(char *p, f32v v) {
+    u32v bits = (u32v)v, is_nan = (u32v)(v != v);
+    u32v nearest_even = bits + (0x7fff + (bits >> 16 & 1));
+    store_u16(p, ((nearest_even & ~is_nan) | ((bits | 0x00400000) & is_nan)) >> 16);
+}
+
+INLINE vec read_vector(ndv_dtype dtype, const char *p) {
+    if (dtype == NDV_FLOAT16) return (vec)load_f16(p);
+    if (dtype == NDV_BFLOAT16) return (vec)(load_u16(p) << 16);
+    return get(p);
+}
+
+INLINE void write_vector(ndv_dtype dtype, char *p, vec v) {
+    if (dtype == NDV_FLOAT16)
+        store_f16(p, (f32v)v);
+    else if (dtype == NDV_BFLOAT16)
+        store_bf16(p, (f32v)v);
+    else
+        put(p, v);
+}
+
+/* The first `count` elements, or a whole vector if there are that many. The rest read as zero. */
+INLINE vec read_some(ndv_dtype dtype, const char *p, int64_t count) {
+    if (count >= LANES) return read_vector(dtype, p);
+    if (dtype == LANE_DTYPE) return get_some(p, count);
+    char padded[VECTOR_BYTES] = {0};
+    copy_short(padded, p, count * 2);
+    return read_vector(dtype, padded);
+}
+
+INLINE void write_some(ndv_dtype dtype, char *p, vec v, int64_t count) {
+    if (count >= LANES) {
+        write_vector(dtype, p, v);
+        return;
+    }
+    char converted[VECTOR_BYTES];
+    write_vector(dtype, converted, v);
+    copy_short(p, converted, count * element_size(dtype));
+}
+
+/* As read_some and write_some, for elements any distance apart. */
+INLINE vec gather(ndv_dtype dtype, const char *p, int64_t stride, int64_t count) {
+    if (dtype == LANE_DTYPE) {
+        vec v = {0};
+        UNROLL for (int i = 0; i < LANES; i++) v[i] = i < count ? get_lane(p + i * stride) : 0;
+        return v;
+    }
+    uint16_t halves[LANES] = {0};
+    UNROLL for (int i = 0; i < LANES; i++) if (i < count) memcpy(&halves[i], p + i * stride, 2);
+    return read_vector(dtype, (const char *)halves);
+}
+
+INLINE void scatter(ndv_dtype dtype, char *p, int64_t stride, vec v, int64_t count) {
+    const int size = element_size(dtype);
+    char converted[VECTOR_BYTES];
+    write_vector(dtype, converted, v);
+    UNROLL for (int i = 0; i < LANES; i++) {
+        if (i < count) memcpy(p + i * stride, converted + i * size, size);
+    }
+}
+
+INLINE int quad_elements(ndv_dtype dtype) { return QUAD_BYTES / element_size(dtype); }
+
+/* Reads 16 bytes from each of LANES rows, as quad_elements(dtype) columns. Halves are transposed in
+ * pairs and widened afterwards, which takes half the shuffles. */
+INLINE void read_columns(ndv_dtype dtype, const char *p, int64_t row, vec *columns) {
+    vec raw[QUAD_LANES];
+    get_columns(p, row, raw);
+    UNROLL for (int i = 0; i < QUAD_LANES; i++) {
+        if (dtype == LANE_DTYPE) {
+            columns[i] = raw[i];
+            continue;
+        }
+        f32v low = (f32v)((u32v)raw[i] << 16), high = (f32v)((u32v)raw[i] & 0xffff0000);
+        if (dtype == NDV_FLOAT16) split_f16_pairs((u32v)raw[i], &low, &high);
+        columns[2 * i] = (vec)low;
+        columns[2 * i + 1] = (vec)high;
+    }
+}

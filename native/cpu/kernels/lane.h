@@ -1,0 +1,100 @@
+/* The arithmetic type of this build, which the Makefile names in NDV_LANE, and vectors of it. */
+#pragma once
+
+#include NDV_SIMD_HEADER
+#include "cpu/kernels.h"
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+
+#if defined(NDV_LANE_f32)
+typedef float lane;
+typedef i32v mask; /* what a comparison gives */
+#define LANE_DTYPE NDV_FLOAT32
+#elif defined(NDV_LANE_f64)
+typedef double lane;
+typedef i64v mask;
+#define LANE_DTYPE NDV_FLOAT64
+#elif defined(NDV_LANE_i32)
+typedef int32_t lane;
+typedef i32v mask;
+#define LANE_DTYPE NDV_INT32
+#else
+typedef int64_t lane;
+typedef i64v mask;
+#define LANE_DTYPE NDV_INT64
+#endif
+
+#if defined(NDV_LANE_f32) || defined(NDV_LANE_f64)
+#define LANE_IS_FLOAT 1
+#else
+#define LANE_IS_FLOAT 0
+#endif
+
+typedef JOIN(NDV_LANE, v) vec;
+
+enum {
+    LANE_SIZE = sizeof(lane),
+    LANES = VECTOR_BYTES / LANE_SIZE,
+    QUAD_BYTES = 16,
+    QUAD_LANES = QUAD_BYTES / LANE_SIZE,
+};
+
+/* Subtracting zero, unlike adding it, keeps the sign of a zero. */
+INLINE vec splat(lane x) { return x - (vec){0}; }
+
+INLINE mask lane_indices(void) {
+    mask indices = {0};
+    UNROLL for (int i = 0; i < LANES; i++) indices[i] = i;
+    return indices;
+}
+
+INLINE vec blend(mask which, vec yes, vec no) {
+    return (vec)(((mask)yes & which) | ((mask)no & ~which));
+}
+
+INLINE vec multiply_add(vec a, vec b, vec c) {
+#if LANE_IS_FLOAT
+    return JOIN(fma_, NDV_LANE)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* These types may sit at any address, in memory of any declared type. */
+typedef lane __attribute__((aligned(1), may_alias)) loose_lane;
+typedef vec __attribute__((aligned(1), may_alias)) loose_vec;
+
+INLINE lane get_lane(const void *p) { return *(const loose_lane *)p; }
+INLINE void put_lane(void *p, lane x) { *(loose_lane *)p = x; }
+INLINE vec get(const void *p) { return *(const loose_vec *)p; }
+INLINE void put(void *p, vec v) { *(loose_vec *)p = v; }
+
+/* The first `count` lanes, or all of them if there are that many. */
+INLINE vec get_some(const char *p, int64_t count) {
+    return count >= LANES ? get(p) : (vec)load_first(p, count * LANE_SIZE);
+}
+
+INLINE void put_some(char *p, vec v, int64_t count) {
+    if (count >= LANES) {
+        put(p, v);
+    } else {
+        vec spilled = v;
+        copy_short(p, &spilled, count * LANE_SIZE);
+    }
+}
+
+/* Reads 16 bytes from each of LANES rows, and returns them as QUAD_LANES columns. */
+INLINE void get_columns(const char *p, int64_t row, vec columns[QUAD_LANES]) {
+    u32v q[4];
+    UNROLL for (int i = 0; i < QUAD_LANES; i++) q[i] = load_quads(p + i * row, QUAD_LANES * row);
+    if (LANE_SIZE == 4) {
+        u32v low[] = {zip_low_32(q[0], q[1]), zip_low_32(q[2], q[3])};
+        u32v high[] = {zip_high_32(q[0], q[1]), zip_high_32(q[2], q[3])};
+        q[0] = low[0], q[1] = low[1], q[2] = high[0], q[3] = high[1];
+    }
+    UNROLL for (int i = 0; i < QUAD_LANES; i += 2) {
+        columns[i] = (vec)zip_low_64(q[i], q[i + 1]);
+        columns[i + 1] = (vec)zip_high_64(q[i], q[i + 1]);
+    }
+}

@@ -1,0 +1,185 @@
+/* The memory-bound product: with only a few rows in a, packing b would cost more than using it.
+ * Here a piece of b sits in registers, and the unfinished chains wait in L1. */
+#pragma once
+
+#include "cpu/kernels/matmul_tiles.h"
+
+/* sums (+)= chains, for `count` adjacent lanes. */
+INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
+    for (; count > 0; count -= LANES, sums += VECTOR_BYTES, chains += VECTOR_BYTES) {
+        vec chain = get_some(chains, count);
+        put_some(sums, add ? get_some(sums, count) + chain : chain, count);
+    }
+}
+
+/* Extends the chains of one panel by `depth` rows of b. They lie row after row at `chains`. */
+INLINE void extend_panel(ndv_dtype dtype, int depth, const ndv_matrix *a, int64_t m, const char *b,
+                         int64_t b_row, char *chains) {
+    vec piece[TILE_ROWS][PANEL_VECTORS];
+    UNROLL for (int d = 0; d < depth; d++) {
+        __builtin_prefetch(b + (d + depth) * b_row, 0, 2);
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            piece[d][v] = read_vector(dtype, b + d * b_row + v * LANES * element_size(dtype));
+        }
+    }
+    const char *factors = a->data;
+    for (int64_t i = 0; i < m; i++, factors += a->row, chains += PANEL_BYTES) {
+        vec sums[PANEL_VECTORS];
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[v] = get(chains + v * VECTOR_BYTES);
+        UNROLL for (int d = 0; d < depth; d++) {
+            vec factor = splat(get_lane(factors + d * LANE_SIZE));
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+                sums[v] = multiply_add(factor, piece[d][v], sums[v]);
+            }
+        }
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) put(chains + v * VECTOR_BYTES, sums[v]);
+    }
+}
+
+INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, int64_t p) {
+    const ndv_matrix a = ndv_matrix_at(block->a, 0, p), b = ndv_matrix_at(block->b, p, 0);
+    const int64_t m = block->m, n = block->n;
+    char *chains = block->chains;
+    for (int64_t j = 0; j < n; j += PANEL_COLS, chains += m * PANEL_BYTES) {
+        int64_t first = min64(j, n - PANEL_COLS); /* the last panel overlaps its neighbour */
+        extend_panel(dtype, depth, &a, m, b.data + first * element_size(dtype), b.row, chains);
+    }
+}
+
+/* Commits the chains of the panel that is responsible for the columns from j on. */
+INLINE void commit_panel(const ndv_block *block, const char *chains, int64_t j, int width,
+                         bool add) {
+    int64_t fresh = min64(width, block->n - j);
+    for (int64_t i = 0; i < block->m; i++)
+        commit(block->sums.data + i * block->sums.row + j * LANE_SIZE,
+               chains + (i * width + width - fresh) * LANE_SIZE, fresh, add);
+}
+
+INLINE void stream_rows_as(ndv_dtype dtype, const ndv_block *block) {
+    enum { DEPTH = 4 };
+    for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
+        memset(block->chains, 0, block->m * round_up(block->n, PANEL_COLS) * LANE_SIZE);
+        int64_t p = start, end = min64(start + NDV_CHAIN_LENGTH, block->k);
+        for (; p + DEPTH <= end; p += DEPTH) extend_chains(dtype, DEPTH, block, p);
+        for (; p < end; p++) extend_chains(dtype, 1, block, p);
+        for (int64_t j = 0; j < block->n; j += PANEL_COLS)
+            commit_panel(block, block->chains + j * block->m * LANE_SIZE, j, PANEL_COLS,
+                         block->add || start > 0);
+    }
+}
+
+static void stream_rows(const ndv_block *block) {
+    WITH_CONSTANT_DTYPE(block->b.dtype, stream_rows_as(DTYPE, block))
+}
+
+/* Columns in flight at once. Two chains hide half of a multiply-add's latency, which is enough to
+ * keep up with memory. */
+enum { GROUP_VECTORS = 2, GROUP_COLS = GROUP_VECTORS * LANES, MOST_STREAM_ROWS = 4 };
+
+INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, const char *b,
+                         int64_t start, int64_t end) {
+    const int depth = quad_elements(dtype), size = element_size(dtype);
+    const int64_t a_row = block->a.row, b_col = block->b.col;
+    const char *a = block->a.data;
+    vec sums[MOST_STREAM_ROWS][GROUP_VECTORS] = {0};
+    int64_t p = start;
+    for (; p + depth <= end; p += depth) {
+        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+            vec piece[MOST_QUAD_ELEMENTS];
+            read_columns(dtype, b + v * LANES * b_col + p * size, b_col, piece);
+            UNROLL for (int d = 0; d < depth; d++) {
+                UNROLL for (int r = 0; r < rows; r++) {
+                    vec factor = splat(get_lane(a + r * a_row + (p + d) * LANE_SIZE));
+                    sums[r][v] = multiply_add(factor, piece[d], sums[r][v]);
+                }
+            }
+        }
+    }
+    for (; p < end; p++) {
+        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+            vec piece = gather(dtype, b + v * LANES * b_col + p * size, b_col, LANES);
+            UNROLL for (int r = 0; r < rows; r++) {
+                vec factor = splat(get_lane(a + r * a_row + p * LANE_SIZE));
+                sums[r][v] = multiply_add(factor, piece, sums[r][v]);
+            }
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+            put(block->chains + (r * GROUP_VECTORS + v) * VECTOR_BYTES, sums[r][v]);
+        }
+    }
+}
+
+INLINE void stream_cols_as(ndv_dtype dtype, const ndv_block *block) {
+    for (int64_t j = 0; j < block->n; j += GROUP_COLS) {
+        const char *b = block->b.data + min64(j, block->n - GROUP_COLS) * block->b.col;
+        for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
+            int64_t end = min64(start + NDV_CHAIN_LENGTH, block->k);
+            UNROLL for (int rows = 1; rows <= MOST_STREAM_ROWS; rows++) {
+                if (rows == block->m) stream_group(dtype, rows, block, b, start, end);
+            }
+            commit_panel(block, block->chains, j, GROUP_COLS, block->add || start > 0);
+        }
+    }
+}
+
+static void stream_cols(const ndv_block *block) {
+    WITH_CONSTANT_DTYPE(block->b.dtype, stream_cols_as(DTYPE, block))
+}
+
+/* One chain cannot be vectorised without reordering it, so each lane takes a different product. */
+static void dots(const ndv_block *block) {
+    enum { DEPTH = 64 };
+    vec a[DEPTH][GROUP_VECTORS] = {0}, b[DEPTH][GROUP_VECTORS] = {0};
+    for (int64_t j = 0; j < block->n; j += GROUP_COLS) {
+        int64_t cols = min64(GROUP_COLS, block->n - j);
+        vec sums[GROUP_VECTORS] = {0};
+        for (int64_t p = 0; p < block->k; p += DEPTH) {
+            int64_t depth = min64(DEPTH, block->k - p);
+            ndv_matrix from_a = ndv_matrix_at(block->a, p, j),
+                       from_b = ndv_matrix_at(block->b, p, j);
+            load((ndv_rows){(char *)a, sizeof *a}, &from_a, depth, cols);
+            load((ndv_rows){(char *)b, sizeof *b}, &from_b, depth, cols);
+            for (int64_t d = 0; d < depth; d++) {
+                UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+                    sums[v] = multiply_add(a[d][v], b[d][v], sums[v]);
+                }
+            }
+        }
+        commit(block->sums.data + j * LANE_SIZE, (const char *)sums, cols, block->add);
+    }
+}
+
+static void add_rows(char *total, ndv_rows rows, int64_t count, int64_t n) {
+    for (int64_t j = 0; j < n; j += LANES) {
+        vec sum = get_some(total + j * LANE_SIZE, n - j);
+        for (int64_t i = 0; i < count; i++)
+            sum += get_some(rows.data + i * rows.row + j * LANE_SIZE, n - j);
+        put_some(total + j * LANE_SIZE, sum, n - j);
+    }
+}
+
+INLINE void scale_as(ndv_dtype dtype, ndv_rows sums, vec alpha, const ndv_matrix *c, vec beta,
+                     int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < cols; j += LANES) {
+            char *place = sums.data + i * sums.row + j * LANE_SIZE;
+            vec value = alpha * get_some(place, cols - j);
+            if (c) {
+                const char *term = ndv_matrix_at(*c, i, j).data;
+                value +=
+                    beta * (c->col == element_size(dtype) ? read_some(dtype, term, cols - j)
+                                                          : gather(dtype, term, c->col, cols - j));
+            }
+            put_some(place, value, cols - j);
+        }
+    }
+}
+
+static void scale(ndv_rows sums, const void *alpha, const ndv_matrix *c, const void *beta,
+                  int64_t rows, int64_t cols) {
+    vec alphas = splat(get_lane(alpha)), betas = splat(get_lane(beta));
+    WITH_CONSTANT_DTYPE(c ? c->dtype : LANE_DTYPE,
+                        scale_as(DTYPE, sums, alphas, c, betas, rows, cols))
+}

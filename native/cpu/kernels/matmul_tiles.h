@@ -1,0 +1,147 @@
+/* The compute-bound product: a tile of sums stays in registers while a and b pass by. */
+#pragma once
+
+#include "cpu/kernels/transfer.h"
+
+/* Three quarters of the registers hold sums; the rest, a row of b and an element of a. */
+enum {
+    TILE_ROWS = 6,
+    PANEL_VECTORS = VECTOR_REGISTERS / 8,
+    PANEL_COLS = PANEL_VECTORS * LANES,
+    PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES,
+};
+
+INLINE void pack_as(ndv_dtype dtype, char *panels, ndv_matrix b, int64_t k, int64_t n) {
+    /* Rows are read in bands, so that b's memory is walked in order and not panel by panel. */
+    enum { BAND = 8 };
+    const int size = element_size(dtype);
+    int64_t whole = n - n % PANEL_COLS;
+    if (abs64(b.row) < abs64(b.col)) {
+        for (int64_t j = 0; j < whole; j += PANEL_COLS) {
+            ndv_matrix panel = ndv_matrix_at(b, 0, j);
+            load((ndv_rows){panels + j * k * LANE_SIZE, PANEL_BYTES}, &panel, k, PANEL_COLS);
+        }
+    } else {
+        for (int64_t top = 0; top < k; top += BAND) {
+            int64_t height = min64(BAND, k - top);
+            for (int64_t j = 0; j < whole; j += PANEL_COLS) {
+                char *to = panels + j * k * LANE_SIZE + top * PANEL_BYTES;
+                const char *from = ndv_matrix_at(b, top, j).data;
+                for (int64_t i = 0; i < height; i++, to += PANEL_BYTES, from += b.row) {
+                    __builtin_prefetch(from + BAND * b.row);
+                    if (b.col == size)
+                        load_row(dtype, to, from, size, PANEL_COLS, false);
+                    else
+                        load_row(dtype, to, from, b.col, PANEL_COLS, false);
+                }
+            }
+        }
+    }
+    if (whole == n) return;
+    char *last_panel = panels + whole * k * LANE_SIZE;
+    for (int64_t i = 0; i < k; i++)
+        load_row(dtype, last_panel + i * PANEL_BYTES, ndv_matrix_at(b, i, whole).data, b.col,
+                 n - whole, true);
+}
+
+static void pack(char *panels, const ndv_matrix *b, int64_t k, int64_t n) {
+    WITH_CONSTANT_DTYPE(b->dtype, pack_as(DTYPE, panels, *b, k, n))
+}
+
+typedef vec tile_sums[TILE_ROWS][PANEL_VECTORS];
+
+INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const char *a, int64_t a_row,
+                              const char *b) {
+    vec b_row[PANEL_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) b_row[v] = get(b + v * VECTOR_BYTES);
+    UNROLL for (int r = 0; r < rows; r++) {
+        vec factor = splat(get_lane(a + r * a_row));
+        UNROLL for (int v = 0; v < vectors; v++) {
+            sums[r][v] = multiply_add(factor, b_row[v], sums[r][v]);
+        }
+    }
+}
+
+/* The micro-kernel: `rows` x `cols` of the block, where the columns fill `vectors` vectors. */
+INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const char *a,
+                          const char *b, char *c, int64_t cols) {
+    const int64_t a_row = block->a.row, a_col = block->a.col, b_row = block->b.row;
+    const int64_t c_row = block->sums.row;
+    tile_sums sums;
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    }
+
+    int64_t left = block->k;
+    if (rows == TILE_ROWS && vectors == PANEL_VECTORS && a_col == LANE_SIZE &&
+        b_row == PANEL_BYTES) {
+        enum { STEPS = 4 };
+        UNROLL for (int r = 0; r < rows; r++)
+            __builtin_prefetch(c + r * c_row + PANEL_BYTES - 1, 1);
+        for (; left >= STEPS; left -= STEPS, a += STEPS * LANE_SIZE, b += STEPS * PANEL_BYTES) {
+            UNROLL for (int s = 0; s < STEPS; s++) {
+                add_outer_product(rows, vectors, sums, a + s * LANE_SIZE, a_row,
+                                  b + s * PANEL_BYTES);
+            }
+        }
+    }
+    for (; left > 0; left--, a += a_col, b += b_row)
+        add_outer_product(rows, vectors, sums, a, a_row, b);
+
+    const bool add = block->add;
+    UNROLL for (int r = 0; r < rows; r++, c += c_row) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            char *place = c + v * VECTOR_BYTES;
+            int64_t count = v < vectors - 1 ? LANES : cols - v * LANES;
+            put_some(place, add ? get_some(place, count) + sums[r][v] : sums[r][v], count);
+        }
+    }
+}
+
+/* These rows of a stay in L1 while every panel of b goes by. */
+INLINE void multiply_strip(int rows, const ndv_block *block, int64_t top) {
+    const char *a = block->a.data + top * block->a.row, *b = block->b.data;
+    char *c = block->sums.data + top * block->sums.row;
+    int64_t cols = block->n;
+    for (; cols >= PANEL_COLS; cols -= PANEL_COLS, b += block->b_panel, c += PANEL_BYTES)
+        multiply_tile(rows, PANEL_VECTORS, block, a, b, c, PANEL_COLS);
+    UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {
+        if (cols > (vectors - 1) * LANES && cols <= vectors * LANES)
+            multiply_tile(rows, vectors, block, a, b, c, cols);
+    }
+}
+
+/* One function for each height, so that each gets all the registers to itself. */
+#define STRIP(rows)                                                                                \
+    static void multiply_##rows##_rows(const ndv_block *block, int64_t top) {                      \
+        multiply_strip(rows, block, top);                                                          \
+    }
+STRIP(1)
+STRIP(2) STRIP(3) STRIP(4) STRIP(5) STRIP(6)
+
+    static void multiply(const ndv_block *block) {
+    static void (*const strips[TILE_ROWS])(const ndv_block *, int64_t) = {
+        multiply_1_rows, multiply_2_rows, multiply_3_rows,
+        multiply_4_rows, multiply_5_rows, multiply_6_rows};
+    for (int64_t top = 0, rows; top < block->m; top += rows) {
+        /* A very short strip has too few chains to hide their latency, so the last two share. */
+        int64_t left = block->m - top;
+        rows = left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? left / 2 : TILE_ROWS;
+        strips[rows - 1](block, top);
+    }
+}
+
+static int64_t spin_fma(int64_t rounds) {
+    enum { CHAINS = TILE_ROWS * PANEL_VECTORS };
+    volatile lane opaque = 0;
+    vec factor = splat(opaque), chains[CHAINS], total = {0};
+    for (int i = 0; i < CHAINS; i++) chains[i] = splat(opaque);
+    for (int64_t round = 0; round < rounds; round++) {
+        UNROLL for (int i = 0; i < CHAINS; i++) {
+            chains[i] = multiply_add(chains[i], factor, factor);
+        }
+    }
+    for (int i = 0; i < CHAINS; i++) total += chains[i];
+    opaque = total[0];
+    return rounds * CHAINS * LANES * 2;
+}

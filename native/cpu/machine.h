@@ -1,0 +1,44 @@
+/* The little that baseline code needs to know about the processor. */
+#pragma once
+
+#include <stdint.h>
+
+#if defined(__x86_64__)
+
+#include <xmmintrin.h>
+
+/* MXCSR: round to nearest, keep subnormals, mask every exception. The low bits are only flags. */
+enum { NDV_DEFAULT_FP_MODE = 0x1f80, NDV_FP_FLAGS = 0x3f };
+
+static inline uint64_t ndv_get_fp_mode(void) { return _mm_getcsr(); }
+static inline void ndv_set_fp_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+static inline void ndv_relax(void) { _mm_pause(); }
+
+#elif defined(__aarch64__)
+
+enum { NDV_DEFAULT_FP_MODE = 0, NDV_FP_FLAGS = 0 };
+
+static inline uint64_t ndv_get_fp_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static inline void ndv_set_fp_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode)); }
+static inline void ndv_relax(void) { __asm__ volatile("isb"); }
+
+#else
+#error "ndview supports x86-64 and AArch64"
+#endif
+
+/* Other libraries switch on flush-to-zero or directed rounding, which would change our results.
+ * Returns the mode to restore. Setting the mode is slow, so it is done only when needed. */
+static inline uint64_t ndv_enter_default_fp_mode(void) {
+    uint64_t mode = ndv_get_fp_mode();
+    if ((mode & ~(uint64_t)NDV_FP_FLAGS) != NDV_DEFAULT_FP_MODE)
+        ndv_set_fp_mode(NDV_DEFAULT_FP_MODE);
+    return mode;
+}
+
+static inline void ndv_restore_fp_mode(uint64_t mode) {
+    if ((mode & ~(uint64_t)NDV_FP_FLAGS) != NDV_DEFAULT_FP_MODE) ndv_set_fp_mode(mode);
+}

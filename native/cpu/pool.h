@@ -1,0 +1,20 @@
+/* The thread pool. */
+#pragma once
+
+#include "core/base.h"
+
+typedef struct {
+    /* Runs one task. `scratch` is the running thread's own, aligned to a cache line. */
+    void (*run)(const void *context, int64_t task, char *scratch);
+    const void *context;
+    int64_t tasks;
+    int threads; /* at most; from ndv_threads_for */
+    int64_t scratch_bytes;
+} ndv_job;
+
+/* How many threads are worth using on work that takes one core about this many cycles. */
+int ndv_threads_for(double cycles);
+
+/* Runs every task, on the caller and on as many workers as are free. It can fail only before the
+ * first task, for lack of scratch memory. */
+int ndv_run_job(const ndv_job *job);

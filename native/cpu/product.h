@@ -1,0 +1,30 @@
+/* A batch of matrix products, turned whichever way suits the kernels. */
+#pragma once
+
+#include "core/axes.h"
+#include "cpu/kernels.h"
+
+/* out = alpha * a @ b + beta * c */
+typedef struct {
+    const ndv_kernels *kernels;
+    ndv_matrix out, a, b, c; /* c.data is null if there is no c */
+    int64_t m, n, k;
+    const void *alpha, *beta; /* lanes; null if there is nothing to scale or add */
+    bool transposed;          /* a and b have changed places */
+} ndv_product;
+
+/* Products of at most this many rows read b in place; see stream_rows and stream_cols. */
+enum { NDV_ROW_STREAM_ROWS = 12, NDV_COL_STREAM_ROWS = 4 };
+
+/* The index-th product of a batch whose operands are out, a, b and perhaps c. */
+ndv_product ndv_product_at(const ndv_product *first, const ndv_axes *batch, int64_t index);
+
+/* Scales finished sums, adds c, and stores them to the part of `out` that starts at (top, left). */
+void ndv_finish_product(const ndv_product *p, ndv_rows sums, int64_t top, int64_t left,
+                        int64_t rows, int64_t cols);
+
+/* About how long one product takes one core. */
+double ndv_product_cycles(const ndv_product *p);
+
+/* Computes the batch in cache-sized tiles, on the pool. */
+int ndv_multiply_tiles(const ndv_product *first, const ndv_axes *batch);

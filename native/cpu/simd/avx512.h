@@ -1,0 +1,49 @@
+/* AVX-512 F, BW, DQ and VL. portable.h describes each function. */
+#pragma once
+
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define VECTOR_REGISTERS 32
+#include "cpu/simd/vector.h"
+
+INLINE __m128i load_quad(const char *p) { return _mm_loadu_si128((const __m128i_u *)p); }
+INLINE __m256i load_half_vector(const char *p) { return _mm256_loadu_si256((const __m256i_u *)p); }
+
+INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm512_fmadd_pd(a, b, c); }
+
+INLINE u32v load_first(const char *p, int64_t bytes) {
+    return (u32v)_mm512_maskz_loadu_epi32((1u << bytes / 4) - 1, p);
+}
+
+INLINE u32v load_quads(const char *p, int64_t stride) {
+    __m512i v = _mm512_castsi128_si512(load_quad(p));
+    v = _mm512_inserti32x4(v, load_quad(p + stride), 1);
+    v = _mm512_inserti32x4(v, load_quad(p + 2 * stride), 2);
+    return (u32v)_mm512_inserti32x4(v, load_quad(p + 3 * stride), 3);
+}
+
+#define ZIP(name, intrinsic)                                                                       \
+    INLINE u32v name(u32v a, u32v b) { return (u32v)intrinsic((__m512i)a, (__m512i)b); }
+ZIP(zip_low_32, _mm512_unpacklo_epi32)
+ZIP(zip_high_32, _mm512_unpackhi_epi32)
+ZIP(zip_low_64, _mm512_unpacklo_epi64)
+ZIP(zip_high_64, _mm512_unpackhi_epi64)
+
+INLINE u32v load_u16(const char *p) { return (u32v)_mm512_cvtepu16_epi32(load_half_vector(p)); }
+
+INLINE void store_u16(char *p, u32v v) {
+    _mm256_storeu_si256((__m256i_u *)p, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+INLINE void split_f16_pairs(u32v pairs, f32v *low, f32v *high) {
+    *low = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)pairs));
+    *high = _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(pairs >> 16)));
+}
+
+INLINE f32v load_f16(const char *p) { return _mm512_cvtph_ps(load_half_vector(p)); }
+
+INLINE void store_f16(char *p, f32v v) {
+    _mm256_storeu_si256((__m256i_u *)p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}

@@ -1,0 +1,70 @@
+/* Plain C, for any processor. It also serves as the specification of the other headers. */
+#pragma once
+
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
+#include "cpu/simd/vector.h"
+
+/* a * b + c. Elsewhere it rounds once; here, with no instruction for that, twice. */
+INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return a * b + c; }
+INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return a * b + c; }
+
+/* Reads `bytes`, a multiple of 4 below VECTOR_BYTES, and no further. The other lanes are zero. */
+INLINE u32v load_first(const char *p, int64_t bytes) {
+    u32v v = {0};
+    copy_short(&v, p, bytes);
+    return v;
+}
+
+/* A quad is 16 bytes of a vector. Quad q is read from p + q * stride. */
+INLINE u32v load_quads(const char *p, int64_t stride) {
+    (void)stride;
+    u32v v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+/* Within each quad, interleave the low or the high halves of a and b. */
+INLINE u32v zip_low_32(u32v a, u32v b) { return (u32v){a[0], b[0], a[1], b[1]}; }
+INLINE u32v zip_high_32(u32v a, u32v b) { return (u32v){a[2], b[2], a[3], b[3]}; }
+INLINE u32v zip_low_64(u32v a, u32v b) { return (u32v){a[0], a[1], b[0], b[1]}; }
+INLINE u32v zip_high_64(u32v a, u32v b) { return (u32v){a[2], a[3], b[2], b[3]}; }
+
+/* One 16-bit number in memory for each 32-bit lane. Stored lanes must be below 65536. */
+INLINE u32v load_u16(const char *p) {
+    uint16_t h[4];
+    memcpy(h, p, sizeof h);
+    return (u32v){h[0], h[1], h[2], h[3]};
+}
+
+INLINE void store_u16(char *p, u32v v) {
+    uint16_t h[4] = {v[0], v[1], v[2], v[3]};
+    memcpy(p, h, sizeof h);
+}
+
+INLINE u32v choose(i32v mask, u32v yes, u32v no) { return (yes & (u32v)mask) | (no & ~(u32v)mask); }
+
+INLINE f32v widen_f16(u32v bits) {
+    u32v magnitude = (bits & 0x7fff) << 13;
+    u32v finite = (u32v)((f32v)magnitude * 0x1p112f); /* rebiases, and normalises subnormals */
+    return (f32v)(choose(magnitude >= 0x0f800000, magnitude | 0x7f800000, finite) | (bits & 0x8000)
+                                                                                        << 16);
+}
+
+/* The float16 values in the low and in the high half of each 32-bit lane. */
+INLINE void split_f16_pairs(u32v pairs, f32v *low, f32v *high) {
+    *low = widen_f16(pairs);
+    *high = widen_f16(pairs >> 16);
+}
+
+/* One float16 in memory for each lane. Stores round to nearest even. */
+INLINE f32v load_f16(const char *p) { return widen_f16(load_u16(p)); }
+
+INLINE void store_f16(char *p, f32v v) {
+    u32v magnitude = (u32v)v & 0x7fffffff;
+    u32v normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    u32v subnormal = (u32v)((f32v)magnitude + 0.5f) - 0x3f000000; /* the addition rounds it */
+    u32v infinity_or_nan = 0x7c00 | ((u32v)(magnitude > 0x7f800000) & 0x200);
+    u32v bits = choose(magnitude < 0x38800000, subnormal, normal);
+    store_u16(p, choose(magnitude >= 0x47800000, infinity_or_nan, bits) | ((u32v)v >> 16 & 0x8000));
+}

@@ -1,0 +1,89 @@
+#include "cpu/tiles.h"
+
+#include "cpu/pool.h"
+
+enum {
+    CROSSED_ROWS = 32,        /* of a tile with a transposed operand: two lines of float32 */
+    CROSSED_SWEEP_COLS = 256, /* such tiles go down a band this wide before moving right */
+    SHORT_ROW = 4,            /* narrower tiles are turned on their side */
+    TASKS_PER_THREAD = 8,
+};
+
+typedef struct {
+    const ndv_tile_job *job;
+    const ndv_tensor *operands;
+    ndv_axes outer;
+    const ndv_axis *down, *across;
+    int64_t tile_rows, tile_cols;
+    int64_t band_cols; /* a unit of work is one row of tiles in one band */
+    int64_t units_down, bands, units, units_per_task;
+} tiling;
+
+static void visit_units(const void *context, int64_t task, char *scratch) {
+    const tiling *t = context;
+    const int count = t->outer.operands;
+    int64_t unit = task * t->units_per_task, end = min64(unit + t->units_per_task, t->units);
+    ndv_matrix tile[NDV_MAX_OPERANDS];
+    int64_t offsets[NDV_MAX_OPERANDS];
+    for (; unit < end; unit++) {
+        int64_t band = unit / t->units_down, top = unit % t->units_down * t->tile_rows;
+        ndv_axes_offsets(&t->outer, band / t->bands, offsets);
+        int64_t left = band % t->bands * t->band_cols;
+        int64_t right = min64(left + t->band_cols, t->across->extent);
+        for (; left < right; left += t->tile_cols) {
+            for (int i = 0; i < count; i++) {
+                ndv_matrix whole = {t->operands[i].data + offsets[i], t->down->strides[i],
+                                    t->across->strides[i], t->operands[i].dtype};
+                tile[i] = ndv_matrix_at(whole, top, left);
+            }
+            t->job->visit(t->job->context, tile, min64(t->tile_rows, t->down->extent - top),
+                          min64(t->tile_cols, right - left), scratch);
+        }
+    }
+}
+
+/* The axis on which some operand steps less than it does on `across`, or -1. */
+static int find_crossing_axis(const ndv_axes *axes, const ndv_axis *across) {
+    for (int i = 1; i < axes->operands; i++) {
+        int best = -1;
+        int64_t least = abs64(across->strides[i]);
+        for (int position = 0; position < axes->rank; position++) {
+            int64_t step = abs64(ndv_axis_at(axes, position)->strides[i]);
+            if (step != 0 && step < least) least = step, best = position;
+        }
+        if (best >= 0) return best;
+    }
+    return -1;
+}
+
+int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int count) {
+    tiling t;
+    t.job = job, t.operands = operands;
+    ndv_collapse_axes(&t.outer, operands, count, 0);
+    int64_t elements = ndv_axes_volume(&t.outer);
+    t.across = ndv_take_axis(&t.outer, t.outer.rank - 1);
+    int crossing = find_crossing_axis(&t.outer, t.across);
+    t.down = ndv_take_axis(&t.outer, crossing >= 0 ? crossing : t.outer.rank - 1);
+    bool crossed = crossing >= 0;
+    if (t.across->extent <= SHORT_ROW && t.down->extent > 4 * t.across->extent) {
+        const ndv_axis *narrow = t.across;
+        t.across = t.down, t.down = narrow, crossed = true;
+    }
+
+    int64_t fewest_rows = crossed ? min64(CROSSED_ROWS, t.down->extent) : 1;
+    t.tile_cols = min64(t.across->extent, max64(job->tile_elements / fewest_rows & -16, 1));
+    t.tile_rows = job->tile_elements / t.tile_cols;
+    t.units_down = ceil_div(t.down->extent, t.tile_rows);
+
+    int threads = ndv_threads_for((double)elements * job->cycles_per_element);
+    int64_t wanted = threads == 1 ? 1 : threads * TASKS_PER_THREAD;
+    int64_t tile_rows_in_all = ndv_axes_volume(&t.outer) * t.units_down;
+    t.band_cols = even_piece(t.across->extent, ceil_div(wanted, tile_rows_in_all), t.tile_cols);
+    if (crossed && t.units_down > 1)
+        t.band_cols = min64(t.band_cols, round_up(CROSSED_SWEEP_COLS, t.tile_cols));
+    t.bands = ceil_div(t.across->extent, t.band_cols);
+    t.units = tile_rows_in_all * t.bands;
+    t.units_per_task = ceil_div(t.units, wanted);
+    return ndv_run_job(&(ndv_job){visit_units, &t, ceil_div(t.units, t.units_per_task), threads,
+                                  job->scratch_bytes});
+}

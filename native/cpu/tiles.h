@@ -1,0 +1,19 @@
+/* Cuts operands of one shape into small two-dimensional tiles, and visits them on the pool. */
+#pragma once
+
+#include "core/axes.h"
+#include "cpu/kernels.h"
+
+typedef struct {
+    /* Gets each operand's part of one tile. */
+    void (*visit)(const void *context, const ndv_matrix *operands, int64_t rows, int64_t cols,
+                  char *scratch);
+    const void *context;
+    int64_t tile_elements; /* at most */
+    int64_t scratch_bytes;
+    double cycles_per_element;
+} ndv_tile_job;
+
+/* A tile's rows run along the first operand's memory. If another operand is contiguous along a
+ * different axis, the tile's columns run along that one, so that both use whole cache lines. */
+int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int count);

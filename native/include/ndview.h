@@ -1,0 +1,86 @@
+/* The public C interface of libndview.
+ *
+ * Strides are signed and count bytes: element (i, j) of `a` lies at
+ * (char *)a + i * a_row + j * a_col. CPU pointers and strides need no alignment. An operand
+ * with no elements may be null.
+ *
+ * An output may overlap an input; the result is as if the inputs were read first. An output
+ * that overlaps itself is refused. A refused call writes nothing.
+ *
+ * The suffix names the element type. _f16 (IEEE binary16) and _bf16 (bfloat16) take bit
+ * patterns, compute in float and round once. A gpu_ function is its cpu_ twin on CUDA memory,
+ * enqueued on `stream`; without CUDA it returns NDV_ERROR_DEVICE.
+ *
+ * No function aborts, prints or exits, and each may be called from many threads at once. */
+#ifndef NDVIEW_H
+#define NDVIEW_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define NDV_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes only if a program built against an earlier header would break. */
+enum { NDV_ABI_VERSION = 1 };
+
+typedef enum {
+    NDV_OK = 0,
+    NDV_ERROR_ARGUMENT = 1, /* a null pointer, or a setting out of range */
+    NDV_ERROR_SHAPE = 2,    /* sizes are negative, disagree, or overflow the address space */
+    NDV_ERROR_DTYPE = 3,    /* the operation does not take these element types */
+    NDV_ERROR_OVERLAP = 4,  /* two output elements share memory */
+    NDV_ERROR_BOUNDS = 5,   /* an index or position is out of range */
+    NDV_ERROR_MEMORY = 6,   /* working memory could not be allocated */
+    NDV_ERROR_DEVICE = 7    /* the device or instruction set is not available */
+} ndv_status;
+
+/* The NDV_ABI_VERSION that the library was built with. */
+NDV_API int ndv_abi_version(void);
+
+/* Why this thread's latest failed call failed. Never null; valid until its next failure. */
+NDV_API const char *ndv_last_error(void);
+
+/* The most threads that one CPU call uses, its caller included: 1 to 256. */
+NDV_API int ndv_set_num_threads(int count);
+NDV_API int ndv_get_num_threads(void);
+
+/* c (m x n) = a (m x k) times b (k x n). */
+NDV_API int cpu_matmul_strided_f32(const float *a, ptrdiff_t a_row, ptrdiff_t a_col, const float *b,
+                                   ptrdiff_t b_row, ptrdiff_t b_col, float *c, ptrdiff_t c_row,
+                                   ptrdiff_t c_col, int m, int n, int k);
+NDV_API int cpu_matmul_strided_f64(const double *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                   const double *b, ptrdiff_t b_row, ptrdiff_t b_col, double *c,
+                                   ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, int k);
+NDV_API int cpu_matmul_strided_f16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                   const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                   ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, int k);
+NDV_API int cpu_matmul_strided_bf16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                    const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col,
+                                    uint16_t *c, ptrdiff_t c_row, ptrdiff_t c_col, int m, int n,
+                                    int k);
+
+NDV_API int gpu_matmul_strided_f32(const float *a, ptrdiff_t a_row, ptrdiff_t a_col, const float *b,
+                                   ptrdiff_t b_row, ptrdiff_t b_col, float *c, ptrdiff_t c_row,
+                                   ptrdiff_t c_col, int m, int n, int k, void *stream);
+NDV_API int gpu_matmul_strided_f64(const double *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                   const double *b, ptrdiff_t b_row, ptrdiff_t b_col, double *c,
+                                   ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, int k,
+                                   void *stream);
+NDV_API int gpu_matmul_strided_f16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                   const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                   ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, int k,
+                                   void *stream);
+NDV_API int gpu_matmul_strided_bf16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                    const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col,
+                                    uint16_t *c, ptrdiff_t c_row, ptrdiff_t c_col, int m, int n,
+                                    int k, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

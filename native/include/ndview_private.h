@@ -1,0 +1,91 @@
+/* What the Python package calls. It changes freely between releases.
+ *
+ * cffi reads this file without a preprocessor, so constants are enums. */
+#ifndef NDVIEW_PRIVATE_H
+#define NDVIEW_PRIVATE_H
+
+#include "ndview.h"
+
+enum { NDV_MAX_RANK = 32, NDV_MAX_OPERANDS = 64, NDV_MAX_THREADS = 256 };
+
+/* Statuses that only locks give. */
+enum {
+    NDV_BUSY = 100, /* still waiting; the caller may look for signals and ask again */
+    NDV_ERROR_FROZEN,
+    NDV_ERROR_BORROW,
+    NDV_ERROR_DEADLOCK
+};
+
+typedef enum {
+    NDV_FLOAT32,
+    NDV_FLOAT64,
+    NDV_INT32,
+    NDV_INT64, /* arithmetic is done in these first four */
+    NDV_FLOAT16,
+    NDV_BFLOAT16,
+    NDV_BOOL,
+    NDV_INT8,
+    NDV_INT16,
+    NDV_UINT8,
+    NDV_UINT16,
+    NDV_UINT32,
+    NDV_UINT64,
+    NDV_OPAQUE /* bytes of any size, which can only be copied */
+} ndv_dtype;
+
+typedef enum { NDV_CPU, NDV_CUDA } ndv_device_id;
+
+/* Operands come outputs first, already broadcast to exact shapes. */
+typedef enum {
+    NDV_OP_COPY,   /* out, x; casts if their dtypes differ */
+    NDV_OP_MATMUL, /* out, a, b[, c]; attributes: none, or the bits of alpha and beta */
+    NDV_OP_COUNT
+} ndv_opcode;
+
+/* A readers-writer lock. All zeros is a new one, and it needs no destructor. */
+typedef struct {
+    uint64_t id;    /* given on first use */
+    int32_t frozen; /* set under a write hold; writers are refused from then on */
+} ndv_lock;
+
+/* Names one acquisition of a set of locks. */
+typedef struct {
+    int32_t held;
+} ndv_hold;
+
+/* Runs a program, which is a string of 64-bit words with no pointers in it:
+ *
+ *   program      device, slots, instructions, written[slots], instruction...
+ *   instruction  opcode, outputs, inputs, attributes, operand..., attribute...
+ *   operand      slot, byte offset, dtype, item size, rank, shape[rank], byte strides[rank]
+ *
+ * `pointers` has an address for each slot. `locks` is null, or has a lock or null for each slot;
+ * they are held for the whole run. NDV_BUSY means that nothing has run and nothing is held. */
+NDV_API int ndv_run(const int64_t *program, void *const *pointers, ndv_lock *const *locks);
+
+/* Takes all of the locks or none, waiting at most `seconds`. After NDV_BUSY the request keeps its
+ * place in the queue, until it is repeated or released. */
+NDV_API int ndv_acquire(ndv_hold *hold, ndv_lock *const *locks, const int64_t *written,
+                        int64_t count, double seconds);
+
+/* Gives up whatever `hold` has or waits for. Any thread may call it, any number of times. */
+NDV_API void ndv_release(ndv_hold *hold);
+
+/* Host memory aligned to 64 bytes, or null. */
+NDV_API char *ndv_allocate(int64_t bytes, int zeroed);
+NDV_API void ndv_free(void *data);
+NDV_API int64_t ndv_cached_bytes(void);
+
+/* NDV_OK if the device can run programs; otherwise the message says why not. */
+NDV_API int ndv_device_status(int device);
+
+/* The instruction set in use; the index-th that this CPU can run, best first, or null. */
+NDV_API const char *ndv_isa(void);
+NDV_API const char *ndv_available_isa(int index);
+NDV_API int ndv_select_isa(const char *name);
+
+/* Runs `rounds` of independent float32 multiply-adds in registers on every thread, and returns
+ * the number of floating-point operations done. The benchmark takes the machine's peak from it. */
+NDV_API int64_t ndv_spin_fma(int64_t rounds);
+
+#endif

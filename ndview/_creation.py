@@ -1,0 +1,120 @@
+"""Functions that make views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._devices import require_device
+from ._dtypes import DTypeLike, as_dtype, float32, int64
+from ._errors import ArgumentError, DTypeError
+from ._layout import ShapeLike, as_ints, contiguous
+from ._ops.copy import assign
+from ._views import LocalView, View, as_view, new_view
+
+
+def asarray(
+    obj: Any, dtype: DTypeLike = None, *, device: str | None = None, copy: bool | None = None
+) -> View:
+    """A view of an ndarray, a buffer or a DLPack tensor, or a new one from nested lists.
+
+    It copies only if it must; `copy=True` always does, and `copy=False` raises instead. A view that
+    needs no change is returned as it is. Python floats make float32, and Python ints int64.
+
+    >>> array = np.zeros(2, np.float32)
+    >>> nd.asarray(array)[0] = 7
+    >>> array.tolist()
+    [7.0, 0.0]
+    """
+    require_device("asarray", device)
+    return as_view("asarray", obj, None if dtype is None else as_dtype(dtype), copy)
+
+
+def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None) -> View:
+    """A view of the memory of any object that has `__dlpack__`.
+
+    >>> nd.from_dlpack(np.arange(3)).tolist()
+    [0, 1, 2]
+    """
+    if not hasattr(obj, "__dlpack__"):
+        raise DTypeError(f"from_dlpack: {type(obj).__name__} has no __dlpack__ method")
+    return asarray(np.from_dlpack(obj), device=device, copy=copy)
+
+
+def _new(
+    op: str, shape: ShapeLike, dtype: DTypeLike, device: str, zeroed: bool = False
+) -> LocalView:
+    require_device(op, device)
+    return new_view(
+        contiguous(as_ints(op, shape), as_dtype(float32 if dtype is None else dtype)), zeroed
+    )
+
+
+def empty(shape: ShapeLike, dtype: DTypeLike = float32, *, device: str = "cpu") -> LocalView:
+    """A contiguous view whose elements are not set.
+
+    >>> nd.empty((2, 3)).strides
+    (12, 4)
+    """
+    return _new("empty", shape, dtype, device)
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = float32, *, device: str = "cpu") -> LocalView:
+    """A contiguous view of zeros.
+
+    >>> nd.zeros(2, nd.int32).tolist()
+    [0, 0]
+    """
+    return _new("zeros", shape, dtype, device, zeroed=True)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = float32, *, device: str = "cpu") -> LocalView:
+    """A contiguous view of ones.
+
+    >>> nd.ones(2).tolist()
+    [1.0, 1.0]
+    """
+    view = _new("ones", shape, dtype, device)
+    assign("ones", view, True)
+    return view
+
+
+def full(
+    shape: ShapeLike, fill_value: Any, dtype: DTypeLike = None, *, device: str = "cpu"
+) -> LocalView:
+    """A contiguous view filled with a value, whose own dtype is the default.
+
+    >>> nd.full(2, 0.5)
+    LocalView([0.5, 0.5], shape=(2,), dtype=float32)
+    """
+    value = asarray(fill_value, dtype)
+    view = _new("full", shape, value.dtype, device)
+    assign("full", view, value)
+    return view
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike = None,
+    *,
+    device: str = "cpu",
+) -> View:
+    """Evenly spaced values in [start, stop): int64 if the arguments are ints, else float32.
+
+    >>> nd.arange(1, 7, 2).tolist()
+    [1, 3, 5]
+    """
+    if stop is None:
+        start, stop = 0, start
+    try:
+        values = np.arange(start, stop, step)
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise ArgumentError(
+            f"arange: no range from {start!r} to {stop!r} by {step!r}: {error}"
+        ) from None
+    if dtype is None:
+        dtype = int64 if values.dtype.kind in "iu" else float32
+    return asarray(values, dtype, device=device)

@@ -1,0 +1,151 @@
+"""The one path from an op's Python call to the native library.
+
+For small tensors this path is the whole cost of an op, so it is written flat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import numpy_dtype
+from ._errors import DTypeError, ReadOnlyError
+from ._handle import (
+    Array,
+    Handle,
+    Tensor,
+    array_layout,
+    array_pointer,
+    as_array,
+    expose,
+    this_thread,
+)
+from ._layout import Layout
+from ._locks import Hold
+from ._native import CData, check, ffi, lib
+from ._program import SMALL_RESULT_BYTES, Plan, Rule
+from ._storage import FROZEN, LOCAL, SHARED, Storage, allocate
+
+_NULL = ffi.NULL
+_BYTES = ffi.typeof("char[]")
+_allocate_small = ffi.new_allocator(should_clear_after_alloc=False)
+_new = object.__new__
+_run = lib.ndv_run
+
+
+def execute(
+    op: str,
+    rule: Rule,
+    inputs: Sequence[Tensor],
+    attributes: tuple[Any, ...] = (),
+    out: Tensor | None = None,
+    for_arrays: type[Handle] | None = None,
+) -> Any:
+    """Runs an op atomically, and returns `out` or a new result.
+
+    A new result is of the first kind found among the inputs: LocalView, unfrozen SharedView,
+    ndarray (or the class `for_arrays`), and last a SharedView for frozen ones.
+    """
+    me = this_thread.token
+    key: list[Any] = [op, None]
+    pointers = []
+    local = shared = frozen = arrays = None
+    needs_locks = False
+    for x in inputs:
+        if isinstance(x, Handle):
+            storage = x._storage
+            if x._owner is me:
+                local = x
+            elif x._owner is not None:
+                x._check_thread(op)
+            elif storage.state is FROZEN:
+                frozen = x
+            else:
+                shared = x
+            if storage.lock is not None and storage.state is not FROZEN:
+                needs_locks = True
+            key.append(x._layout)
+            pointers.append(x._pointer)
+        else:
+            if type(x) is not np.ndarray or not x.dtype.isnative:
+                x = as_array(x)
+            arrays = x, arrays  # keeps a converted one alive
+            key.append(array_layout(x.shape, x.strides, x.dtype))
+            pointers.append(array_pointer(x))
+
+    if out is not None:
+        key[1], pointer = _target(op, out)
+        plan = rule(*key, *attributes)
+        needs_locks = needs_locks or (isinstance(out, Handle) and out._storage.lock is not None)
+        result = out
+    else:
+        plan = rule(*key, *attributes) if attributes else rule(*key)
+        layout = plan.result
+        if local is not None:
+            cls, state = type(local), LOCAL
+        elif shared is not None or arrays is None:
+            cls, state = type(frozen if shared is None else shared), SHARED
+        else:
+            cls, state = for_arrays, LOCAL
+        if cls is None:
+            result = new_array(layout)
+            pointer = array_pointer(result)
+        else:
+            nbytes = layout.nbytes
+            small = nbytes <= SMALL_RESULT_BYTES
+            result = _new(cls)
+            result._pointer = pointer = (
+                _allocate_small(_BYTES, nbytes) if small else allocate(nbytes)
+            )
+            result._storage = Storage(pointer, nbytes, state)
+            result._layout = layout
+            result._owner = me if state is LOCAL else None
+    pointers.append(pointer)
+
+    if needs_locks:
+        _run_locked(plan, pointers, inputs, out)
+    elif status := _run(plan.program, pointers, _NULL):
+        check(status, op)
+    return result
+
+
+def new_array(layout: Layout) -> Array:
+    """An uninitialised ndarray. Large ones use the library's cache, and so skip page faults."""
+    dtype = numpy_dtype(layout.dtype)
+    if layout.nbytes <= SMALL_RESULT_BYTES:
+        return np.empty(layout.shape, dtype)
+    return np.ndarray(layout.shape, dtype, ffi.buffer(allocate(layout.nbytes), layout.nbytes))
+
+
+def _target(op: str, out: Tensor) -> tuple[Layout, CData]:
+    if isinstance(out, Handle):
+        out._check_writable(op)
+        return out._layout, out._pointer
+    array = out if type(out) is np.ndarray else expose(out)
+    if array is None:
+        raise DTypeError(f"{op}: out must be a view or an array, not {type(out).__name__}")
+    if not array.flags.writeable:
+        raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+    if not array.dtype.isnative:
+        raise DTypeError(f"{op}: out has the byte-swapped dtype {array.dtype}")
+    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array)
+
+
+def _run_locked(plan: Plan, pointers: list[CData], inputs: Sequence[Tensor], out: Tensor) -> None:
+    locks = []
+    for x in inputs:
+        unfrozen = isinstance(x, Handle) and x._storage.state is not FROZEN
+        locks.append((unfrozen and x._storage.lock) or _NULL)
+    locks.append((isinstance(out, Handle) and out._storage.lock) or _NULL)
+    status = _run(plan.program, pointers, locks)
+    if status == lib.NDV_BUSY:  # a long wait is left to Python, which can see Ctrl-C
+        with Hold(plan.op, _storages([out]), _storages(inputs), lambda: None):
+            status = _run(plan.program, pointers, _NULL)
+    if status:
+        check(status, plan.op)
+
+
+def _storages(tensors: Sequence[Tensor]) -> list[Storage]:
+    return [x._storage for x in tensors if isinstance(x, Handle) and x._storage.lock is not None]

@@ -1,0 +1,124 @@
+"""Element types: NumPy's own dtype objects, plus bfloat16, which NumPy lacks."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+
+from ._errors import DTypeError
+from ._native import lib
+
+
+class BFloat16:
+    """The dtype of brain floats. It equals ml_dtypes' bfloat16, but does not need that package."""
+
+    name = "bfloat16"
+    kind = "f"
+    itemsize = 2
+    hasobject = False
+    fields = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        # NumPy looks here whenever it compares a dtype with this one. That must not trigger an
+        # import that takes a second.
+        if "ml_dtypes" not in sys.modules:
+            raise AttributeError("NumPy has no bfloat16 until ml_dtypes is imported")
+        return numpy_dtype(self)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or _names_bfloat16(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+DType: TypeAlias = Union["np.dtype[Any]", BFloat16]
+DTypeLike: TypeAlias = Any
+
+bfloat16 = BFloat16()
+float16: np.dtype[np.float16] = np.dtype(np.float16)
+float32: np.dtype[np.float32] = np.dtype(np.float32)
+float64: np.dtype[np.float64] = np.dtype(np.float64)
+int32: np.dtype[np.int32] = np.dtype(np.int32)
+int64: np.dtype[np.int64] = np.dtype(np.int64)
+bool_: np.dtype[np.bool_] = np.dtype(np.bool_)
+
+HALVES: frozenset[DType] = frozenset({float16, bfloat16})
+FLOATS: frozenset[DType] = HALVES | {float32, float64}
+NUMBERS: frozenset[DType] = FLOATS | {int32, int64}
+
+_INTEGER_NAMES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_CODES: dict[DType, int] = {
+    dtype: getattr(lib, f"NDV_{dtype.name.upper()}")
+    for dtype in (*FLOATS, bool_, *map(np.dtype, _INTEGER_NAMES))
+}
+
+
+def _names_bfloat16(spec: object) -> bool:
+    if isinstance(spec, np.dtype):
+        spec = spec.type
+    return (spec if isinstance(spec, str) else getattr(spec, "__name__", None)) == "bfloat16"
+
+
+def as_dtype(spec: DTypeLike) -> DType:
+    """The dtype that `spec` names, in this machine's byte order."""
+    if bfloat16 == spec:
+        return bfloat16
+    try:
+        dtype: np.dtype[Any] = np.dtype(spec)
+    except (TypeError, ValueError):
+        raise DTypeError(f"{spec!r} is not a dtype") from None
+    if dtype.hasobject or dtype.itemsize == 0 or dtype.subdtype:
+        raise DTypeError(f"a view holds fixed-size values, which dtype {dtype} does not describe")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if not isinstance(dtype, BFloat16):
+        return dtype
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise DTypeError(
+            "NumPy has no bfloat16: install ml_dtypes, or use .astype(ndview.float32) first"
+        ) from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def native_code(dtype: DType) -> int:
+    return _CODES.get(dtype, lib.NDV_OPAQUE)
+
+
+def is_castable(dtype: DType) -> bool:
+    return dtype in _CODES
+
+
+def arithmetic_dtype(dtype: DType) -> np.dtype[Any]:
+    """What an op on `dtype` computes in."""
+    return float32 if dtype in HALVES else numpy_dtype(dtype)
+
+
+def require_dtype(op: str, dtype: DType, allowed: frozenset[DType]) -> None:
+    if dtype not in allowed:
+        names = ", ".join(sorted(map(str, allowed)))
+        raise DTypeError(f"{op}: takes {names}, not {dtype}; convert with .astype()")
+
+
+def common_dtype(op: str, dtypes: list[DType], *, widen_halves: bool = False) -> DType:
+    """The one dtype of all the operands. With `widen_halves`, float32 may meet half types."""
+    distinct = set(dtypes)
+    if widen_halves and float32 in distinct:
+        distinct -= HALVES
+    if len(distinct) > 1:
+        names = " and ".join(map(str, dict.fromkeys(dtypes)))
+        raise DTypeError(f"{op}: dtypes {names} do not mix; convert one with .astype()")
+    return distinct.pop()

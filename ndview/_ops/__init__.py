@@ -1,0 +1,1 @@
+"""One module per family of ops: the public functions, and the rules that plan them."""

@@ -1,0 +1,57 @@
+"""The repr of a view."""
+
+import numpy as np
+
+from ._dtypes import bfloat16, float32
+from ._errors import BorrowError, DeadlockError, LockTimeoutError, ThreadOwnershipError
+from ._exports import snapshot
+from ._handle import Array
+from ._locks import Hold
+from ._strided import Strided
+
+# A debugger or a log line should not hang on a busy view.
+_PATIENCE_SECONDS = 1.0
+
+
+def describe(view: Strided) -> str:
+    prefix = f"{type(view).__name__}("
+    try:
+        values = _format_values(view, prefix)
+    except ThreadOwnershipError:
+        values = "<owned by another thread>"
+    except (LockTimeoutError, DeadlockError, BorrowError):
+        values = "<locked by another thread>"
+    frozen = ", frozen" if view.is_frozen else ""
+    return f"{prefix}{values}, shape={view.shape}, dtype={view.dtype}{frozen})"
+
+
+def _format_values(view: Strided, prefix: str) -> str:
+    options = np.get_printoptions()
+    abridged = view.size > options["threshold"]
+    view._check_thread("repr")
+    locked = [view._storage] if view._storage.lock else []
+    with Hold("repr", [], locked, lambda: None, _PATIENCE_SECONDS):
+        values = _edges(view, options["edgeitems"]) if abridged else _read(view)
+    return np.array2string(values, separator=", ", prefix=prefix, threshold=0 if abridged else None)
+
+
+def _read(view: Strided) -> Array:
+    return snapshot("repr", view, float32 if view.dtype is bfloat16 else None)
+
+
+def _edges(view: Strided, edge: int, axis: int = 0) -> Array:
+    """Only what an abridged print shows, with one filler for each gap, so huge views print fast."""
+    if axis == view.ndim:
+        return _read(view)
+    extent, stride = view.shape[axis], view.strides[axis]
+    if extent <= 2 * edge + 1:
+        return _edges(view, edge, axis + 1)
+
+    def part(first: int, count: int) -> Array:
+        axes = list(view._layout.axes())
+        axes[axis] = count, stride
+        return _edges(
+            view._with_layout(view._layout.with_axes(axes), first * stride), edge, axis + 1
+        )
+
+    return np.concatenate([part(0, edge + 1), part(extent - edge, edge)], axis)

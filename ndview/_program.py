@@ -1,0 +1,69 @@
+"""Packs instructions into the words that the native library runs; see ndview_private.h."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ._dtypes import DType, native_code
+from ._errors import DTypeError, ShapeError
+from ._layout import Layout, Shape, contiguous
+from ._native import ffi, lib
+
+#: Below this, cffi's plain malloc is quicker than the trip to the library's cache.
+SMALL_RESULT_BYTES = 32 << 10
+
+
+class Operand(NamedTuple):
+    slot: int  # in the table of pointers, which holds a call's inputs and then its outputs
+    layout: Layout
+    offset: int = 0
+
+
+class Instruction(NamedTuple):
+    opcode: int
+    outputs: Sequence[Operand]
+    inputs: Sequence[Operand]
+    attributes: Sequence[int] = ()
+
+    def words(self) -> list[int]:
+        words = [self.opcode, len(self.outputs), len(self.inputs), len(self.attributes)]
+        for slot, layout, offset in (*self.outputs, *self.inputs):
+            words += slot, offset, native_code(layout.dtype), layout.dtype.itemsize, layout.ndim
+            words += layout.shape + layout.strides
+        return [*words, *self.attributes]
+
+
+class Plan:
+    """Everything about a call that follows from its layouts and attributes."""
+
+    __slots__ = ("op", "program", "result")
+
+    def __init__(self, op: str, inputs: int, result: Layout, *instructions: Instruction) -> None:
+        self.op = op
+        self.result = result
+        words = [lib.NDV_CPU, inputs + 1, len(instructions), *[False] * inputs, True]
+        for instruction in instructions:
+            words += instruction.words()
+        self.program = ffi.new("int64_t[]", words)
+
+
+#: Takes the name of the op, the layout of `out` or None, each input's layout, and any attributes.
+#: It raises if they do not suit the op.
+Rule: TypeAlias = Callable[..., Plan]
+
+
+def rule(function: Rule) -> Rule:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+def result_layout(op: str, out: Layout | None, shape: Shape, dtype: DType) -> Layout:
+    """The layout of `out`, which must match, or else of a new result."""
+    if out is None:
+        return contiguous(shape, dtype)
+    if out.shape != shape:
+        raise ShapeError(f"{op}: out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype:
+        raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {dtype}")
+    return out

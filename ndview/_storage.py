@@ -1,0 +1,60 @@
+"""A buffer, and the state that all views of it have in common."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Final
+
+from ._errors import AllocationError
+from ._native import CData, ffi, lib
+
+# A storage only ever moves down this list.
+LOCAL: Final = "local"
+SHARED: Final = "shared"
+FROZEN: Final = "frozen"
+
+_LOCK = ffi.typeof("ndv_lock *")
+
+
+class Storage:
+    """Memory that ndview allocated. It lives as long as any view or export of it."""
+
+    __slots__ = ("exports", "lock", "nbytes", "start", "state")
+
+    exports: weakref.WeakSet[Any] | None  # those that can write behind the lock's back
+    writable = True
+
+    def __init__(self, start: CData, nbytes: int, state: str = LOCAL) -> None:
+        self.start = start
+        self.nbytes = nbytes
+        self.state = state
+        self.lock = ffi.new(_LOCK) if state is SHARED else None
+        self.exports = None
+
+    def ensure_lock(self) -> CData:
+        """A local storage gets its lock only when first borrowed, locked or shared.
+
+        No race is possible, since one thread alone can reach a local storage.
+        """
+        if self.lock is None:
+            self.lock = ffi.new(_LOCK)
+        return self.lock
+
+
+class BorrowedStorage(Storage):
+    """Memory that belongs to `owner`."""
+
+    __slots__ = ("owner", "writable")
+
+    def __init__(self, start: CData, nbytes: int, owner: object, writable: bool) -> None:
+        super().__init__(start, nbytes)
+        self.owner = owner
+        self.writable = writable
+
+
+def allocate(nbytes: int, zeroed: bool = False) -> CData:
+    """Aligned memory from the library's cache, freed with the returned object."""
+    memory = lib.ndv_allocate(nbytes, zeroed)
+    if not memory:
+        raise AllocationError(f"cannot allocate {nbytes:,} bytes")
+    return ffi.gc(memory, lib.ndv_free)

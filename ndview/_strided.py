@@ -1,0 +1,130 @@
+"""The part of a view that only describes memory: its attributes, and other views of it."""
+
+from __future__ import annotations
+
+from typing import Any, Self, SupportsIndex
+
+from ._dtypes import DType
+from ._errors import BoundsError, ShapeError
+from ._handle import Handle, make_handle
+from ._layout import Layout, Shape, ShapeLike, as_ints, layout_of, resolve_axes, resolve_axis
+from ._storage import FROZEN
+
+
+def varargs(op: str, values: tuple[Any, ...]) -> Shape:
+    """Accepts both f(2, 3) and f((2, 3))."""
+    return as_ints(op, values[0] if len(values) == 1 else values)
+
+
+class Strided(Handle):
+    __slots__ = ()
+
+    def _with_layout(self, layout: Layout, offset: int = 0) -> Self:
+        return make_handle(type(self), self._storage, self._pointer + offset, layout, self._owner)
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        """The bytes from one element to the next along each axis."""
+        return self._layout.strides
+
+    @property
+    def byte_offset(self) -> int:
+        """The bytes from the start of the storage to the element whose indices are all zero."""
+        return int(self._pointer - self._storage.start)
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        """The size of a contiguous copy."""
+        return self._layout.nbytes
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order with no gaps."""
+        return self._layout.is_contiguous()
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._storage.state is FROZEN
+
+    @property
+    def T(self) -> Self:
+        """The view with all its axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        """The view with its last two axes swapped."""
+        if self.ndim < 2:
+            raise ShapeError(f"mT: needs at least two axes, not shape {self.shape}")
+        return self._with_layout(self._layout.swapped())
+
+    def transpose(self, *axes: ShapeLike | None) -> Self:
+        """The view with its axes in the given order, or reversed."""
+        if not axes or (len(axes) == 1 and axes[0] is None):
+            return self._with_layout(self._layout.permuted(range(self.ndim)[::-1]))
+        order = resolve_axes("transpose", varargs("transpose", axes), self.shape)
+        if len(order) != self.ndim:
+            raise ShapeError(f"transpose: {order} does not name every axis of shape {self.shape}")
+        return self._with_layout(self._layout.permuted(order))
+
+    def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
+        axes = as_ints("swapaxes", (axis1, axis2), "a pair of axes")
+        first, second = (resolve_axis("swapaxes", axis, self.shape) for axis in axes)
+        return self._with_layout(self._layout.swapped(first, second))
+
+    def squeeze(self, axis: ShapeLike | None = None) -> Self:
+        """The view without the given axes of size 1, or without all of them."""
+        units = {place for place, extent in enumerate(self.shape) if extent == 1}
+        if axis is not None:
+            chosen = resolve_axes("squeeze", as_ints("squeeze", axis, "axis"), self.shape)
+            if not units.issuperset(chosen):
+                raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not of size 1")
+            units = set(chosen)
+        return self._with_layout(self._layout.without(units))
+
+    def broadcast_to(self, shape: ShapeLike) -> Self:
+        """The view repeated along new or size-1 axes. It cannot be written."""
+        op = "broadcast_to"
+        return self._with_layout(self._layout.broadcast_to(op, as_ints(op, shape)))
+
+    def as_strided(
+        self, shape: ShapeLike, strides: ShapeLike, byte_offset: SupportsIndex | None = None
+    ) -> Self:
+        """Any view that stays inside the storage.
+
+        Strides count bytes. `byte_offset` counts from the storage's start, and defaults to this
+        view's.
+        """
+        op = "as_strided"
+        extents, steps = as_ints(op, shape), as_ints(op, strides, "strides")
+        if len(extents) != len(steps):
+            raise ShapeError(f"{op}: shape {extents} and strides {steps} differ in length")
+        (start,) = as_ints(op, [self.byte_offset if byte_offset is None else byte_offset], "offset")
+        layout = layout_of(extents, steps, self.dtype)
+        low, high = (start + edge for edge in layout.span())
+        if low < 0 or high > self._storage.nbytes:
+            raise BoundsError(
+                f"{op}: the view would cover bytes {low} to {high} of a storage of "
+                f"{self._storage.nbytes} bytes"
+            )
+        return self._with_layout(layout, start - self.byte_offset)

@@ -1,0 +1,260 @@
+"""The handles. Each operation is written once, on `View`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Self, TypeVar, final
+
+import numpy as np
+
+from . import _exports
+from ._devices import require_device
+from ._dispatch import execute
+from ._dtypes import DType, DTypeLike, as_dtype, bfloat16, float32
+from ._errors import ArgumentError, DTypeError, ShapeError
+from ._handle import Array, Tensor, as_array, expose, from_python, make_handle, this_thread, wrap
+from ._indexing import select
+from ._layout import Layout, ShapeLike, contiguous, resolve_reshape
+from ._ops.copy import assign, plan_copy
+from ._ops.matmul import plan_matmul
+from ._printing import describe
+from ._storage import Storage, allocate
+from ._strided import Strided, varargs
+
+V = TypeVar("V", bound="View")
+
+
+class View(Strided):
+    """A shape, byte strides and a dtype over a storage: the base of `LocalView` and `SharedView`.
+
+    >>> isinstance(nd.zeros(3), nd.View)
+    True
+    """
+
+    __slots__ = ()
+    __array_priority__ = 100.0  # `ndarray @ view` comes here
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        raise DTypeError("View is only a base class; use ndview.asarray, LocalView or SharedView")
+
+    # Threads
+
+    def share(self) -> SharedView:
+        """A handle on the same memory that any thread may use. It never copies."""
+        _exports.share(self)
+        return self._as_kind(SharedView, None)
+
+    def freeze(self) -> SharedView:
+        """Makes the whole storage immutable for good, so that any thread may read it unlocked."""
+        _exports.freeze(self)
+        return self._as_kind(SharedView, None)
+
+    def to_local(self) -> LocalView:
+        """A private, writable, contiguous copy."""
+        return _copy_to_local("to_local", self, self.dtype)
+
+    def borrow(self) -> AbstractContextManager[Array]:
+        """`with v.borrow() as array:` gives a read-only ndarray on v's memory, under a read lock."""
+        return _exports.borrow(self, writable=False)
+
+    def borrow_mut(self) -> AbstractContextManager[Array]:
+        """`with v.borrow_mut() as array:` gives a writable one, under the write lock."""
+        return _exports.borrow(self, writable=True)
+
+    def _as_kind(self, cls: type[V], owner: object) -> V:
+        return make_handle(cls, self._storage, self._pointer, self._layout, owner)
+
+    # Copies
+
+    def copy(self) -> Self:
+        """A writable, contiguous copy of the same kind."""
+        return self._copy("copy", self.dtype)
+
+    def contiguous(self) -> Self:
+        """The view itself if it is contiguous, and otherwise a copy."""
+        return self if self.is_contiguous else self._copy("contiguous", self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A contiguous copy in another dtype."""
+        return self._copy("astype", as_dtype(dtype))
+
+    def to(self, device: str) -> Self:
+        """The view itself if it is on `device`."""
+        require_device("to", device)
+        return self
+
+    def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Self:
+        """The same elements in another shape, with at most one -1. It copies only if it must."""
+        extents = resolve_reshape(self.shape, varargs("reshape", shape))
+        layout = None if copy else self._layout.reshaped(extents)
+        if layout:
+            return self._with_layout(layout)
+        if copy is not None and not copy:
+            raise ShapeError(
+                f"reshape: shape {self.shape} with strides {self.strides} needs a copy to become "
+                f"{extents}"
+            )
+        return self._copy("reshape", self.dtype)._with_layout(contiguous(extents, self.dtype))
+
+    def _copy(self, op: str, dtype: DType) -> Self:
+        copy: Self = execute(op, plan_copy, (self,), (dtype,))
+        return copy
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    # Elements
+
+    def __getitem__(self, index: Any) -> Self:
+        return self._with_layout(*select(self._layout, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        assign("assignment", self[index], value)
+
+    def fill(self, value: Any) -> None:
+        """Sets every element."""
+        assign("fill", self, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a 0-d view has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Python and NumPy values
+
+    def numpy(self, *, copy: bool | None = None) -> Array:
+        """An ndarray on the same memory, or a read-only snapshot if that is shared and not frozen.
+
+        `copy=True` always gives a writable copy; `copy=False` raises rather than copy.
+        """
+        return _exports.to_numpy(self, copy)
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        if dtype is None or self.dtype == dtype:
+            return self.numpy(copy=copy)
+        if copy is not None and not copy:
+            raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
+        return self._values("numpy").astype(dtype, copy=False)
+
+    def _values(self, op: str) -> Array:
+        """A snapshot that needs no ml_dtypes."""
+        return _exports.snapshot(op, self, float32 if self.dtype is bfloat16 else None)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python values."""
+        return self._values("tolist").tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python value."""
+        if self.size != 1:
+            raise ShapeError(
+                f"only a view of one element is a single value, not shape {self.shape}"
+            )
+        return self._values("item").item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise DTypeError(f"only a 0-d integer view is an index, not {self.dtype} {self.shape}")
+        return operator.index(self.item())
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    # Operations
+
+    def matmul(self, other: Tensor, out: Tensor | None = None) -> Any:
+        """See `ndview.matmul`."""
+        return execute("matmul", plan_matmul, (self, other), (), out, LocalView)
+
+    def __matmul__(self, other: Tensor) -> Any:
+        return execute("matmul", plan_matmul, (self, other), (), None, LocalView)
+
+    def __rmatmul__(self, other: Tensor) -> Any:
+        return execute("matmul", plan_matmul, (other, self), (), None, LocalView)
+
+    def __imatmul__(self, other: Tensor) -> Self:
+        self.matmul(other, out=self)
+        return self
+
+
+@final
+class LocalView(View):
+    """A view for the thread that made it, with no locking. `LocalView(obj)` copies only if it must.
+
+    >>> nd.LocalView([[1.0, 2.0]])
+    LocalView([[1., 2.]], shape=(1, 2), dtype=float32)
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, obj: Any) -> LocalView:
+        view = as_view("LocalView", obj)
+        view._check_thread("LocalView")
+        return view._as_kind(LocalView, this_thread.token)
+
+
+@final
+class SharedView(View):
+    """A view that any thread may use; each op locks its storage.
+
+    It copies `obj`, so that nothing else can reach the memory. With `copy=False` it wraps `obj`, and
+    whoever still holds `obj` is outside the lock.
+
+    >>> nd.SharedView([1, 2])
+    SharedView([1, 2], shape=(2,), dtype=int64)
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, obj: Any, copy: bool | None = True) -> SharedView:
+        return as_view("SharedView", obj, copy=copy).share()
+
+
+def new_view(layout: Layout, zeroed: bool = False) -> LocalView:
+    memory = allocate(layout.nbytes, zeroed)
+    return make_handle(LocalView, Storage(memory, layout.nbytes), memory, layout, this_thread.token)
+
+
+def _copy_to_local(op: str, view: View, dtype: DType) -> LocalView:
+    copy = new_view(contiguous(view.shape, dtype))
+    execute(op, plan_copy, (view,), out=copy)
+    return copy
+
+
+def as_view(op: str, obj: Any, dtype: DType | None = None, copy: bool | None = None) -> View:
+    """`obj` itself if it is a view that will do, and otherwise a LocalView."""
+    copied = False
+    if isinstance(obj, View):
+        view = obj
+    else:
+        array = expose(obj)
+        copied = array is None or not array.dtype.isnative
+        if array is None:
+            array = as_array(obj) if dtype is None else from_python(obj, dtype)
+        view = wrap(LocalView, as_array(array), this_thread.token)
+    converts = dtype is not None and dtype != view.dtype
+    if copy is not None and not copy and (copied or converts):
+        target = view.dtype if dtype is None else dtype
+        raise ArgumentError(
+            f"{op}: this {type(obj).__name__} needs a copy to become native {target}"
+        )
+    if converts or (copy and not copied):
+        return _copy_to_local(op, view, view.dtype if dtype is None else dtype)
+    return view

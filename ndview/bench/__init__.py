@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m ndview.bench --help`; nothing here is public."""

@@ -1,0 +1,45 @@
+"""One row of the benchmark."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._creation import asarray
+from .._dtypes import DTypeLike, as_dtype, float64, numpy_dtype
+from .._handle import Array
+from ._timing import Call
+
+# Of the largest expected value: a few roundings of a half type, or a long sum's of the others.
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-13}
+
+
+@dataclass(frozen=True)
+class Contest:
+    ours: Call
+    peers: dict[str, Call]
+    expected: Array
+    flops: float = 0  # in float32 terms, so a float64 operation counts twice
+    bytes_moved: float = 0
+
+    def verify(self) -> None:
+        result = asarray(self.ours())
+        error = np.abs(result.astype(float64).numpy() - self.expected).max()
+        if not error <= _TOLERANCES.get(result.dtype.name, 0) * np.abs(self.expected).max():
+            raise AssertionError(f"the result is off by {error}")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    target: float | None  # the fastest peer's time over ours
+    prepare: Callable[[], Contest]
+
+
+def random(shape: tuple[int, ...], dtype: DTypeLike = "float32", seed: int = 0) -> Array:
+    generator = np.random.default_rng(seed)
+    kind: np.dtype[Any] = numpy_dtype(as_dtype(dtype))
+    if kind.kind == "i":
+        return generator.integers(-100, 100, shape).astype(kind)
+    return generator.standard_normal(shape, np.float32).astype(kind)

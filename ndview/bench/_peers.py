@@ -1,0 +1,73 @@
+"""The libraries that ndview is timed against. Any but NumPy may be missing."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._handle import Array
+from .._threads import get_num_threads
+from ._timing import Call
+
+NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr")
+
+
+@functools.cache
+def find(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def versions() -> dict[str, str | None]:
+    return {name: find(name) and str(find(name).__version__) for name in NAMES}
+
+
+def set_threads(count: int) -> None:
+    for name in ("torch", "numexpr"):
+        if peer := find(name):
+            peer.set_num_threads(count)
+    if threadpoolctl := find("threadpoolctl"):
+        threadpoolctl.threadpool_limits(count, user_api="blas")
+
+
+def numpy(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
+    return {"numpy": functools.partial(function, *arrays)}
+
+
+def torch(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
+    """`function` gets the torch module, and then tensors on the same memory as the arrays."""
+    module = find("torch")
+    if not module:
+        return {}
+
+    def tensor(array: Array) -> Any:
+        if array.dtype.name == "bfloat16":
+            return module.from_numpy(array.view(np.int16)).view(module.bfloat16)
+        return module.from_numpy(array)
+
+    return {"torch": functools.partial(function, module, *map(tensor, arrays))}
+
+
+def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]:
+    """One ONNX operator, with every operand fed at each call."""
+    onnx, runtime = find("onnx"), find("onnxruntime")
+    if not onnx or not runtime:
+        return {}
+    helper = onnx.helper
+    feed = {f"x{place}": array for place, array in enumerate(arrays)}
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feed.items()
+    ]
+    output = helper.make_tensor_value_info("y", inputs[0].type.tensor_type.elem_type, None)
+    node = helper.make_node(operator, list(feed), ["y"], **attributes)
+    graph = helper.make_graph([node], operator, inputs, [output])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = get_num_threads()
+    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return {"onnxruntime": functools.partial(session.run, None, feed)}
