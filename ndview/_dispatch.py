@@ -25,14 +25,17 @@ from ._handle import (
 from ._layout import Layout
 from ._locks import Hold
 from ._native import CData, check, ffi, lib
-from ._program import SMALL_RESULT_BYTES, Plan, Rule
-from ._storage import FROZEN, LOCAL, SHARED, Storage, allocate
+from ._program import SMALL_RESULT_BYTES, Rule
+from ._storage import FROZEN, LOCAL, SHARED, Storage, allocate, new_lock
 
 _NULL = ffi.NULL
 _BYTES = ffi.typeof("char[]")
 _allocate_small = ffi.new_allocator(should_clear_after_alloc=False)
 _new = object.__new__
 _run = lib.ndv_run
+_run_locked = lib.ndv_run_locked
+_BUSY = lib.NDV_BUSY
+_ARRAY = np.ndarray
 
 
 def execute(
@@ -51,8 +54,7 @@ def execute(
     me = this_thread.token
     key: list[Any] = [op, None]
     pointers = []
-    local = shared = frozen = arrays = None
-    needs_locks = False
+    local = shared = frozen = arrays = locks = None
     for x in inputs:
         if isinstance(x, Handle):
             storage = x._storage
@@ -65,48 +67,60 @@ def execute(
             else:
                 shared = x
             if storage.lock is not None and storage.state is not FROZEN:
-                needs_locks = True
+                locks = locks or [_NULL] * (len(inputs) + 1)
+                locks[len(pointers)] = storage.lock
             key.append(x._layout)
             pointers.append(x._pointer)
         else:
-            if type(x) is not np.ndarray or not x.dtype.isnative:
+            if type(x) is not _ARRAY or not x.dtype.isnative:
                 x = as_array(x)
             arrays = x, arrays  # keeps a converted one alive
             key.append(array_layout(x.shape, x.strides, x.dtype))
             pointers.append(array_pointer(x))
 
     if out is not None:
-        key[1], pointer = _target(op, out)
+        key[1], pointer, lock = _target(op, out)
         plan = rule(*key, *attributes)
-        needs_locks = needs_locks or (isinstance(out, Handle) and out._storage.lock is not None)
+        if lock is not None:
+            locks = locks or [_NULL] * (len(inputs) + 1)
+            locks[-1] = lock
         result = out
     else:
         plan = rule(*key, *attributes) if attributes else rule(*key)
         layout = plan.result
         if local is not None:
-            cls, state = type(local), LOCAL
+            cls, owner = type(local), me
         elif shared is not None or arrays is None:
-            cls, state = type(frozen if shared is None else shared), SHARED
+            cls, owner = type(frozen if shared is None else shared), None
         else:
-            cls, state = for_arrays, LOCAL
+            cls, owner = for_arrays, me
         if cls is None:
             result = new_array(layout)
             pointer = array_pointer(result)
-        else:
-            nbytes = layout.nbytes
-            small = nbytes <= SMALL_RESULT_BYTES
+        else:  # Storage() and make_handle(), without the cost of the calls
             result = _new(cls)
-            result._pointer = pointer = (
-                _allocate_small(_BYTES, nbytes) if small else allocate(nbytes)
-            )
-            result._storage = Storage(pointer, nbytes, state)
+            result._storage = storage = _new(Storage)
             result._layout = layout
-            result._owner = me if state is LOCAL else None
+            result._owner = owner
+            storage.nbytes = nbytes = layout.nbytes
+            pointer = (
+                _allocate_small(_BYTES, nbytes)
+                if nbytes <= SMALL_RESULT_BYTES
+                else allocate(nbytes)
+            )
+            result._pointer = storage.start = pointer
+            storage.state = SHARED if owner is None else LOCAL
+            storage.lock = new_lock() if owner is None else None
+            storage.exports = None
     pointers.append(pointer)
 
-    if needs_locks:
-        _run_locked(plan, pointers, inputs, out)
-    elif status := _run(plan.program, pointers, _NULL):
+    if locks is None:
+        status = _run(plan.program, pointers)
+    elif (status := _run_locked(plan.program, pointers + locks)) == _BUSY:
+        # A long wait is left to Python, which can see Ctrl-C.
+        with Hold(op, _storages([out]), _storages(inputs), lambda: None):
+            status = _run(plan.program, pointers)
+    if status:
         check(status, op)
     return result
 
@@ -119,10 +133,11 @@ def new_array(layout: Layout) -> Array:
     return np.ndarray(layout.shape, dtype, ffi.buffer(allocate(layout.nbytes), layout.nbytes))
 
 
-def _target(op: str, out: Tensor) -> tuple[Layout, CData]:
+def _target(op: str, out: Tensor) -> tuple[Layout, CData, CData | None]:
+    """The layout, pointer and lock of a tensor that is about to be written."""
     if isinstance(out, Handle):
         out._check_writable(op)
-        return out._layout, out._pointer
+        return out._layout, out._pointer, out._storage.lock
     array = out if type(out) is np.ndarray else expose(out)
     if array is None:
         raise DTypeError(f"{op}: out must be a view or an array, not {type(out).__name__}")
@@ -130,21 +145,7 @@ def _target(op: str, out: Tensor) -> tuple[Layout, CData]:
         raise ReadOnlyError(f"{op}: cannot write to a read-only array")
     if not array.dtype.isnative:
         raise DTypeError(f"{op}: out has the byte-swapped dtype {array.dtype}")
-    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array)
-
-
-def _run_locked(plan: Plan, pointers: list[CData], inputs: Sequence[Tensor], out: Tensor) -> None:
-    locks = []
-    for x in inputs:
-        unfrozen = isinstance(x, Handle) and x._storage.state is not FROZEN
-        locks.append((unfrozen and x._storage.lock) or _NULL)
-    locks.append((isinstance(out, Handle) and out._storage.lock) or _NULL)
-    status = _run(plan.program, pointers, locks)
-    if status == lib.NDV_BUSY:  # a long wait is left to Python, which can see Ctrl-C
-        with Hold(plan.op, _storages([out]), _storages(inputs), lambda: None):
-            status = _run(plan.program, pointers, _NULL)
-    if status:
-        check(status, plan.op)
+    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array), None
 
 
 def _storages(tensors: Sequence[Tensor]) -> list[Storage]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any, Final
 
@@ -13,7 +14,7 @@ LOCAL: Final = "local"
 SHARED: Final = "shared"
 FROZEN: Final = "frozen"
 
-_LOCK = ffi.typeof("ndv_lock *")
+new_lock = functools.partial(ffi.new, ffi.typeof("ndv_lock *"))
 
 
 class Storage:
@@ -24,11 +25,11 @@ class Storage:
     exports: weakref.WeakSet[Any] | None  # those that can write behind the lock's back
     writable = True
 
-    def __init__(self, start: CData, nbytes: int, state: str = LOCAL) -> None:
+    def __init__(self, start: CData, nbytes: int) -> None:
         self.start = start
         self.nbytes = nbytes
-        self.state = state
-        self.lock = ffi.new(_LOCK) if state is SHARED else None
+        self.state = LOCAL
+        self.lock: CData | None = None
         self.exports = None
 
     def ensure_lock(self) -> CData:
@@ -37,7 +38,7 @@ class Storage:
         No race is possible, since one thread alone can reach a local storage.
         """
         if self.lock is None:
-            self.lock = ffi.new(_LOCK)
+            self.lock = new_lock()
         return self.lock
 
 

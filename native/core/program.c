@@ -61,17 +61,28 @@ int ndv_device_status(int id) {
     return device ? device->status() : NDV_ERROR_DEVICE;
 }
 
-int ndv_run(const int64_t *program, void *const *pointers, ndv_lock *const *locks) {
-    if (!program || !pointers || program[1] < 0) return malformed("header");
-    const ndv_device *device = find_device(program[0]);
-    if (!device) return NDV_ERROR_DEVICE;
-    reader r = {program + 3, pointers, .slots = program[1]};
-    const int64_t *written = take(&r, r.slots);
+enum { DEVICE, SLOTS, INSTRUCTIONS, WRITTEN }; /* the words of a program's header */
 
+static int check_header(const int64_t *program, void *const *pointers) {
+    return program && pointers && program[SLOTS] >= 0 ? NDV_OK : malformed("header");
+}
+
+int ndv_run(const int64_t *program, void *const *pointers) {
+    NDV_TRY(check_header(program, pointers));
+    const ndv_device *device = find_device(program[DEVICE]);
+    if (!device) return NDV_ERROR_DEVICE;
+    reader r = {program + WRITTEN + program[SLOTS], pointers, program[SLOTS]};
+    for (int64_t left = program[INSTRUCTIONS]; left > 0; left--)
+        NDV_TRY(run_instruction(&r, device));
+    return NDV_OK;
+}
+
+int ndv_run_locked(const int64_t *program, void *const *table) {
+    NDV_TRY(check_header(program, table));
+    ndv_lock *const *locks = (ndv_lock *const *)(table + program[SLOTS]);
     ndv_hold hold = {0};
-    int status = locks ? ndv_acquire(&hold, locks, written, r.slots, LOCK_WAIT_SECONDS) : NDV_OK;
-    for (int64_t left = program[2]; left > 0 && status == NDV_OK; left--)
-        status = run_instruction(&r, device);
-    if (locks) ndv_release(&hold);
+    int status = ndv_acquire(&hold, locks, program + WRITTEN, program[SLOTS], LOCK_WAIT_SECONDS);
+    if (status == NDV_OK) status = ndv_run(program, table);
+    ndv_release(&hold);
     return status;
 }

@@ -10,6 +10,9 @@
  * multiply-adds from zero for each block of this many terms. Every kernel keeps to that. */
 enum { NDV_CHAIN_LENGTH = 256 };
 
+/* Products of at most this many rows read b in place; see stream_rows and stream_cols. */
+enum { NDV_ROW_STREAM_ROWS = 12, NDV_COL_STREAM_ROWS = 4 };
+
 typedef struct {
     char *data;
     int64_t row, col; /* strides */
@@ -29,7 +32,7 @@ typedef struct {
     ndv_rows sums;
     int64_t m, n, k;
     bool add;
-    char *chains; /* room for m x n lanes, n rounded up to panels; only the streams use it */
+    char *chains; /* aligned room for the streams, which say how much they need */
 } ndv_block;
 
 typedef struct {
@@ -50,7 +53,8 @@ typedef struct {
 
     /* For a few rows and any k: b is read once, in place, along its rows or along its columns,
      * whose elements are adjacent lanes or halves. The panel that ends at column n must exist, even
-     * if it starts before column 0. */
+     * if it starts before column 0. stream_rows needs room for m x n lanes, in whole panels, and
+     * stream_cols for NDV_COL_STREAM_ROWS rows of a panel for each chain. */
     void (*stream_rows)(const ndv_block *block);
     void (*stream_cols)(const ndv_block *block);
 

@@ -12,9 +12,9 @@ enum {
     C,
     DOTS_PER_TASK = 256,
     FEWEST_DOTS = 4,
-    DEEP_MOST_ELEMENTS = 4096, /* a larger output has tiles enough for the threads */
-    DEEP_FEWEST_CHAINS = 8,
-    DEEP_CHAINS_BYTES = 1 << 20,
+    DEEP_MOST_ELEMENTS = 65536, /* a larger output has tiles enough for the threads */
+    DEEP_FEWEST_CHAINS = 4,
+    DEEP_CHAINS_BYTES = 8 << 20,
 };
 
 static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int count,
@@ -137,11 +137,14 @@ static int multiply_deep(const ndv_product *p, char *buffer, int64_t capacity) {
 }
 
 static bool is_deep(const ndv_product *p, int64_t products) {
-    if (p->k < DEEP_FEWEST_CHAINS * NDV_CHAIN_LENGTH || p->m * p->n > DEEP_MOST_ELEMENTS)
-        return false;
-    if (p->m * p->n == 1) return products < p->kernels->lanes;
+    int64_t chains = p->k / NDV_CHAIN_LENGTH, elements = p->m * p->n;
+    if (chains < DEEP_FEWEST_CHAINS || elements > DEEP_MOST_ELEMENTS) return false;
+    if (elements == 1) return products < p->kernels->lanes;
     int threads = ndv_threads_for(ndv_product_cycles(p));
-    return products < threads && p->n < 4 * threads * p->kernels->panel_cols;
+    if (products >= threads || chains < 2 * threads) return false;
+    /* A thread that streams whole rows of b reads memory in order. */
+    bool streams_rows = p->m <= NDV_ROW_STREAM_ROWS && abs64(p->b.col) < abs64(p->b.row);
+    return streams_rows || max64(p->m, p->n) < 4 * threads * p->kernels->panel_cols;
 }
 
 static int multiply_each_deep(const ndv_product *first, const ndv_axes *batch) {

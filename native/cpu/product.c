@@ -12,7 +12,7 @@ enum {
     BAND_ROWS = 48,              /* of a, converted at a time: whole strips and whole vectors */
     MOST_SUMS_BYTES = 4 << 20,   /* of a tile that cannot be summed in place */
     IN_PLACE_B_BYTES = 32 << 10, /* a b this compact is as good as packed */
-    CHAINS_BYTES = 24 << 10,     /* of stream_rows, which should stay in L1 */
+
     STREAM_DEPTH = 64 * NDV_CHAIN_LENGTH,
     CYCLES_PER_TASK = 500000, /* below this, more tasks lose more to set-up than balance wins */
     MOST_TASKS_PER_THREAD = 8,
@@ -154,7 +154,8 @@ static bool should_convert_a(const plan *plan) {
 static int64_t most_tile_cols(const plan *plan) {
     const ndv_product *p = plan->first;
     int64_t size = p->kernels->lane_size;
-    if (plan->method == STREAM_ROWS) return CHAINS_BYTES / (p->m * size);
+    /* Long runs of b matter more to stream_rows than keeping its chains in L1. */
+    if (plan->method == STREAM_ROWS) return ndv_l2_bytes() / 2 / (p->m * size);
     if (plan->method == STREAM_COLS) return 4096;
     return ndv_l2_bytes() / 2 / (max64(plan->depth, 32) * size);
 }
@@ -203,8 +204,9 @@ static int64_t lay_out_scratch(plan *plan) {
                        ? (plan->tile_cols + panel_cols - 1) & -panel_cols
                        : panel_cols;
     if (plan->method == B_IN_PLACE && !packed_cols(plan, p->n)) cols = 0;
-    plan->a_offset =
-        round_up((is_stream(plan->method) ? p->m : plan->depth) * cols * size, NDV_CACHE_LINE);
+    int64_t rows = plan->method == STREAM_ROWS ? p->m : plan->depth;
+    if (plan->method == STREAM_COLS) rows = NDV_COL_STREAM_ROWS * ceil_div(rows, NDV_CHAIN_LENGTH);
+    plan->a_offset = round_up(rows * cols * size, NDV_CACHE_LINE);
     plan->a_row = padded_row(plan->depth * size);
     plan->sums_offset = plan->a_offset + (plan->convert_a ? band * plan->a_row : 0);
     plan->sums_row = padded_row(plan->tile_cols * size);
@@ -234,7 +236,7 @@ int ndv_multiply_tiles(const ndv_product *p, const ndv_axes *batch) {
     double cycles = ndv_product_cycles(p) * (double)products;
     int threads = ndv_threads_for(cycles);
     if (threads > 1) {
-        double worthwhile = cycles / threads / CYCLES_PER_TASK;
+        double worthwhile = plan.method == STREAM_ROWS ? 0 : cycles / threads / CYCLES_PER_TASK;
         tasks = threads *
                 (worthwhile < MOST_TASKS_PER_THREAD ? 1 + (int)worthwhile : MOST_TASKS_PER_THREAD);
         if (products < tasks)

@@ -13,9 +13,6 @@ typedef struct {
     bool transposed;          /* a and b have changed places */
 } ndv_product;
 
-/* Products of at most this many rows read b in place; see stream_rows and stream_cols. */
-enum { NDV_ROW_STREAM_ROWS = 12, NDV_COL_STREAM_ROWS = 4 };
-
 /* The index-th product of a batch whose operands are out, a, b and perhaps c. */
 ndv_product ndv_product_at(const ndv_product *first, const ndv_axes *batch, int64_t index);
 

@@ -59,9 +59,12 @@ typedef struct {
  *   instruction  opcode, outputs, inputs, attributes, operand..., attribute...
  *   operand      slot, byte offset, dtype, item size, rank, shape[rank], byte strides[rank]
  *
- * `pointers` has an address for each slot. `locks` is null, or has a lock or null for each slot;
- * they are held for the whole run. NDV_BUSY means that nothing has run and nothing is held. */
-NDV_API int ndv_run(const int64_t *program, void *const *pointers, ndv_lock *const *locks);
+ * `pointers` has an address for each slot. */
+NDV_API int ndv_run(const int64_t *program, void *const *pointers);
+
+/* The same, under locks. After the addresses, `table` has a lock or null for each slot.
+ * NDV_BUSY means that nothing has run and nothing is held. */
+NDV_API int ndv_run_locked(const int64_t *program, void *const *table);
 
 /* Takes all of the locks or none, waiting at most `seconds`. After NDV_BUSY the request keeps its
  * place in the queue, until it is repeated or released. */

@@ -49,6 +49,18 @@ INLINE mask lane_indices(void) {
     return indices;
 }
 
+/* The even lanes of a, then the odd lanes of b. */
+INLINE vec alternate_lanes(vec a, vec b) {
+#ifdef __clang__
+    vec picked;
+    UNROLL for (int i = 0; i < LANES / 2; i++) picked[i] = a[2 * i],
+                                               picked[LANES / 2 + i] = b[2 * i + 1];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, 2 * lane_indices() - (lane_indices() >= LANES / 2));
+#endif
+}
+
 INLINE vec blend(mask which, vec yes, vec no) {
     return (vec)(((mask)yes & which) | ((mask)no & ~which));
 }

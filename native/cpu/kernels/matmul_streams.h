@@ -4,6 +4,8 @@
 
 #include "cpu/kernels/matmul_tiles.h"
 
+enum { FETCH_AHEAD = 6 * NDV_CACHE_LINE };
+
 /* sums (+)= chains, for `count` adjacent lanes. */
 INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
     for (; count > 0; count -= LANES, sums += VECTOR_BYTES, chains += VECTOR_BYTES) {
@@ -17,7 +19,7 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const ndv_matrix *a, int64_
                          int64_t b_row, char *chains) {
     vec piece[TILE_ROWS][PANEL_VECTORS];
     UNROLL for (int d = 0; d < depth; d++) {
-        __builtin_prefetch(b + (d + depth) * b_row, 0, 2);
+        __builtin_prefetch(b + d * b_row + FETCH_AHEAD);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             piece[d][v] = read_vector(dtype, b + d * b_row + v * LANES * element_size(dtype));
         }
@@ -56,11 +58,12 @@ INLINE void commit_panel(const ndv_block *block, const char *chains, int64_t j, 
 }
 
 INLINE void stream_rows_as(ndv_dtype dtype, const ndv_block *block) {
-    enum { DEPTH = 4 };
+    enum { DEPTH = TILE_ROWS };
     for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
         memset(block->chains, 0, block->m * round_up(block->n, PANEL_COLS) * LANE_SIZE);
         int64_t p = start, end = min64(start + NDV_CHAIN_LENGTH, block->k);
         for (; p + DEPTH <= end; p += DEPTH) extend_chains(dtype, DEPTH, block, p);
+        for (; p + 4 <= end; p += 4) extend_chains(dtype, 4, block, p);
         for (; p < end; p++) extend_chains(dtype, 1, block, p);
         for (int64_t j = 0; j < block->n; j += PANEL_COLS)
             commit_panel(block, block->chains + j * block->m * LANE_SIZE, j, PANEL_COLS,
@@ -74,53 +77,67 @@ static void stream_rows(const ndv_block *block) {
 
 /* Columns in flight at once. Two chains hide half of a multiply-add's latency, which is enough to
  * keep up with memory. */
-enum { GROUP_VECTORS = 2, GROUP_COLS = GROUP_VECTORS * LANES, MOST_STREAM_ROWS = 4 };
+enum { GROUP_VECTORS = 2, GROUP_COLS = GROUP_VECTORS * LANES };
 
-INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, const char *b,
-                         int64_t start, int64_t end) {
+typedef vec group_sums[NDV_COL_STREAM_ROWS][GROUP_VECTORS];
+
+INLINE void extend_vector(int rows, group_sums sums, int v, const char *a, int64_t a_row, vec b) {
+    UNROLL for (int r = 0; r < rows; r++) {
+        sums[r][v] = multiply_add(splat(get_lane(a + r * a_row)), b, sums[r][v]);
+    }
+}
+
+/* Vector v of a group computes chain number which[v], into that entry of `chains`. */
+INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, const char *columns,
+                         const int64_t *which, int64_t length, group_sums *chains) {
     const int depth = quad_elements(dtype), size = element_size(dtype);
     const int64_t a_row = block->a.row, b_col = block->b.col;
-    const char *a = block->a.data;
-    vec sums[MOST_STREAM_ROWS][GROUP_VECTORS] = {0};
-    int64_t p = start;
-    for (; p + depth <= end; p += depth) {
+    const char *a[GROUP_VECTORS], *b[GROUP_VECTORS];
+    UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+        a[v] = block->a.data + which[v] * NDV_CHAIN_LENGTH * LANE_SIZE;
+        b[v] = columns + v * LANES * b_col + which[v] * NDV_CHAIN_LENGTH * size;
+    }
+    group_sums sums = {0};
+    int64_t p = 0;
+    for (; p + depth <= length; p += depth) {
         UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+            /* A line lasts four steps, so each step fetches ahead for a quarter of the columns. */
+            const char *ahead = b[v] + p * size + FETCH_AHEAD + (p / depth & 3) * b_col;
+            UNROLL for (int i = 0; i < LANES; i += 4) __builtin_prefetch(ahead + i * b_col);
             vec piece[MOST_QUAD_ELEMENTS];
-            read_columns(dtype, b + v * LANES * b_col + p * size, b_col, piece);
+            read_columns(dtype, b[v] + p * size, b_col, piece);
             UNROLL for (int d = 0; d < depth; d++) {
-                UNROLL for (int r = 0; r < rows; r++) {
-                    vec factor = splat(get_lane(a + r * a_row + (p + d) * LANE_SIZE));
-                    sums[r][v] = multiply_add(factor, piece[d], sums[r][v]);
-                }
+                extend_vector(rows, sums, v, a[v] + (p + d) * LANE_SIZE, a_row, piece[d]);
             }
         }
     }
-    for (; p < end; p++) {
+    for (; p < length; p++) {
         UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-            vec piece = gather(dtype, b + v * LANES * b_col + p * size, b_col, LANES);
-            UNROLL for (int r = 0; r < rows; r++) {
-                vec factor = splat(get_lane(a + r * a_row + p * LANE_SIZE));
-                sums[r][v] = multiply_add(factor, piece, sums[r][v]);
-            }
+            extend_vector(rows, sums, v, a[v] + p * LANE_SIZE, a_row,
+                          gather(dtype, b[v] + p * size, b_col, LANES));
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-            put(block->chains + (r * GROUP_VECTORS + v) * VECTOR_BYTES, sums[r][v]);
-        }
+        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) chains[which[v]][r][v] = sums[r][v];
     }
 }
 
 INLINE void stream_cols_as(ndv_dtype dtype, const ndv_block *block) {
+    group_sums *chains = (group_sums *)block->chains;
+    const int64_t whole = block->k / NDV_CHAIN_LENGTH, count = ceil_div(block->k, NDV_CHAIN_LENGTH);
     for (int64_t j = 0; j < block->n; j += GROUP_COLS) {
         const char *b = block->b.data + min64(j, block->n - GROUP_COLS) * block->b.col;
-        for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
-            int64_t end = min64(start + NDV_CHAIN_LENGTH, block->k);
-            UNROLL for (int rows = 1; rows <= MOST_STREAM_ROWS; rows++) {
-                if (rows == block->m) stream_group(dtype, rows, block, b, start, end);
+        for (int64_t c = 0; c < count; c++) {
+            /* Columns a power of two apart all fall in one cache set, which has too few ways for a
+             * whole group. So the second vector runs one chain ahead. */
+            int64_t which[GROUP_VECTORS] = {c, c == whole ? c : c + 1 == whole ? 0 : c + 1};
+            int64_t length = min64(NDV_CHAIN_LENGTH, block->k - c * NDV_CHAIN_LENGTH);
+            UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
+                if (rows == block->m) stream_group(dtype, rows, block, b, which, length, chains);
             }
-            commit_panel(block, block->chains, j, GROUP_COLS, block->add || start > 0);
         }
+        for (int64_t c = 0; c < count; c++)
+            commit_panel(block, (const char *)chains[c], j, GROUP_COLS, block->add || c > 0);
     }
 }
 

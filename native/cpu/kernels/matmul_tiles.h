@@ -72,21 +72,10 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     }
 
-    int64_t left = block->k;
-    if (rows == TILE_ROWS && vectors == PANEL_VECTORS && a_col == LANE_SIZE &&
-        b_row == PANEL_BYTES) {
-        enum { STEPS = 4 };
-        UNROLL for (int r = 0; r < rows; r++)
-            __builtin_prefetch(c + r * c_row + PANEL_BYTES - 1, 1);
-        for (; left >= STEPS; left -= STEPS, a += STEPS * LANE_SIZE, b += STEPS * PANEL_BYTES) {
-            UNROLL for (int s = 0; s < STEPS; s++) {
-                add_outer_product(rows, vectors, sums, a + s * LANE_SIZE, a_row,
-                                  b + s * PANEL_BYTES);
-            }
-        }
-    }
-    for (; left > 0; left--, a += a_col, b += b_row)
+    /* Unrolling this loop costs 8% on Zen 3, and tempts GCC to spill. */
+    for (int64_t left = block->k; left > 0; left--, a += a_col, b += b_row) {
         add_outer_product(rows, vectors, sums, a, a_row, b);
+    }
 
     const bool add = block->add;
     UNROLL for (int r = 0; r < rows; r++, c += c_row) {
@@ -102,9 +91,13 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
 INLINE void multiply_strip(int rows, const ndv_block *block, int64_t top) {
     const char *a = block->a.data + top * block->a.row, *b = block->b.data;
     char *c = block->sums.data + top * block->sums.row;
+    const char *next = a + rows * block->a.row; /* fetched a little at each panel */
     int64_t cols = block->n;
-    for (; cols >= PANEL_COLS; cols -= PANEL_COLS, b += block->b_panel, c += PANEL_BYTES)
+    for (; cols >= PANEL_COLS; cols -= PANEL_COLS, b += block->b_panel, c += PANEL_BYTES) {
+        UNROLL for (int r = 0; r < rows; r++) __builtin_prefetch(next + r * block->a.row, 0, 2);
+        next += NDV_CACHE_LINE;
         multiply_tile(rows, PANEL_VECTORS, block, a, b, c, PANEL_COLS);
+    }
     UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {
         if (cols > (vectors - 1) * LANES && cols <= vectors * LANES)
             multiply_tile(rows, vectors, block, a, b, c, cols);
@@ -117,7 +110,8 @@ INLINE void multiply_strip(int rows, const ndv_block *block, int64_t top) {
         multiply_strip(rows, block, top);                                                          \
     }
 STRIP(1)
-STRIP(2) STRIP(3) STRIP(4) STRIP(5) STRIP(6)
+STRIP(2)
+STRIP(3) STRIP(4) STRIP(5) STRIP(6)
 
     static void multiply(const ndv_block *block) {
     static void (*const strips[TILE_ROWS])(const ndv_block *, int64_t) = {

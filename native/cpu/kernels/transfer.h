@@ -16,7 +16,13 @@ INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, 
                      pad ? LANES : count - i);
         return;
     }
-    if (step == 0) {
+    if (dtype == LANE_DTYPE && step == 2 * LANE_SIZE) {
+        /* The second read starts a lane early, so that it ends on the last element. */
+        for (; i + LANES <= count; i += LANES) {
+            const char *p = from + i * step;
+            put(to + i * LANE_SIZE, alternate_lanes(get(p), get(p + VECTOR_BYTES - LANE_SIZE)));
+        }
+    } else if (step == 0) {
         vec repeated = splat(gather(dtype, from, 0, 1)[0]);
         for (; i + LANES <= count; i += LANES) put(to + i * LANE_SIZE, repeated);
     }
