@@ -3,7 +3,10 @@
 # make bench   timings beside peers     make clean
 
 .DEFAULT_GOAL := all
-MAKEFLAGS += -j$(shell nproc) --no-print-directory
+MAKEFLAGS += --no-print-directory
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
 .DELETE_ON_ERROR:
 
 # ---- The library ----
@@ -13,10 +16,14 @@ LIBRARY ?= ndview/libndview.so
 CFLAGS ?= -O3
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
 
+ifeq ($(MACHINE)$(filter clean,$(MAKECMDGOALS)),)
+$(error ndview needs a C compiler, but '$(CC)' does not run: install gcc or clang, or set CC)
+endif
+
 # Results must not depend on the compiler, so it may not fuse or reorder arithmetic.
 REQUIRED_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative -fPIC -pthread -fvisibility=hidden \
     -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -Wall -Wextra \
-    -Wno-missing-field-initializers
+    -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 
 # An instruction set is a header in native/cpu/simd and one line here: the machine it belongs to
 # and the CPU features it needs, which are also its compiler flags. The best comes first.
@@ -66,7 +73,43 @@ ndview/include/%.h: native/include/%.h
 
 -include $(OBJECTS:.o=.d)
 
+# ---- Python ----
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Prints what an extra of pyproject.toml needs. The package itself runs from the checkout.
+REQUIREMENTS := import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+    print(*project["dependencies"], *project["optional-dependencies"].get(sys.argv[1], []), sep="\n")
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ndview needs Python 3.11+: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	@echo "install Python packages for $*"
+	@$(BIN)/python -c '$(REQUIREMENTS)' $* > $@
+	@flock $(VENV) $(BIN)/pip install --quiet --disable-pip-version-check -r $@
+
+demo: all $(VENV)/has-demo
+	@$(BIN)/python -m ndview
+
+test: all $(VENV)/has-test
+	$(BIN)/pytest -q $(ARGS)
+
+bench: all $(VENV)/has-bench
+	@$(BIN)/python -m ndview.bench $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(shell find native tests -name '*.[ch]')
+
+-include tests/native/twins.mk
+
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all clean
+.PHONY: all demo test bench lint clean

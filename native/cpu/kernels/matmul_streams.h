@@ -4,8 +4,6 @@
 
 #include "cpu/kernels/matmul_tiles.h"
 
-enum { FETCH_AHEAD = 6 * NDV_CACHE_LINE };
-
 /* sums (+)= chains, for `count` adjacent lanes. */
 INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
     for (; count > 0; count -= LANES, sums += VECTOR_BYTES, chains += VECTOR_BYTES) {
@@ -19,7 +17,7 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const ndv_matrix *a, int64_
                          int64_t b_row, char *chains) {
     vec piece[TILE_ROWS][PANEL_VECTORS];
     UNROLL for (int d = 0; d < depth; d++) {
-        __builtin_prefetch(b + d * b_row + FETCH_AHEAD);
+        __builtin_prefetch(b + d * b_row + 6 * NDV_CACHE_LINE);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             piece[d][v] = read_vector(dtype, b + d * b_row + v * LANES * element_size(dtype));
         }
@@ -89,7 +87,8 @@ INLINE void extend_vector(int rows, group_sums sums, int v, const char *a, int64
 
 /* Vector v of a group computes chain number which[v], into that entry of `chains`. */
 INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, const char *columns,
-                         const int64_t *which, int64_t length, group_sums *chains) {
+                         const int64_t *which, int64_t length, group_sums *chains,
+                         const char *ahead) {
     const int depth = quad_elements(dtype), size = element_size(dtype);
     const int64_t a_row = block->a.row, b_col = block->b.col;
     const char *a[GROUP_VECTORS], *b[GROUP_VECTORS];
@@ -100,10 +99,12 @@ INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, cons
     group_sums sums = {0};
     int64_t p = 0;
     for (; p + depth <= length; p += depth) {
+        if (ahead) {
+            UNROLL for (int i = 0; i < GROUP_COLS * QUAD_BYTES; i += NDV_CACHE_LINE) {
+                __builtin_prefetch(ahead + p * size * GROUP_COLS + i, 0, 2);
+            }
+        }
         UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-            /* A line lasts four steps, so each step fetches ahead for a quarter of the columns. */
-            const char *ahead = b[v] + p * size + FETCH_AHEAD + (p / depth & 3) * b_col;
-            UNROLL for (int i = 0; i < LANES; i += 4) __builtin_prefetch(ahead + i * b_col);
             vec piece[MOST_QUAD_ELEMENTS];
             read_columns(dtype, b[v] + p * size, b_col, piece);
             UNROLL for (int d = 0; d < depth; d++) {
@@ -125,6 +126,11 @@ INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, cons
 INLINE void stream_cols_as(ndv_dtype dtype, const ndv_block *block) {
     group_sums *chains = (group_sums *)block->chains;
     const int64_t whole = block->k / NDV_CHAIN_LENGTH, count = ceil_div(block->k, NDV_CHAIN_LENGTH);
+    /* Many short runs defeat the hardware's prefetcher. If the next group is one run that fits in
+     * L2 beside this one, it is fetched in order meanwhile, which doubles the speed. */
+    const int size = element_size(dtype);
+    const bool fetch_ahead =
+        block->b.col == block->k * size && GROUP_COLS * block->b.col <= 128 << 10;
     for (int64_t j = 0; j < block->n; j += GROUP_COLS) {
         const char *b = block->b.data + min64(j, block->n - GROUP_COLS) * block->b.col;
         for (int64_t c = 0; c < count; c++) {
@@ -132,8 +138,11 @@ INLINE void stream_cols_as(ndv_dtype dtype, const ndv_block *block) {
              * whole group. So the second vector runs one chain ahead. */
             int64_t which[GROUP_VECTORS] = {c, c == whole ? c : c + 1 == whole ? 0 : c + 1};
             int64_t length = min64(NDV_CHAIN_LENGTH, block->k - c * NDV_CHAIN_LENGTH);
+            const char *ahead =
+                fetch_ahead ? b + GROUP_COLS * (block->b.col + c * NDV_CHAIN_LENGTH * size) : NULL;
             UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
-                if (rows == block->m) stream_group(dtype, rows, block, b, which, length, chains);
+                if (rows == block->m)
+                    stream_group(dtype, rows, block, b, which, length, chains, ahead);
             }
         }
         for (int64_t c = 0; c < count; c++)
@@ -169,34 +178,11 @@ static void dots(const ndv_block *block) {
 }
 
 static void add_rows(char *total, ndv_rows rows, int64_t count, int64_t n) {
-    for (int64_t j = 0; j < n; j += LANES) {
-        vec sum = get_some(total + j * LANE_SIZE, n - j);
-        for (int64_t i = 0; i < count; i++)
-            sum += get_some(rows.data + i * rows.row + j * LANE_SIZE, n - j);
-        put_some(total + j * LANE_SIZE, sum, n - j);
+    if (n > LANES) {
+        for (int64_t i = 0; i < count; i++) commit(total, rows.data + i * rows.row, n, true);
+        return;
     }
-}
-
-INLINE void scale_as(ndv_dtype dtype, ndv_rows sums, vec alpha, const ndv_matrix *c, vec beta,
-                     int64_t rows, int64_t cols) {
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0; j < cols; j += LANES) {
-            char *place = sums.data + i * sums.row + j * LANE_SIZE;
-            vec value = alpha * get_some(place, cols - j);
-            if (c) {
-                const char *term = ndv_matrix_at(*c, i, j).data;
-                value +=
-                    beta * (c->col == element_size(dtype) ? read_some(dtype, term, cols - j)
-                                                          : gather(dtype, term, c->col, cols - j));
-            }
-            put_some(place, value, cols - j);
-        }
-    }
-}
-
-static void scale(ndv_rows sums, const void *alpha, const ndv_matrix *c, const void *beta,
-                  int64_t rows, int64_t cols) {
-    vec alphas = splat(get_lane(alpha)), betas = splat(get_lane(beta));
-    WITH_CONSTANT_DTYPE(c ? c->dtype : LANE_DTYPE,
-                        scale_as(DTYPE, sums, alphas, c, betas, rows, cols))
+    vec sum = get_some(total, n);
+    for (int64_t i = 0; i < count; i++) sum += get_some(rows.data + i * rows.row, n);
+    put_some(total, sum, n);
 }

@@ -111,7 +111,9 @@ INLINE void multiply_strip(int rows, const ndv_block *block, int64_t top) {
     }
 STRIP(1)
 STRIP(2)
-STRIP(3) STRIP(4) STRIP(5) STRIP(6)
+STRIP(3)
+STRIP(4)
+STRIP(5) STRIP(6)
 
     static void multiply(const ndv_block *block) {
     static void (*const strips[TILE_ROWS])(const ndv_block *, int64_t) = {

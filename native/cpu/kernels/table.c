@@ -1,4 +1,5 @@
 /* The one translation unit of a kernel build. It exports ndv_<isa>_<lane>. */
+#include "cpu/kernels/matmul_scale.h"
 #include "cpu/kernels/matmul_streams.h"
 
 const ndv_kernels NDV_TABLE = {

@@ -1,0 +1,64 @@
+"""A first run: `python -m ndview` checks each kind of op against NumPy and times the two."""
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+import ndview as nd
+
+from ._handle import Array
+from .bench._contest import random
+from .bench._report import cpu_name, duration
+from .bench._timing import race
+
+
+def compare(title: str, ours: Callable[[], Any], numpy: Callable[[], Array]) -> bool:
+    expected = numpy()
+    error = np.abs(np.asarray(ours()) - expected).max() / np.abs(expected).max()
+    agrees = bool(error < 1e-5)
+    seconds = race({"ours": ours, "numpy": numpy}, rounds=3)
+    print(
+        f"{title:<44}{duration(seconds['ours']):>9}{duration(seconds['numpy']):>9}"
+        f"{seconds['numpy'] / seconds['ours']:>8.2f}x   {'ok' if agrees else 'WRONG'} ({error:.0e})"
+    )
+    return agrees
+
+
+def main() -> int:
+    info = nd.info()
+    print(f"ndview {info['version']} on {cpu_name()}: {info['isa']}, {info['threads']} threads\n")
+    small = nd.arange(6.0).reshape(2, 3)
+    print(">>> a = nd.arange(6.0).reshape(2, 3)", ">>> a @ a.T", small @ small.T, sep="\n")
+    print(f"\n{'':<44}{'ndview':>9}{'NumPy':>9}{'speed-up':>9}   agreement")
+
+    a, b, stack = random((1024, 1024), seed=1), random((1024, 1024), seed=2), random((512, 32, 32))
+    local, shared = nd.LocalView(a), nd.SharedView(b)
+    with ThreadPoolExecutor(1) as other_thread:
+        checks = [
+            compare("LocalView, 1024 x 1024 x 1024", lambda: local @ local, lambda: a @ a),
+            other_thread.submit(
+                compare,
+                "SharedView, the same in another thread",
+                lambda: shared @ shared,
+                lambda: b @ b,
+            ).result(),
+            compare(
+                "reversed times stepped, with no copy",
+                lambda: local[::-2, ::2] @ local[::2, ::2],
+                lambda: a[::-2, ::2] @ a[::2, ::2],
+            ),
+            compare("skinny, 8 x 1024 x 1024", lambda: local[:8] @ shared, lambda: a[:8] @ b),
+            compare(
+                "ndarrays, 512 of 32 x 32 x 32",
+                lambda: nd.matmul(stack, stack),
+                lambda: stack @ stack,
+            ),
+        ]
+    return 0 if all(checks) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

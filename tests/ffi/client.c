@@ -1,0 +1,30 @@
+/* A client of ndview.h alone. */
+#include <ndview.h>
+#include <stdio.h>
+#include <string.h>
+
+#define CHECK(condition)                                                                           \
+    if (!(condition)) return printf("line %d failed: %s\n", __LINE__, ndv_last_error()), 1
+
+int main(void) {
+    const ptrdiff_t f = sizeof(float);
+    float a[] = {1, 2, 3, 4, 5, 6}, c[] = {-1, -1, -1, -1};
+    CHECK(ndv_abi_version() == NDV_ABI_VERSION);
+    CHECK(ndv_set_num_threads(2) == NDV_OK && ndv_get_num_threads() == 2);
+
+    /* a times its own transpose, into the rows of c in reverse */
+    CHECK(cpu_matmul_strided_f32(a, 3 * f, f, a, f, 3 * f, c + 2, -2 * f, f, 2, 2, 3) == NDV_OK);
+    CHECK(c[0] == 32 && c[1] == 77 && c[2] == 14 && c[3] == 32);
+
+    CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, 0, f, 2, 2, 3) == NDV_ERROR_OVERLAP);
+    CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, f, f, -1, 2, 3) == NDV_ERROR_SHAPE);
+    CHECK(cpu_matmul_strided_f32(NULL, f, f, a, f, f, c, f, f, 1, 2, 3) == NDV_ERROR_ARGUMENT);
+    CHECK(gpu_matmul_strided_f32(a, f, f, a, f, f, c, f, f, 1, 1, 1, NULL) == NDV_ERROR_DEVICE);
+    CHECK(strstr(ndv_last_error(), "CUDA") && c[0] == 32);
+
+    /* an empty operand may be null, and an empty sum is zero */
+    CHECK(cpu_matmul_strided_f32(NULL, 0, 0, NULL, 0, 0, c, 2 * f, f, 2, 2, 0) == NDV_OK);
+    CHECK(c[0] == 0 && c[3] == 0);
+    puts("all checks held");
+    return 0;
+}

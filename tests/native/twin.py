@@ -1,0 +1,102 @@
+"""Mirrors every native call that the tests make on a second build, and compares the bits."""
+
+import collections
+import hashlib
+import shlex
+import subprocess
+import threading
+
+import numpy as np
+
+import ndview as nd
+from ndview import _dispatch
+from ndview._dtypes import _CODES, numpy_dtype
+from ndview._native import ffi, lib, text
+
+from ..support import assert_same_bits
+
+MOST_BYTES = 3 << 20  # emulators are slow
+DTYPES = {code: numpy_dtype(dtype) for dtype, code in _CODES.items()}
+
+Operand = collections.namedtuple("Operand", "slot offset code size shape strides written")
+
+
+def read_operands(program):
+    words = iter(program[3 + program[1] :])
+
+    def take(count):
+        return [next(words) for _ in range(count)]
+
+    for _ in range(program[2]):
+        _, outputs, inputs, attributes = take(4)
+        for place in range(outputs + inputs):
+            *head, rank = take(5)
+            operand = Operand(*head, take(rank), take(rank), place < outputs)
+            if all(operand.shape):
+                yield operand
+        take(attributes)
+
+
+def span(operands, slot):
+    low = high = 0
+    for x in operands:
+        if x.slot == slot:
+            reaches = [(n - 1) * step for n, step in zip(x.shape, x.strides, strict=True)]
+            low = min(low, x.offset + sum(min(reach, 0) for reach in reaches))
+            high = max(high, x.offset + sum(max(reach, 0) for reach in reaches) + x.size)
+    return low, high
+
+
+def encode(*words):
+    return np.array(words, np.int64).tobytes()
+
+
+class Twin:
+    def __init__(self, command):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(shlex.split(command), **pipes)
+        self.isa = self.process.stdout.readline().decode().strip()
+        self.seen = set()
+        self.lock = threading.Lock()
+        _dispatch._run = self.run
+
+    def close(self):
+        _dispatch._run = lib.ndv_run
+        self.process.communicate()
+        assert self.process.returncode == 0 and self.seen
+
+    def run(self, program, pointers):
+        words = list(program)
+        operands = list(read_operands(words))
+        spans = [span(operands, slot) for slot in range(words[1])]
+        if text(lib.ndv_isa()) == "portable" or sum(high - low for low, high in spans) > MOST_BYTES:
+            return lib.ndv_run(program, pointers)
+
+        ours = [
+            ffi.buffer(ffi.cast("char *", pointer) + low, high - low)
+            for pointer, (low, high) in zip(pointers, spans, strict=True)
+        ]
+        header = encode(nd.get_num_threads(), len(words), *words)
+        slots = [encode(len(b), -low) + b[:] for b, (low, _) in zip(ours, spans, strict=True)]
+        written = [slot for slot in range(words[1]) if words[3 + slot]]
+        status = lib.ndv_run(program, pointers)
+
+        inputs = b"".join(data for slot, data in enumerate(slots) if slot not in written)
+        with self.lock:
+            digest = hashlib.sha1(header + inputs).digest()
+            if digest in self.seen:
+                return status
+            self.seen.add(digest)
+            self.process.stdin.write(header + b"".join(slots))
+            self.process.stdin.flush()
+            assert self.process.stdout.read(8) == encode(status), "the twin failed or died"
+            theirs = {slot: self.process.stdout.read(len(ours[slot])) for slot in written}
+
+        for x in operands:
+            if x.written and x.code in DTYPES and x.slot in theirs and status == 0:
+                place = x.offset - spans[x.slot][0]
+                assert_same_bits(*(
+                    np.ndarray(x.shape, DTYPES[x.code], side[x.slot], place, x.strides)
+                    for side in (theirs, ours)
+                ))  # fmt: skip
+        return status

@@ -1,0 +1,30 @@
+# Each target builds the library another way, into tests/native/twin.c, and runs the op tests with
+# every native call mirrored there and compared bit for bit.
+
+twin_build = $(MAKE) BUILD=build/$1 $2 build/$1/twin
+twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --twin "$2 build/$1/twin" --twin-isa $3
+only = ISAS=$(filter $1:%,$(ISAS))
+
+$(BUILD)/twin: tests/native/twin.c $(OBJECTS)
+	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^
+
+# Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
+test-neon: all $(VENV)/has-test
+	+$(call twin_build,neon,CC=aarch64-linux-gnu-gcc LDFLAGS=-static $(call only,neon))
+	$(call twin_test,neon,qemu-aarch64,neon)
+
+# For a CPU without AVX-512; `make test` covers one that has it. SIMDE is a prefix with SIMDe 0.8.
+SIMDE ?= build/simde
+EMULATED_AVX512 := -mavx2 -mfma -mf16c -Wno-psabi -isystem $(SIMDE)/include \
+    -include tests/native/avx512_over_simde.h
+test-avx512: all $(VENV)/has-test
+	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
+	$(call twin_test,avx512,,avx512)
+
+# AddressSanitizer and UBSan, on the AVX2 kernels.
+SANITIZED := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+test-sanitized: all $(VENV)/has-test
+	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" $(call only,avx2))
+	$(call twin_test,sanitized,,avx2)
+
+.PHONY: test-neon test-avx512 test-sanitized

@@ -1,0 +1,153 @@
+"""Arrays with awkward layouts, and ways to compare and run things."""
+
+import contextlib
+import os
+import pathlib
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+from hypothesis import strategies as st
+
+import ndview as nd
+from ndview._native import lib
+
+ROOT = pathlib.Path(__file__).parent.parent
+ISAS = nd.info()["available_isas"]
+VECTOR_ISAS = [isa for isa in ISAS if isa != "portable"]
+
+bf16 = np.dtype(ml_dtypes.bfloat16)
+f16, f32, f64, i32, i64 = map(np.dtype, ["f2", "f4", "f8", "i4", "i8"])
+FLOATS = [f32, f64, f16, bf16]
+NUMBERS = [*FLOATS, i32, i64]
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@contextlib.contextmanager
+def using(isa=None, threads=None):
+    before = nd.info()
+    try:
+        assert lib.ndv_select_isa((isa or before["isa"]).encode()) == 0
+        nd.set_num_threads(threads or before["threads"])
+        yield
+    finally:
+        lib.ndv_select_isa(before["isa"].encode())
+        nd.set_num_threads(before["threads"])
+
+
+def random_values(rng, shape, dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.asarray(rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+class Scattered:
+    """`values` in a buffer of guard bytes, with axes permuted, stepped, reversed and misaligned."""
+
+    GUARD = 0xA5
+
+    def __init__(self, rng, values):
+        shape, size = values.shape, values.itemsize
+        plain = rng.random() < 0.3
+        strides, reach = [0] * len(shape), size
+        for axis in range(len(shape))[::-1] if plain else rng.permutation(len(shape)):
+            step = reach * (1 if plain else int(rng.choice([1, 1, 1, 1, 1, 2, 2, 3])))
+            step += 0 if plain else int(rng.choice([0] * 6 + [1, size]))
+            strides[axis] = -step if not plain and rng.random() < 0.15 else step
+            reach = step * max(shape[axis], 1)
+        margin = 128 + (0 if plain else int(rng.integers(8)))
+        start = margin - sum(
+            s * max(n - 1, 0) for s, n in zip(strides, shape, strict=True) if s < 0
+        )
+        self.buffer = np.full(reach + 2 * margin, self.GUARD, np.uint8)
+        self._bytes = np.ndarray((*shape, size), np.uint8, self.buffer, start, (*strides, 1))
+        self.array = np.ndarray(shape, values.dtype, self.buffer, start, strides)
+        self.array[...] = values
+
+    def assert_guards_intact(self):
+        kept = self._bytes.copy()
+        self._bytes[...] = self.GUARD
+        assert (self.buffer == self.GUARD).all(), "a byte outside the output was written"
+        self._bytes[...] = kept
+
+
+def scattered(rng, values):
+    return Scattered(rng, values).array
+
+
+def into_guarded_out(rng, shape, dtype, op):
+    """What `op(out=...)` leaves in a scattered output, having checked that it stayed inside."""
+    out = Scattered(rng, random_values(rng, shape, dtype))
+    assert op(out=out.array) is out.array
+    out.assert_guards_intact()
+    return out.array
+
+
+def assert_same_bits(actual, expected):
+    """NaN payloads are exempt."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if actual.dtype in FLOATS:
+        with np.errstate(invalid="ignore"):
+            actual, expected = (
+                np.where(x != x, np.array(np.nan, x.dtype), x) for x in (actual, expected)
+            )
+    bits = f"u{actual.itemsize}"
+    np.testing.assert_array_equal(actual.view(bits), expected.view(bits))
+
+
+def assert_rounded_from(actual, exact, slack):
+    """`actual` is one rounding away from a value within `slack` of the float64 `exact`."""
+    actual = np.asarray(actual)
+    assert actual.shape == exact.shape
+    limits = ml_dtypes.finfo(actual.dtype)
+    rounding = float(limits.eps) / 2 * (np.abs(exact) + slack) + float(limits.smallest_subnormal)
+    excess = np.abs(actual.astype(f64) - exact) - (slack + rounding)
+    assert (excess <= 0).all(), f"off by {excess.max()} more than allowed"
+
+
+def working_epsilon(dtype):
+    return float(np.finfo(f64 if dtype == f64 else f32).eps)
+
+
+def assert_same_bits_everywhere(compute):
+    """`compute()` gives the same bits for any thread count and vector instruction set."""
+    expected = None
+    for isa in VECTOR_ISAS or ISAS:
+        for threads in (1, 2, 3, 6):
+            with using(isa, threads):
+                result = np.asarray(compute())
+            expected = result if expected is None else expected
+            assert_same_bits(result, expected)
+
+
+def in_threads(*functions):
+    """Runs the functions at once, each in a thread of its own, and returns their results."""
+    with ThreadPoolExecutor(len(functions)) as pool:
+        return [future.result(60) for future in [pool.submit(f) for f in functions]]
+
+
+def run_python(code, **environment):
+    """Runs code in a fresh interpreter that has this ndview on its path."""
+    home = str(pathlib.Path(nd.__file__).parent.parent)
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": home, **environment},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def python_output(code, **environment):
+    done = run_python(code, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,132 @@
+import array
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import bf16, f16, f32, f64, i64, in_threads, python_output
+
+
+def test_constructors():
+    assert nd.zeros((2, 1)).tolist() == [[0], [0]]
+    assert nd.ones(2, nd.bfloat16).tolist() == [1, 1]
+    assert nd.full((2, 2), [1, 2]).tolist() == [[1, 2], [1, 2]]
+    assert nd.full((), 0.1, nd.float64).item() == 0.1
+    assert nd.arange(0, 1, 0.25).tolist() == [0, 0.25, 0.5, 0.75]
+    assert nd.empty((0, 3)).shape == (0, 3)
+
+
+@pytest.mark.parametrize("size", [10, 100_000, 1_000_000])
+def test_zeros_are_zero_on_reused_memory(size):
+    nd.ones(size)
+    assert not nd.zeros(size).numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (1.0, f32),
+        ([1, 2.0], f32),
+        ([1], i64),
+        ([True], bool),
+        ([], f32),
+        (np.float64(1), f64),
+        ([np.ones(2)], f64),
+    ],
+)
+def test_default_dtypes(value, dtype):
+    assert nd.asarray(value).dtype == dtype
+
+
+def test_wrapping_shares_memory_and_keeps_it_alive():
+    source = np.arange(12.0).reshape(3, 4)
+    alive = weakref.ref(source)
+    view = nd.asarray(source[::-1, ::2], copy=False)
+    source[2, 0] = -1
+    del source
+    exported = view[0].numpy()
+    del view
+    gc.collect()
+    assert exported.tolist() == [-1, 10]
+    del exported
+    assert alive() is None
+
+
+def test_buffers():
+    numbers = array.array("i", [1, 2])
+    nd.asarray(numbers)[0] = 5
+    assert numbers[0] == 5
+    with pytest.raises(nd.ReadOnlyError):
+        nd.asarray(b"ab")[0] = 1
+
+
+def test_copy_argument():
+    source, view = np.ones(2, f32), nd.ones(2)
+    assert nd.asarray(view) is view
+    for copy in (nd.asarray(source, copy=True), nd.SharedView(source)):
+        copy.fill(0)
+    assert source.all()
+    swapped = np.array([1, 2], ">i4")
+    assert nd.asarray(swapped).tolist() == [1, 2]
+    for needs_copy, dtype in [(swapped, None), ([1], None), (source, f64)]:
+        with pytest.raises(ValueError, match="needs a copy"):
+            nd.asarray(needs_copy, dtype, copy=False)
+
+
+def test_bfloat16_is_ml_dtypes_bfloat16():
+    view = nd.asarray(np.ones(2, bf16))
+    assert view.dtype is nd.bfloat16
+    assert view.dtype == bf16 and bf16 == view.dtype and view.dtype != f16
+    assert view.numpy().dtype == bf16
+
+
+def test_bfloat16_needs_no_ml_dtypes():
+    code = """
+        import sys
+        sys.modules["ml_dtypes"] = None
+        import ndview as nd
+        x = nd.asarray([[1.5]], "bfloat16")
+        print((x @ x).item(), nd.float32 == nd.bfloat16, "1.5" in repr(x))
+        try:
+            x.numpy()
+        except nd.DTypeError as error:
+            print("ml_dtypes" in str(error))
+    """
+    assert python_output(code).split() == ["2.25", "False", "True", "True"]
+
+
+@pytest.mark.parametrize(
+    ("make", "error"),
+    [
+        (lambda: nd.zeros(-1), nd.ShapeError),
+        (lambda: nd.zeros(2.0), nd.ShapeError),
+        (lambda: nd.zeros((1,) * 33), nd.ShapeError),
+        (lambda: nd.zeros((2**40, 2**40)), nd.ShapeError),
+        (lambda: nd.zeros(2**52), MemoryError),
+        (lambda: nd.zeros(1, object), nd.DTypeError),
+        (lambda: nd.zeros(1, "float33"), nd.DTypeError),
+        (lambda: nd.zeros(1, device="tpu"), nd.DeviceError),
+        (lambda: nd.zeros(1).to("cuda"), nd.DeviceError),
+        (lambda: nd.asarray([[1], [2, 3]]), nd.ShapeError),
+        (lambda: nd.asarray({}), nd.DTypeError),
+        (lambda: nd.arange(0, 5, 0), ValueError),
+        (lambda: nd.zeros(1, "c8").astype(f32), nd.DTypeError),
+    ],
+)
+def test_refusals(make, error):
+    with pytest.raises(error) as caught:
+        make()
+    assert isinstance(caught.value, nd.Error)
+
+
+def test_repr():
+    assert (
+        repr(nd.asarray([1.5]).freeze()) == "SharedView([1.5], shape=(1,), dtype=float32, frozen)"
+    )
+    assert repr(nd.arange(5000)).startswith("LocalView([   0,    1,    2, ..., 4997, 4998, 4999], ")
+    assert "shape=(1000000, 1000000)" in repr(nd.ones(1).broadcast_to((10**6, 10**6)))
+    local = nd.ones(1)
+    assert "another thread" in in_threads(lambda: repr(local))[0]
