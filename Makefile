@@ -22,8 +22,8 @@ endif
 
 # Results must not depend on the compiler, so it may not fuse or reorder arithmetic.
 REQUIRED_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative -fPIC -pthread -fvisibility=hidden \
-    -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -Wall -Wextra \
-    -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+    -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -fno-strict-aliasing \
+    -Wall -Wextra -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 
 # An instruction set is a header in native/cpu/simd and one line here: the machine it belongs to
 # and the CPU features it needs, which are also its compiler flags. The best comes first.
@@ -51,7 +51,7 @@ all: $(LIBRARY) $(HEADERS)
 # nodelete: the pool's threads outlive any dlclose.
 $(LIBRARY): $(OBJECTS)
 	@echo "link    $@"
-	@$(CC) $(LDFLAGS) -shared -pthread -Wl,-z,nodelete,-Bsymbolic,-soname,libndview.so -o $@ $^
+	@$(CC) $(LDFLAGS) -shared -pthread -Wl,-z,nodelete,-Bsymbolic,-soname,libndview.so -o $@ $^ -lm
 
 $(BUILD)/%.o: native/%.c Makefile
 	@echo "compile $<"; mkdir -p $(@D)

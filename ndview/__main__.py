@@ -11,7 +11,9 @@ import ndview as nd
 
 from ._handle import Array
 from .bench._contest import random
+from .bench._elementwise import gated, numpy_gated
 from .bench._report import cpu_name, duration
+from .bench._softmax_rope import numpy_softmax, rotate_halves
 from .bench._timing import race
 
 
@@ -36,6 +38,8 @@ def main() -> int:
 
     a, b, stack = random((1024, 1024), seed=1), random((1024, 1024), seed=2), random((512, 32, 32))
     local, shared = nd.LocalView(a), nd.SharedView(b)
+    heads, pos, rope = random((16, 512, 64)), np.arange(512), nd.Rope(64, pairing="half")
+    cos, sin = (f(np.outer(pos, rope.freqs)).astype(np.float32) for f in (np.cos, np.sin))
     with ThreadPoolExecutor(1) as other_thread:
         checks = [
             compare("LocalView, 1024 x 1024 x 1024", lambda: local @ local, lambda: a @ a),
@@ -55,6 +59,21 @@ def main() -> int:
                 "ndarrays, 512 of 32 x 32 x 32",
                 lambda: nd.matmul(stack, stack),
                 lambda: stack @ stack,
+            ),
+            compare(
+                "softmax down the columns of 1024 x 1024",
+                lambda: local.softmax(0),
+                lambda: numpy_softmax(a, 0),
+            ),
+            compare(
+                "RoPE, 16 heads of 512 x 64",
+                lambda: rope(heads, pos),
+                lambda: rotate_halves(np, heads, cos, sin),
+            ),
+            compare(
+                "fused silu(a) * b + a",
+                lambda: gated(local, shared, local),
+                lambda: numpy_gated(a, b, a),
             ),
         ]
     return 0 if all(checks) else 1

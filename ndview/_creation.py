@@ -9,9 +9,10 @@ import numpy as np
 from ._devices import require_device
 from ._dtypes import DTypeLike, as_dtype, float32, int64
 from ._errors import ArgumentError, DTypeError
+from ._handle import new_handle
 from ._layout import ShapeLike, as_ints, contiguous
 from ._ops.copy import assign
-from ._views import LocalView, View, as_view, new_view
+from ._views import LocalView, View, as_view
 
 
 def asarray(
@@ -46,8 +47,10 @@ def _new(
     op: str, shape: ShapeLike, dtype: DTypeLike, device: str, zeroed: bool = False
 ) -> LocalView:
     require_device(op, device)
-    return new_view(
-        contiguous(as_ints(op, shape), as_dtype(float32 if dtype is None else dtype)), zeroed
+    return new_handle(
+        LocalView,
+        contiguous(as_ints(op, shape), as_dtype(float32 if dtype is None else dtype)),
+        zeroed,
     )
 
 

@@ -14,6 +14,7 @@ from ._dtypes import numpy_dtype
 from ._errors import DTypeError, ReadOnlyError
 from ._handle import (
     Array,
+    Constant,
     Handle,
     Tensor,
     array_layout,
@@ -38,6 +39,14 @@ _BUSY = lib.NDV_BUSY
 _ARRAY = np.ndarray
 
 
+class Outputs(tuple[Tensor, ...]):
+    """The `out` of an op with several results. Its rule gets a tuple of layouts."""
+
+
+def each(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
 def execute(
     op: str,
     rule: Rule,
@@ -46,15 +55,16 @@ def execute(
     out: Tensor | None = None,
     for_arrays: type[Handle] | None = None,
 ) -> Any:
-    """Runs an op atomically, and returns `out` or a new result.
+    """Runs an op atomically, and returns `out` or a new result, or a tuple if it has several.
 
     A new result is of the first kind found among the inputs: LocalView, unfrozen SharedView,
     ndarray (or the class `for_arrays`), and last a SharedView for frozen ones.
     """
     me = this_thread.token
     key: list[Any] = [op, None]
-    pointers = []
-    local = shared = frozen = arrays = locks = None
+    pointers: list[CData] = []
+    local = shared = frozen = locks = None
+    arrays: Any = None
     for x in inputs:
         if isinstance(x, Handle):
             storage = x._storage
@@ -67,10 +77,13 @@ def execute(
             else:
                 shared = x
             if storage.lock is not None and storage.state is not FROZEN:
-                locks = locks or [_NULL] * (len(inputs) + 1)
+                locks = locks or [_NULL] * len(inputs)
                 locks[len(pointers)] = storage.lock
             key.append(x._layout)
             pointers.append(x._pointer)
+        elif type(x) is Constant:
+            key.append(x.layout)
+            pointers.append(x.pointer)
         else:
             if type(x) is not _ARRAY or not x.dtype.isnative:
                 x = as_array(x)
@@ -79,46 +92,55 @@ def execute(
             pointers.append(array_pointer(x))
 
     if out is not None:
-        key[1], pointer, lock = _target(op, out)
+        several = type(out) is Outputs
+        layouts, places, out_locks = zip(
+            *[_target(op, x) for x in (out if several else [out])], strict=True
+        )
+        key[1] = layouts if several else layouts[0]
         plan = rule(*key, *attributes)
-        if lock is not None:
-            locks = locks or [_NULL] * (len(inputs) + 1)
-            locks[-1] = lock
+        pointers += places
+        if locks or any(out_locks):
+            locks = [*(locks or [_NULL] * len(inputs)), *out_locks]
         result = out
     else:
         plan = rule(*key, *attributes) if attributes else rule(*key)
-        layout = plan.result
+        cls: Any
         if local is not None:
             cls, owner = type(local), me
-        elif shared is not None or arrays is None:
+        elif shared is not None or (arrays is None and frozen is not None):
             cls, owner = type(frozen if shared is None else shared), None
         else:
             cls, owner = for_arrays, me
-        if cls is None:
-            result = new_array(layout)
-            pointer = array_pointer(result)
-        else:  # Storage() and make_handle(), without the cost of the calls
-            result = _new(cls)
-            result._storage = storage = _new(Storage)
-            result._layout = layout
-            result._owner = owner
-            storage.nbytes = nbytes = layout.nbytes
-            pointer = (
-                _allocate_small(_BYTES, nbytes)
-                if nbytes <= SMALL_RESULT_BYTES
-                else allocate(nbytes)
-            )
-            result._pointer = storage.start = pointer
-            storage.state = SHARED if owner is None else LOCAL
-            storage.lock = new_lock() if owner is None else None
-            storage.exports = None
-    pointers.append(pointer)
+        result = None
+        for layout in plan.results:
+            if cls is None:
+                new = new_array(layout)
+                pointer = array_pointer(new)
+            else:  # Storage() and make_handle(), without the cost of the calls
+                new = view = _new(cls)
+                view._storage = storage = _new(Storage)
+                view._layout = layout
+                view._owner = owner
+                storage.nbytes = nbytes = layout.nbytes
+                pointer = (
+                    _allocate_small(_BYTES, nbytes)
+                    if nbytes <= SMALL_RESULT_BYTES
+                    else allocate(nbytes)
+                )
+                view._pointer = storage.start = pointer
+                storage.state = SHARED if owner is None else LOCAL
+                storage.lock = new_lock() if owner is None else None
+                storage.exports = None
+            pointers.append(pointer)
+            if locks:
+                locks.append(_NULL)
+            result = new if result is None else (*each(result), new)
 
     if locks is None:
         status = _run(plan.program, pointers)
     elif (status := _run_locked(plan.program, pointers + locks)) == _BUSY:
         # A long wait is left to Python, which can see Ctrl-C.
-        with Hold(op, _storages([out]), _storages(inputs), lambda: None):
+        with holding(op, inputs, out):
             status = _run(plan.program, pointers)
     if status:
         check(status, op)
@@ -133,11 +155,11 @@ def new_array(layout: Layout) -> Array:
     return np.ndarray(layout.shape, dtype, ffi.buffer(allocate(layout.nbytes), layout.nbytes))
 
 
-def _target(op: str, out: Tensor) -> tuple[Layout, CData, CData | None]:
+def _target(op: str, out: Tensor) -> tuple[Layout, CData, CData]:
     """The layout, pointer and lock of a tensor that is about to be written."""
     if isinstance(out, Handle):
         out._check_writable(op)
-        return out._layout, out._pointer, out._storage.lock
+        return out._layout, out._pointer, out._storage.lock or _NULL
     array = out if type(out) is np.ndarray else expose(out)
     if array is None:
         raise DTypeError(f"{op}: out must be a view or an array, not {type(out).__name__}")
@@ -145,8 +167,16 @@ def _target(op: str, out: Tensor) -> tuple[Layout, CData, CData | None]:
         raise ReadOnlyError(f"{op}: cannot write to a read-only array")
     if not array.dtype.isnative:
         raise DTypeError(f"{op}: out has the byte-swapped dtype {array.dtype}")
-    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array), None
+    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array), _NULL
 
 
-def _storages(tensors: Sequence[Tensor]) -> list[Storage]:
-    return [x._storage for x in tensors if isinstance(x, Handle) and x._storage.lock is not None]
+def holding(op: str, inputs: Sequence[Tensor], out: Tensor | None) -> Hold[None]:
+    """Makes several native calls as atomic as one."""
+
+    def storages(tensors: Sequence[Tensor]) -> list[Storage]:
+        views = [x for x in tensors if isinstance(x, Handle)]
+        for view in views:
+            view._check_thread(op)
+        return [view._storage for view in views if view._storage.lock is not None]
+
+    return Hold(op, storages(each(out)), storages(inputs), lambda: None)

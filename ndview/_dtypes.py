@@ -55,6 +55,7 @@ bool_: np.dtype[np.bool_] = np.dtype(np.bool_)
 HALVES: frozenset[DType] = frozenset({float16, bfloat16})
 FLOATS: frozenset[DType] = HALVES | {float32, float64}
 NUMBERS: frozenset[DType] = FLOATS | {int32, int64}
+NUMBERS_AND_BOOL: frozenset[DType] = NUMBERS | {bool_}
 
 _INTEGER_NAMES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _CODES: dict[DType, int] = {
@@ -91,7 +92,8 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
         raise DTypeError(
             "NumPy has no bfloat16: install ml_dtypes, or use .astype(ndview.float32) first"
         ) from None
-    return np.dtype(ml_dtypes.bfloat16)
+    found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return found
 
 
 def native_code(dtype: DType) -> int:
@@ -104,7 +106,7 @@ def is_castable(dtype: DType) -> bool:
 
 def arithmetic_dtype(dtype: DType) -> np.dtype[Any]:
     """What an op on `dtype` computes in."""
-    return float32 if dtype in HALVES else numpy_dtype(dtype)
+    return float32 if dtype in HALVES else int32 if dtype == bool_ else numpy_dtype(dtype)
 
 
 def require_dtype(op: str, dtype: DType, allowed: frozenset[DType]) -> None:

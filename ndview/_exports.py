@@ -9,7 +9,7 @@ import numpy as np
 from ._dispatch import execute, new_array
 from ._dtypes import DType, numpy_dtype
 from ._errors import ArgumentError, BorrowError, ReadOnlyError
-from ._handle import Array, Handle
+from ._handle import Array, Handle, Tensor, locate
 from ._layout import contiguous
 from ._locks import Hold
 from ._native import CData, ffi
@@ -48,11 +48,11 @@ def _export(handle: Handle, writable: bool, ticket: CData | None = None) -> Arra
     return np.asarray(export).view(dtype)
 
 
-def snapshot(op: str, handle: Handle, dtype: DType | None = None) -> Array:
+def snapshot(op: str, tensor: Tensor, dtype: DType | None = None) -> Array:
     """A writable copy, read atomically."""
-    layout = handle._layout
+    layout = locate(tensor)[0]
     copy = new_array(contiguous(layout.shape, layout.dtype if dtype is None else dtype))
-    execute(op, plan_copy, (handle,), out=copy)
+    execute(op, plan_copy, (tensor,), out=copy)
     return copy
 
 
@@ -110,7 +110,7 @@ def freeze(handle: Handle) -> None:
     try:
         with Hold("freeze", [storage], [], lambda: None):
             _require_no_writable_export("freeze", storage)
-            storage.lock.frozen = True  # turns away the writers that are already waiting
+            storage.ensure_lock().frozen = True  # turns away the writers that are already waiting
             storage.state = FROZEN
     except ReadOnlyError:  # it is frozen already
         storage.state = FROZEN

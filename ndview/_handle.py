@@ -13,7 +13,7 @@ from ._dtypes import DType, as_dtype, float32, float64
 from ._errors import DTypeError, RangeError, ReadOnlyError, ShapeError, ThreadOwnershipError
 from ._layout import Layout, Shape, layout_of
 from ._native import CData, ffi
-from ._storage import FROZEN, BorrowedStorage, Storage
+from ._storage import FROZEN, BorrowedStorage, Storage, allocate
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
@@ -26,6 +26,7 @@ H = TypeVar("H", bound="Handle")
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.token = object()  # get_ident() would not do: its values are reused at once
+        self.trace: Any = None  # the function that this thread is tracing
 
 
 this_thread = _ThreadState()
@@ -55,6 +56,17 @@ class Handle:
             raise ReadOnlyError(f"{op}: cannot write to a read-only array")
 
 
+class Constant:
+    """An operand that ndview made itself, such as a scalar. It has no say in a result's kind."""
+
+    __slots__ = ("keeps", "layout", "pointer")
+
+    def __init__(self, layout: Layout, pointer: CData, keeps: object = None) -> None:
+        self.layout = layout
+        self.pointer = pointer
+        self.keeps = keeps
+
+
 def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, owner: object) -> H:
     handle = object.__new__(cls)
     handle._storage = storage
@@ -62,6 +74,12 @@ def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, 
     handle._layout = layout
     handle._owner = owner
     return handle
+
+
+def new_handle(cls: type[H], layout: Layout, zeroed: bool = False) -> H:
+    """A handle on new memory, which belongs to this thread."""
+    memory = allocate(layout.nbytes, zeroed)
+    return make_handle(cls, Storage(memory, layout.nbytes), memory, layout, this_thread.token)
 
 
 # An ndarray's data pointer is the first field after its object header. PyArray_DATA compiles to
@@ -130,3 +148,25 @@ def as_array(obj: Any) -> Array:
         if array.dtype == float64 and not hasattr(obj, "dtype"):  # only Python floats narrow
             return array.astype(float32)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_operand(obj: Tensor) -> Tensor:
+    """A view or an ndarray."""
+    return obj if isinstance(obj, Handle) else as_array(obj)
+
+
+def locate(operand: Tensor) -> tuple[Layout, CData]:
+    """The layout and pointer of a view, an ndarray or a constant."""
+    if isinstance(operand, Handle):
+        return operand._layout, operand._pointer
+    if isinstance(operand, Constant):
+        return operand.layout, operand.pointer
+    return array_layout(operand.shape, operand.strides, operand.dtype), array_pointer(operand)
+
+
+def dtype_of(operand: Tensor) -> DType:
+    return locate(operand)[0].dtype
+
+
+def constant(array: Array) -> Constant:
+    return Constant(*locate(array), array)

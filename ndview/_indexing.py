@@ -1,10 +1,13 @@
-"""Indexing by ints, slices, None, ... and field names, none of which moves data."""
+"""What an index selects. Ints, slices, None, ... and field names move no data."""
 
 import operator
 from typing import Any
 
+import numpy as np
+
 from ._dtypes import as_dtype
 from ._errors import ArgumentError, BoundsError
+from ._handle import Handle, Tensor, as_operand, dtype_of
 from ._layout import Layout, contiguous, layout_of
 
 
@@ -15,7 +18,7 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int]:
     source = iter(enumerate(layout.axes()))
     axes = []
     offset = 0
-    for item in _one_per_axis(layout, index):
+    for item in _one_per_axis(layout, list(index) if isinstance(index, tuple) else [index]):
         if item is None:
             axes.append((1, 0))
             continue
@@ -30,9 +33,44 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int]:
     return selected, offset if selected.size else 0
 
 
-def _one_per_axis(layout: Layout, index: Any) -> list[Any]:
-    """The index as a list, with whole slices in place of `...` or at the end."""
-    items = list(index) if isinstance(index, tuple) else [index]
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, (Handle, np.ndarray, list, tuple, range))
+
+
+def holds_tensors(index: Any) -> bool:
+    return any(map(_is_tensor, index)) if isinstance(index, tuple) else _is_tensor(index)
+
+
+def as_index_tensor(item: Any) -> Tensor:
+    tensor = as_operand(list(item) if isinstance(item, range) else item)
+    if not tensor.size and isinstance(item, (list, tuple, range)):
+        return tensor.astype(np.int64)
+    kind = dtype_of(tensor).kind
+    if kind not in "iub" or (kind == "b" and not tensor.ndim):
+        raise BoundsError(
+            "an index tensor holds integers or is a mask with at least one axis, not "
+            f"{tensor.dtype} of shape {tensor.shape}"
+        )
+    return tensor
+
+
+def select_around_tensors(layout: Layout, index: Any) -> tuple[Layout, int, dict[int, Tensor]]:
+    """Applies all but the index's tensors, and returns each of those under its first axis."""
+    items: list[Any] = []
+    for item in index if isinstance(index, tuple) else [index]:
+        if _is_tensor(item):
+            tensor = as_index_tensor(item)
+            items += [tensor] + [slice(None)] * (tensor.ndim - 1 if tensor.dtype.kind == "b" else 0)
+        else:
+            items.append(item)
+    items = _one_per_axis(layout, items)
+    kept = [item for item in items if item is None or isinstance(item, slice) or _is_tensor(item)]
+    tensors = {axis: item for axis, item in enumerate(kept) if _is_tensor(item)}
+    return *select(layout, tuple(slice(None) if _is_tensor(x) else x for x in items)), tensors
+
+
+def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:
+    """The items, with whole slices in place of `...` or at the end."""
     dots = [place for place, item in enumerate(items) if item is Ellipsis]
     if len(dots) > 1:
         raise BoundsError("an index may hold only one ...")

@@ -14,6 +14,7 @@ from ._native import lib
 
 Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Axes: TypeAlias = ShapeLike | None
 
 MAX_RANK: int = lib.NDV_MAX_RANK
 MAX_BYTES = 1 << 58  # the native library's limit
@@ -101,6 +102,12 @@ class Layout:
         )
         return layout_of(shape, (0,) * added + tuple(kept), self.dtype)
 
+    def stretched_for_assignment(self, op: str, shape: Shape) -> Layout:
+        """As `broadcast_to`, but extra leading axes of size 1 are dropped."""
+        extra = range(self.ndim - len(shape))
+        droppable = all(self.shape[axis] == 1 for axis in extra)
+        return (self.without(extra) if droppable else self).broadcast_to(op, shape)
+
     def reshaped(self, shape: Shape) -> Layout | None:
         """The same elements in the same order under `shape`, or None if strides cannot say so."""
         if self.is_contiguous():
@@ -136,11 +143,18 @@ def contiguous(shape: Shape, dtype: DType) -> Layout:
 def as_ints(op: str, value: Any, what: str = "a shape") -> Shape:
     """An integer or a sequence of them, as a tuple."""
     try:
-        if isinstance(value, Iterable) and getattr(value, "ndim", 1):
+        if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError:
         raise ShapeError(f"{op}: {what} is made of integers, not {value!r}") from None
+
+
+def as_int(op: str, value: Any, what: str = "axis") -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ShapeError(f"{op}: {what} must be an integer, not {value!r}") from None
 
 
 def resolve_axis(op: str, axis: int, shape: Shape) -> int:

@@ -38,12 +38,12 @@ class Instruction(NamedTuple):
 class Plan:
     """Everything about a call that follows from its layouts and attributes."""
 
-    __slots__ = ("op", "program", "result")
+    __slots__ = ("program", "results")
 
-    def __init__(self, op: str, inputs: int, result: Layout, *instructions: Instruction) -> None:
-        self.op = op
-        self.result = result
-        words = [lib.NDV_CPU, inputs + 1, len(instructions), *[False] * inputs, True]
+    def __init__(self, inputs: int, results: Sequence[Layout], *instructions: Instruction) -> None:
+        self.results = tuple(results)
+        written = [False] * inputs + [True] * len(results)
+        words = [lib.NDV_CPU, len(written), len(instructions), *written]
         for instruction in instructions:
             words += instruction.words()
         self.program = ffi.new("int64_t[]", words)
@@ -67,3 +67,22 @@ def result_layout(op: str, out: Layout | None, shape: Shape, dtype: DType) -> La
     if out.dtype != dtype:
         raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {dtype}")
     return out
+
+
+def single(
+    opcode: int,
+    result: Layout,
+    inputs: Sequence[Layout],
+    attributes: Sequence[int] = (),
+    *,
+    seen_as: Layout | None = None,
+) -> Plan:
+    """The plan of one instruction, which sees each slot through the layout given for it here."""
+    operands = [Operand(slot, layout) for slot, layout in enumerate(inputs)]
+    output = Operand(len(inputs), seen_as or result)
+    return Plan(len(inputs), [result], Instruction(opcode, [output], operands, attributes))
+
+
+def overlap_check(slot: int, out: Layout) -> Instruction:
+    """Moves nothing, but refuses an `out` that overlaps itself before later instructions write."""
+    return Instruction(lib.NDV_OP_COPY, [Operand(slot, out)], [Operand(slot, out)])

@@ -7,7 +7,16 @@ from typing import Any, Self, SupportsIndex
 from ._dtypes import DType
 from ._errors import BoundsError, ShapeError
 from ._handle import Handle, make_handle
-from ._layout import Layout, Shape, ShapeLike, as_ints, layout_of, resolve_axes, resolve_axis
+from ._layout import (
+    Layout,
+    Shape,
+    ShapeLike,
+    as_int,
+    as_ints,
+    layout_of,
+    resolve_axes,
+    resolve_axis,
+)
 from ._storage import FROZEN
 
 
@@ -88,8 +97,8 @@ class Strided(Handle):
         return self._with_layout(self._layout.permuted(order))
 
     def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
-        axes = as_ints("swapaxes", (axis1, axis2), "a pair of axes")
-        first, second = (resolve_axis("swapaxes", axis, self.shape) for axis in axes)
+        op = "swapaxes"
+        first, second = (resolve_axis(op, as_int(op, axis), self.shape) for axis in (axis1, axis2))
         return self._with_layout(self._layout.swapped(first, second))
 
     def squeeze(self, axis: ShapeLike | None = None) -> Self:
@@ -119,7 +128,7 @@ class Strided(Handle):
         extents, steps = as_ints(op, shape), as_ints(op, strides, "strides")
         if len(extents) != len(steps):
             raise ShapeError(f"{op}: shape {extents} and strides {steps} differ in length")
-        (start,) = as_ints(op, [self.byte_offset if byte_offset is None else byte_offset], "offset")
+        start = self.byte_offset if byte_offset is None else as_int(op, byte_offset, "byte_offset")
         layout = layout_of(extents, steps, self.dtype)
         low, high = (start + edge for edge in layout.span())
         if low < 0 or high > self._storage.nbytes:

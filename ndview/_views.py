@@ -9,24 +9,36 @@ from typing import Any, Self, TypeVar, final
 
 import numpy as np
 
-from . import _exports
+from . import _exports, _numpy_protocols
 from ._devices import require_device
 from ._dispatch import execute
 from ._dtypes import DType, DTypeLike, as_dtype, bfloat16, float32
 from ._errors import ArgumentError, DTypeError, ShapeError
-from ._handle import Array, Tensor, as_array, expose, from_python, make_handle, this_thread, wrap
-from ._indexing import select
-from ._layout import Layout, ShapeLike, contiguous, resolve_reshape
+from ._handle import (
+    Array,
+    Tensor,
+    as_array,
+    expose,
+    from_python,
+    make_handle,
+    new_handle,
+    this_thread,
+    wrap,
+)
+from ._indexing import holds_tensors, select, select_around_tensors
+from ._layout import Axes, ShapeLike, contiguous, resolve_reshape
+from ._operators import Operators
+from ._ops import elementwise, gather, reduce
 from ._ops.copy import assign, plan_copy
 from ._ops.matmul import plan_matmul
+from ._ops.softmax import softmax
 from ._printing import describe
-from ._storage import Storage, allocate
 from ._strided import Strided, varargs
 
 V = TypeVar("V", bound="View")
 
 
-class View(Strided):
+class View(Strided, Operators):
     """A shape, byte strides and a dtype over a storage: the base of `LocalView` and `SharedView`.
 
     >>> isinstance(nd.zeros(3), nd.View)
@@ -34,7 +46,6 @@ class View(Strided):
     """
 
     __slots__ = ()
-    __array_priority__ = 100.0  # `ndarray @ view` comes here
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         raise DTypeError("View is only a base class; use ndview.asarray, LocalView or SharedView")
@@ -56,7 +67,7 @@ class View(Strided):
         return _copy_to_local("to_local", self, self.dtype)
 
     def borrow(self) -> AbstractContextManager[Array]:
-        """`with v.borrow() as array:` gives a read-only ndarray on v's memory, under a read lock."""
+        """`with v.borrow() as array:` gives a read-only ndarray on its memory, read-locked."""
         return _exports.borrow(self, writable=False)
 
     def borrow_mut(self) -> AbstractContextManager[Array]:
@@ -111,10 +122,23 @@ class View(Strided):
     # Elements
 
     def __getitem__(self, index: Any) -> Self:
-        return self._with_layout(*select(self._layout, index))
+        if not holds_tensors(index):
+            return self._with_layout(*select(self._layout, index))
+        picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
+        return picked
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        assign("assignment", self[index], value)
+        if holds_tensors(index):
+            gather.scatter("assignment", *self._split_index(index), value)
+        else:
+            assign("assignment", self[index], value)
+
+    def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
+        layout, offset, tensors = select_around_tensors(self._layout, index)
+        return self._with_layout(layout, offset), tensors
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.size and (self == value).max())
 
     def fill(self, value: Any) -> None:
         """Sets every element."""
@@ -143,6 +167,12 @@ class View(Strided):
         if copy is not None and not copy:
             raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
         return self._values("numpy").astype(dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _numpy_protocols.call_ufunc(ufunc, method, inputs, options, LocalView)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return _numpy_protocols.call_on_arrays(function, arguments, options)
 
     def _values(self, op: str) -> Array:
         """A snapshot that needs no ml_dtypes."""
@@ -179,6 +209,41 @@ class View(Strided):
 
     # Operations
 
+    def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
+        return elementwise.apply(op, operands, self if in_place else None, LocalView)
+
+    def softmax(self, axis: int = -1, *, out: Tensor | None = None) -> Any:
+        """See `ndview.softmax`."""
+        return softmax(self, axis, out=out)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+        """See `ndview.sum`."""
+        return reduce.reduce("sum", self, axis, keepdims, out)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+        """See `ndview.mean`."""
+        return reduce.reduce("mean", self, axis, keepdims, out)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+        """See `ndview.max`."""
+        return reduce.reduce("max", self, axis, keepdims, out)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+        """See `ndview.min`."""
+        return reduce.reduce("min", self, axis, keepdims, out)
+
+    def argmax(
+        self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+    ) -> Any:
+        """See `ndview.argmax`."""
+        return reduce.reduce("argmax", self, axis, keepdims, out)
+
+    def argmin(
+        self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+    ) -> Any:
+        """See `ndview.argmin`."""
+        return reduce.reduce("argmin", self, axis, keepdims, out)
+
     def matmul(self, other: Tensor, out: Tensor | None = None) -> Any:
         """See `ndview.matmul`."""
         return execute("matmul", plan_matmul, (self, other), (), out, LocalView)
@@ -214,8 +279,8 @@ class LocalView(View):
 class SharedView(View):
     """A view that any thread may use; each op locks its storage.
 
-    It copies `obj`, so that nothing else can reach the memory. With `copy=False` it wraps `obj`, and
-    whoever still holds `obj` is outside the lock.
+    It copies `obj`, so that nothing else can reach the memory. With `copy=False` it wraps `obj`,
+    and whoever still holds `obj` is outside the lock.
 
     >>> nd.SharedView([1, 2])
     SharedView([1, 2], shape=(2,), dtype=int64)
@@ -227,13 +292,8 @@ class SharedView(View):
         return as_view("SharedView", obj, copy=copy).share()
 
 
-def new_view(layout: Layout, zeroed: bool = False) -> LocalView:
-    memory = allocate(layout.nbytes, zeroed)
-    return make_handle(LocalView, Storage(memory, layout.nbytes), memory, layout, this_thread.token)
-
-
 def _copy_to_local(op: str, view: View, dtype: DType) -> LocalView:
-    copy = new_view(contiguous(view.shape, dtype))
+    copy = new_handle(LocalView, contiguous(view.shape, dtype))
     execute(op, plan_copy, (view,), out=copy)
     return copy
 

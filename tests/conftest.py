@@ -55,7 +55,7 @@ def handle(request):
 
 @pytest.fixture
 def build_c(tmp_path):
-    """Compiles a C file against the public header and the library, runs it, and gives its output."""
+    """Builds a C file against the public header, runs it, and gives its output."""
 
     def build_and_run(source, *flags):
         program, library = tmp_path / "program", nd.library_path()
@@ -65,3 +65,9 @@ def build_c(tmp_path):
         return subprocess.check_output([program], text=True)
 
     return build_and_run
+
+
+@pytest.fixture
+def no_twin(request):
+    if request.config.getoption("--twin"):
+        pytest.skip("cannot be mirrored in another process")

@@ -151,3 +151,16 @@ def python_output(code, **environment):
     done = run_python(code, **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def assert_rotated(actual, x, angles, half):
+    """`actual` is x with its first pairs turned by the float64 `angles`."""
+    pairs, exact = angles.shape[-1], x.astype(f64)
+    first = slice(0, pairs) if half else slice(0, 2 * pairs, 2)
+    second = slice(pairs, 2 * pairs) if half else slice(1, 2 * pairs, 2)
+    a, b, slack = exact[..., first].copy(), exact[..., second].copy(), np.zeros(x.shape)
+    exact[..., first] = a * np.cos(angles) - b * np.sin(angles)
+    exact[..., second] = a * np.sin(angles) + b * np.cos(angles)
+    error = 4 * working_epsilon(x.dtype) + 2 * working_epsilon(f64) * np.abs(angles)
+    slack[..., first] = slack[..., second] = (np.abs(a) + np.abs(b)) * error
+    assert_rounded_from(actual, exact, slack)

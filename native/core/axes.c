@@ -6,7 +6,8 @@ bool ndv_axes_merge(const ndv_axis *outer, const ndv_axis *inner, int operands) 
     return true;
 }
 
-void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, uint64_t skipped) {
+static void collapse(ndv_axes *axes, const ndv_tensor *operands, int count, uint64_t skipped,
+                     bool sort) {
     int rank = 0;
     for (int source = 0; source < operands[0].rank; source++) {
         if (operands[0].shape[source] == 1 || (skipped >> source & 1)) continue;
@@ -15,7 +16,7 @@ void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, ui
         for (int i = 0; i < count; i++) axis->strides[i] = operands[i].strides[source];
 
         int place = rank;
-        for (; place > 0; place--) {
+        for (; sort && place > 0; place--) {
             if (abs64(ndv_axis_at(axes, place - 1)->strides[0]) >= abs64(axis->strides[0])) break;
             axes->order[place] = axes->order[place - 1];
         }
@@ -30,6 +31,15 @@ void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, ui
             axis->extent *= ndv_axis_at(axes, --axes->rank)->extent;
         axes->order[axes->rank++] = axes->order[position];
     }
+}
+
+void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, uint64_t skipped) {
+    collapse(axes, operands, count, skipped, true);
+}
+
+void ndv_collapse_axes_in_order(ndv_axes *axes, const ndv_tensor *operands, int count,
+                                uint64_t skipped) {
+    collapse(axes, operands, count, skipped, false);
 }
 
 const ndv_axis *ndv_take_axis(ndv_axes *axes, int position) {

@@ -18,6 +18,10 @@ typedef struct {
  * the first operand's strides, and merges neighbours that every operand steps through evenly. */
 void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, uint64_t skipped);
 
+/* The same, but the axes stay in their logical order. */
+void ndv_collapse_axes_in_order(ndv_axes *axes, const ndv_tensor *operands, int count,
+                                uint64_t skipped);
+
 /* Removes the axis at `position`. A position that does not exist gives an axis of extent 1. */
 const ndv_axis *ndv_take_axis(ndv_axes *axes, int position);
 

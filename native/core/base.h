@@ -22,6 +22,9 @@ int ndv_fail(int status, const char *format, ...) __attribute__((cold, format(pr
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t abs64(int64_t a) { return a < 0 ? -a : a; }
+static inline bool within(int64_t value, int64_t least, int64_t most) {
+    return value >= least && value <= most;
+}
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 

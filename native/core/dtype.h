@@ -29,6 +29,10 @@ static inline bool ndv_is_float(ndv_dtype dtype) {
     return dtype == NDV_FLOAT32 || dtype == NDV_FLOAT64 || ndv_is_half(dtype);
 }
 
+static inline bool ndv_is_integer(ndv_dtype dtype) {
+    return !ndv_is_float(dtype) && dtype != NDV_BOOL && dtype != NDV_OPAQUE;
+}
+
 /* The narrowest arithmetic type that holds all of a dtype's bits. */
 static inline ndv_dtype ndv_arithmetic_type(ndv_dtype dtype) {
     bool wide = ndv_dtype_size(dtype) == 8 || dtype == NDV_UINT32;

@@ -35,7 +35,7 @@ static int check_outputs(const ndv_instruction *in, const ndv_span *spans) {
 }
 
 static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int input) {
-    bool in_place = input >= ndv_signatures[in->opcode].first_in_place;
+    bool in_place = ndv_signatures[in->opcode].in_place >> input & 1;
     for (int output = 0; output < in->outputs; output++) {
         if (in_place && ndv_same_elements(&in->operands[output], &in->operands[input])) continue;
         if (may_overlap(in->operands, spans, output, input)) return true;
@@ -86,7 +86,7 @@ int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *strea
         writes |= i < in->outputs && !is_empty(spans[i]);
     }
     NDV_TRY(signature->check(in));
-    if (!writes) return NDV_OK;
+    if (!writes && !signature->runs_when_empty) return NDV_OK;
     NDV_TRY(check_outputs(in, spans));
     return launch_safely(device, in, spans, in->outputs, stream);
 }

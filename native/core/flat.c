@@ -1,34 +1,125 @@
 /* The flat entry points of ndview.h. Each builds an instruction like any other. */
-#include "core/instruction.h"
+#include "core/attributes.h"
+
+/* Where a call runs, and on what type. */
+typedef struct {
+    const ndv_device *device;
+    void *stream;
+    ndv_dtype dtype;
+} setting;
 
 /* The shape and strides live until the end of the enclosing block. */
-#define MATRIX(dtype, x, rows, cols)                                                               \
-    {                                                                                              \
-        (char *)x, dtype, 2, ndv_dtype_size(dtype), (int64_t[]){rows, cols}, (int64_t[]) {         \
-            x##_row, x##_col                                                                       \
-        }                                                                                          \
-    }
+#define LIST(...)                                                                                  \
+    (const int64_t[]) { __VA_ARGS__ }
+#define TENSOR(dtype, data, rank, shape, strides)                                                  \
+    {(char *)data, dtype, rank, ndv_dtype_size(dtype), shape, strides}
+#define MATRIX(x, rows, cols) TENSOR(on.dtype, x, 2, LIST(rows, cols), LIST(x##_row, x##_col))
 
 #define STRIDED(type, x) type *x, ptrdiff_t x##_row, ptrdiff_t x##_col
+#define PASS(x) x, x##_row, x##_col
 
-/* Defines cpu_<name> and gpu_<name>, which run `opcode` on the operands that follow. */
-#define ENTRY_POINTS(name, parameters, opcode, ...)                                                \
-    int cpu_##name(parameters) { RUN(&ndv_cpu, NULL, opcode, __VA_ARGS__); }                       \
-    int gpu_##name(parameters, void *stream) { RUN(&ndv_cuda, stream, opcode, __VA_ARGS__); }
+static int run(setting on, ndv_opcode opcode, ndv_tensor *operands, int count,
+               const int64_t *attributes, int64_t words) {
+    return ndv_execute(on.device, &(ndv_instruction){opcode, 1, count, operands, words, attributes},
+                       on.stream);
+}
 
-#define RUN(device, stream, opcode, ...)                                                           \
-    ndv_tensor operands[] = {__VA_ARGS__};                                                         \
-    ndv_instruction instruction = {opcode, 1, NDV_LENGTH(operands), operands, 0, NULL};            \
-    return ndv_execute(device, &instruction, stream)
-
-#define MATMUL_PARAMETERS(T)                                                                       \
+#define matmul_PARAMETERS(T, TABLE)                                                                \
     STRIDED(const T, a), STRIDED(const T, b), STRIDED(T, c), int m, int n, int k
+#define matmul_ARGUMENTS PASS(a), PASS(b), PASS(c), m, n, k
+static int matmul(setting on, matmul_PARAMETERS(void, void)) {
+    ndv_tensor operands[] = {MATRIX(c, m, n), MATRIX(a, m, k), MATRIX(b, k, n)};
+    return run(on, NDV_OP_MATMUL, operands, 3, NULL, 0);
+}
 
-#define ALL_ENTRY_POINTS(suffix, T, dtype)                                                         \
-    ENTRY_POINTS(matmul_strided_##suffix, MATMUL_PARAMETERS(T), NDV_OP_MATMUL,                     \
-                 MATRIX(dtype, c, m, n), MATRIX(dtype, a, m, k), MATRIX(dtype, b, k, n))
+#define copy_PARAMETERS(T, TABLE) STRIDED(const T, x), STRIDED(T, y), int m, int n
+#define copy_ARGUMENTS PASS(x), PASS(y), m, n
+static int copy(setting on, copy_PARAMETERS(void, void)) {
+    ndv_tensor operands[] = {MATRIX(y, m, n), MATRIX(x, m, n)};
+    return run(on, NDV_OP_COPY, operands, 2, NULL, 0);
+}
 
-ALL_ENTRY_POINTS(f32, float, NDV_FLOAT32)
-ALL_ENTRY_POINTS(f64, double, NDV_FLOAT64)
-ALL_ENTRY_POINTS(f16, uint16_t, NDV_FLOAT16)
-ALL_ENTRY_POINTS(bf16, uint16_t, NDV_BFLOAT16)
+#define softmax_PARAMETERS copy_PARAMETERS
+#define softmax_ARGUMENTS copy_ARGUMENTS
+static int softmax(setting on, softmax_PARAMETERS(void, void)) {
+    ndv_tensor operands[] = {MATRIX(y, m, n), MATRIX(x, m, n)};
+    return run(on, NDV_OP_SOFTMAX, operands, 2, LIST(1, false), 2);
+}
+
+#define add_PARAMETERS(T, TABLE)                                                                   \
+    STRIDED(const T, a), STRIDED(const T, b), STRIDED(T, c), int m, int n
+#define add_ARGUMENTS PASS(a), PASS(b), PASS(c), m, n
+#define STEP(code, dtype, target, first, second)                                                   \
+    NDV_STEP_##code, dtype, target, first, second, first
+static int add(setting on, add_PARAMETERS(void, void)) {
+    enum { C, A, B, WIDE_A, WIDE_B, REGISTERS };
+    ndv_tensor operands[] = {MATRIX(c, m, n), MATRIX(a, m, n), MATRIX(b, m, n)};
+    const int64_t direct[] = {B + 1, STEP(ADD, on.dtype, C, A, B)};
+    const int64_t widened[] = {
+        REGISTERS,
+        STEP(CAST, NDV_FLOAT32, WIDE_A, A, A),
+        STEP(CAST, NDV_FLOAT32, WIDE_B, B, B),
+        STEP(ADD, NDV_FLOAT32, WIDE_A, WIDE_A, WIDE_B),
+        STEP(CAST, on.dtype, C, WIDE_A, WIDE_A),
+    };
+    if (ndv_is_half(on.dtype))
+        return run(on, NDV_OP_ELEMENTWISE, operands, 3, widened, NDV_LENGTH(widened));
+    return run(on, NDV_OP_ELEMENTWISE, operands, 3, direct, NDV_LENGTH(direct));
+}
+
+#define rope_PARAMETERS(T, TABLE)                                                                  \
+    const T *x, ptrdiff_t x_head, ptrdiff_t x_token, ptrdiff_t x_col, T *y, ptrdiff_t y_head,      \
+        ptrdiff_t y_token, ptrdiff_t y_col, STRIDED(const int64_t, pos), const TABLE *sin,         \
+        const TABLE *cos, ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,         \
+        int head_dim, int table_rows, const int *sections, int axes, int pairing
+#define rope_ARGUMENTS                                                                             \
+    x, x_head, x_token, x_col, y, y_head, y_token, y_col, PASS(pos), sin, cos, table_row,          \
+        table_col, heads, tokens, head_dim, table_rows, sections, axes, pairing
+static int rope(setting on, rope_PARAMETERS(void, void)) {
+    NDV_TRY(on.device->status());
+    if (!within(axes, 1, NDV_MAX_RANK))
+        return ndv_fail(NDV_ERROR_SHAPE, "there must be 1 to %d axes, not %d", NDV_MAX_RANK, axes);
+    int64_t attributes[NDV_WORDS(ndv_rope) + NDV_MAX_RANK * NDV_WORDS(ndv_section)] = {pairing};
+    int64_t words = NDV_WORDS(ndv_rope), pairs = 0, widest = 0;
+    for (int axis = 0; axis < axes; axis++) {
+        int64_t size = sections ? sections[axis] : head_dim / 2 / axes;
+        attributes[words++] = axis, attributes[words++] = size;
+        pairs += size, widest = max64(widest, size);
+    }
+    if (2 * pairs != head_dim)
+        return ndv_fail(NDV_ERROR_SHAPE, "the sections hold %lld pairs, but a head has %d channels",
+                        (long long)pairs, head_dim);
+
+    const int64_t *shape = LIST(heads, tokens, head_dim);
+    const int64_t *table_shape = LIST(table_rows, widest),
+                  *table_strides = LIST(table_row, table_col);
+    ndv_dtype table_dtype = ndv_arithmetic_type(on.dtype);
+    ndv_tensor operands[] = {
+        TENSOR(on.dtype, y, 3, shape, LIST(y_head, y_token, y_col)),
+        TENSOR(on.dtype, x, 3, shape, LIST(x_head, x_token, x_col)),
+        TENSOR(NDV_INT64, pos, 3, LIST(heads, tokens, axes), LIST(0, pos_row, pos_col)),
+        TENSOR(table_dtype, sin, 2, table_shape, table_strides),
+        TENSOR(table_dtype, cos, 2, table_shape, table_strides),
+    };
+    return run(on, NDV_OP_ROPE, operands, NDV_LENGTH(operands), attributes, words);
+}
+
+#define TWINS(op, suffix, T, TABLE, dtype)                                                         \
+    int cpu_##op##_strided_##suffix(op##_PARAMETERS(T, TABLE)) {                                   \
+        return op((setting){&ndv_cpu, NULL, dtype}, op##_ARGUMENTS);                               \
+    }                                                                                              \
+    int gpu_##op##_strided_##suffix(op##_PARAMETERS(T, TABLE), void *stream) {                     \
+        return op((setting){&ndv_cuda, stream, dtype}, op##_ARGUMENTS);                            \
+    }
+
+#define ENTRY_POINTS(op)                                                                           \
+    TWINS(op, f32, float, float, NDV_FLOAT32)                                                      \
+    TWINS(op, f64, double, double, NDV_FLOAT64)                                                    \
+    TWINS(op, f16, uint16_t, float, NDV_FLOAT16)                                                   \
+    TWINS(op, bf16, uint16_t, float, NDV_BFLOAT16)
+
+ENTRY_POINTS(matmul)
+ENTRY_POINTS(copy)
+ENTRY_POINTS(softmax)
+ENTRY_POINTS(add)
+ENTRY_POINTS(rope)

@@ -15,7 +15,7 @@ typedef struct {
     int (*status)(void);
     void *(*allocate)(int64_t bytes, void *stream);
     void (*free)(void *data, void *stream);
-    /* Gets a checked instruction whose outputs are not empty and are safe to write. */
+    /* Gets a checked instruction whose outputs are safe to write. */
     int (*launch)(const ndv_instruction *instruction, void *stream);
 } ndv_device;
 
@@ -24,7 +24,8 @@ extern const ndv_device ndv_cpu, ndv_cuda;
 /* What every device may assume about an op. */
 typedef struct {
     int (*check)(const ndv_instruction *instruction);
-    int first_in_place; /* from this operand on, an input may be the very elements of an output */
+    uint64_t in_place;    /* the bit set of inputs that may be the very elements of an output */
+    bool runs_when_empty; /* to check its indices; other ops are skipped if they write nothing */
 } ndv_signature;
 
 extern const ndv_signature ndv_signatures[NDV_OP_COUNT];

@@ -15,10 +15,6 @@ static const int64_t *take(reader *r, int64_t words) {
     return r->next - words;
 }
 
-static bool within(int64_t value, int64_t least, int64_t most) {
-    return value >= least && value <= most;
-}
-
 static int malformed(const char *part) {
     return ndv_fail(NDV_ERROR_ARGUMENT, "the program has a malformed %s", part);
 }

@@ -1,23 +1,40 @@
 /* The exact operands of each op. Python words these rules for users; here they keep any caller from
  * making a kernel stray. */
-#include "core/instruction.h"
+#include "core/attributes.h"
 
 static int require(bool holds, int status, const char *complaint) {
     return holds ? NDV_OK : ndv_fail(status, "%s", complaint);
 }
 
 static int require_operands(const ndv_instruction *in, int fewest, int most) {
-    return require(in->outputs == 1 && in->count >= fewest && in->count <= most, NDV_ERROR_ARGUMENT,
+    return require(in->outputs == 1 && within(in->count, fewest, most), NDV_ERROR_ARGUMENT,
                    "wrong number of operands");
+}
+
+static int require_attributes(bool valid) {
+    return require(valid, NDV_ERROR_ARGUMENT, "malformed attributes");
+}
+static int require_shapes(bool agree) {
+    return require(agree, NDV_ERROR_SHAPE, "the shapes do not agree");
+}
+static int require_dtypes(bool suit) {
+    return require(suit, NDV_ERROR_DTYPE, "the dtypes do not suit the op");
+}
+
+static int require_one_shape(const ndv_instruction *in) {
+    for (int i = 1; i < in->count; i++)
+        NDV_TRY(require_shapes(ndv_same_shape(in->operands, &in->operands[i])));
+    return NDV_OK;
+}
+
+static bool same_items(const ndv_tensor *a, const ndv_tensor *b) {
+    return a->dtype == b->dtype && a->item_size == b->item_size;
 }
 
 static int check_copy(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
-    const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
-    NDV_TRY(require(ndv_same_shape(out, x), NDV_ERROR_SHAPE, "the shapes differ"));
-    bool castable = out->dtype != NDV_OPAQUE && x->dtype != NDV_OPAQUE;
-    return require(castable || (out->dtype == x->dtype && out->item_size == x->item_size),
-                   NDV_ERROR_DTYPE, "no cast between these dtypes");
+    NDV_TRY(require_one_shape(in));
+    return require_dtypes(same_items(&in->operands[0], &in->operands[1]));
 }
 
 static int check_matmul(const ndv_instruction *in) {
@@ -30,17 +47,182 @@ static int check_matmul(const ndv_instruction *in) {
                         ndv_same_extents(a, out, col) && ndv_same_extents(b, out, row) &&
                         a->shape[col] == b->shape[row] && b->shape[col] == out->shape[col] &&
                         (in->count == 3 || ndv_same_shape(&in->operands[3], out));
-    NDV_TRY(require(shapes_agree, NDV_ERROR_SHAPE, "the shapes do not form a product"));
+    NDV_TRY(require_shapes(shapes_agree));
 
     bool dtypes_agree = (int)out->dtype < NDV_ARITHMETIC_TYPES || ndv_is_half(out->dtype);
     for (int i = 1; i < in->count; i++) {
         ndv_dtype dtype = in->operands[i].dtype;
         dtypes_agree &= dtype == out->dtype || (out->dtype == NDV_FLOAT32 && ndv_is_half(dtype));
     }
-    return require(dtypes_agree, NDV_ERROR_DTYPE, "these dtypes cannot be multiplied");
+    return require_dtypes(dtypes_agree);
 }
 
+/* For out, x; axis, ... */
+static int check_along_axis(const ndv_instruction *in, int attributes) {
+    NDV_TRY(require_operands(in, 2, 2));
+    NDV_TRY(require_one_shape(in));
+    return require_attributes(in->attribute_count == attributes &&
+                              within(in->attributes[0], 0, in->operands[0].rank - 1));
+}
+
+static int check_softmax(const ndv_instruction *in) {
+    NDV_TRY(check_along_axis(in, 2));
+    return require_dtypes(ndv_is_float(in->operands[0].dtype) &&
+                          same_items(&in->operands[0], &in->operands[1]));
+}
+
+static bool can_reduce(ndv_dtype dtype) { return dtype <= NDV_BOOL; }
+static ndv_dtype sum_dtype(ndv_dtype dtype) { return ndv_is_float(dtype) ? dtype : NDV_INT64; }
+
+static int check_cumsum(const ndv_instruction *in) {
+    NDV_TRY(check_along_axis(in, 1));
+    ndv_dtype dtype = in->operands[1].dtype;
+    return require_dtypes(can_reduce(dtype) && in->operands[0].dtype == sum_dtype(dtype));
+}
+
+static int check_reduce(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 2, 2));
+    NDV_TRY(require_attributes(in->attribute_count == 2 &&
+                               within(in->attributes[0], NDV_SUM, NDV_ARGMIN)));
+    const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
+    ndv_reduction reduction = in->attributes[0];
+    NDV_TRY(require_shapes(out->rank == x->rank));
+    for (int axis = 0; axis < x->rank; axis++) {
+        bool reduced = in->attributes[1] >> axis & 1;
+        NDV_TRY(require_shapes(out->shape[axis] == (reduced ? 1 : x->shape[axis])));
+        NDV_TRY(require(!reduced || x->shape[axis] > 0 || reduction <= NDV_MEAN, NDV_ERROR_SHAPE,
+                        "an empty axis has no extreme"));
+    }
+    ndv_dtype dtype = reduction == NDV_SUM      ? sum_dtype(x->dtype)
+                      : reduction >= NDV_ARGMAX ? NDV_INT64
+                                                : x->dtype;
+    return require_dtypes(can_reduce(x->dtype) && out->dtype == dtype &&
+                          (reduction != NDV_MEAN || ndv_is_float(dtype)));
+}
+
+static int check_topk(const ndv_instruction *in) {
+    NDV_TRY(require(in->outputs == 2 && in->count == 3, NDV_ERROR_ARGUMENT,
+                    "wrong number of operands"));
+    const ndv_tensor *values = &in->operands[0], *indices = &in->operands[1], *x = &in->operands[2];
+    int last = x->rank - 1;
+    NDV_TRY(require_shapes(last >= 0 && values->rank == x->rank &&
+                           ndv_same_shape(values, indices) && ndv_same_extents(values, x, last) &&
+                           values->shape[last] <= x->shape[last]));
+    return require_dtypes(can_reduce(x->dtype) && same_items(values, x) &&
+                          indices->dtype == NDV_INT64);
+}
+
+static int check_rope(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, NDV_ROPE_FREQUENCIES + 1, NDV_ROPE_COS + 1));
+    const ndv_rope *rope = (const ndv_rope *)in->attributes;
+    NDV_TRY(require_attributes(ndv_section_count(in) > 0));
+    NDV_TRY(require(within(rope->pairing, NDV_PAIRS_ADJACENT, NDV_PAIRS_HALF), NDV_ERROR_ARGUMENT,
+                    "unknown pairing"));
+    const ndv_tensor *x = &in->operands[NDV_ROPE_X], *positions = &in->operands[NDV_ROPE_POSITIONS];
+    int last = x->rank - 1;
+    NDV_TRY(require_shapes(last >= 0 && ndv_same_shape(&in->operands[NDV_ROPE_OUT], x) &&
+                           positions->rank == x->rank && ndv_same_extents(positions, x, last)));
+    NDV_TRY(require_dtypes(ndv_is_float(x->dtype) && same_items(&in->operands[NDV_ROPE_OUT], x) &&
+                           ndv_is_integer(positions->dtype)));
+
+    int64_t pairs = 0, widest = 0;
+    for (int64_t s = 0; s < ndv_section_count(in); s++) {
+        ndv_section section = rope->sections[s];
+        NDV_TRY(require_shapes(within(section.axis, 0, positions->shape[last] - 1) &&
+                               within(section.pairs, 1, x->shape[last] / 2 - pairs)));
+        pairs += section.pairs, widest = max64(widest, section.pairs);
+    }
+    if (!ndv_rope_has_tables(in)) {
+        const ndv_tensor *frequencies = &in->operands[NDV_ROPE_FREQUENCIES];
+        NDV_TRY(require_shapes(frequencies->rank == 1 && frequencies->shape[0] == pairs));
+        return require_dtypes(frequencies->dtype == NDV_FLOAT64);
+    }
+    const ndv_tensor *sin = &in->operands[NDV_ROPE_SIN], *cos = &in->operands[NDV_ROPE_COS];
+    NDV_TRY(require_shapes(sin->rank == 2 && ndv_same_shape(sin, cos) && sin->shape[1] >= widest));
+    return require_dtypes(sin->dtype == ndv_arithmetic_type(x->dtype) && same_items(sin, cos));
+}
+
+static bool step_exists(int64_t code, int64_t dtype) {
+    if (code == NDV_STEP_CAST) return within(dtype, 0, NDV_OPAQUE - 1);
+    if (!within(dtype, 0, NDV_ARITHMETIC_TYPES - 1)) return false;
+    return ndv_is_float(dtype) ? within(code, NDV_STEP_ADD, NDV_STEP_COUNT - 1)
+                               : within(code, NDV_STEP_BITWISE_AND, NDV_STEP_WHERE);
+}
+
+static int check_elementwise(const ndv_instruction *in) {
+    NDV_TRY(require_one_shape(in));
+    const ndv_bytecode *code = (const ndv_bytecode *)in->attributes;
+    NDV_TRY(require_attributes(ndv_step_count(in) > 0 &&
+                               within(code->registers, in->count, NDV_MAX_REGISTERS)));
+    uint8_t holds[NDV_MAX_REGISTERS]; /* NDV_OPAQUE if there is nothing to read */
+    for (int r = 0; r < code->registers; r++)
+        holds[r] = r < in->count ? in->operands[r].dtype : NDV_OPAQUE;
+
+    for (const ndv_step *step = code->steps; step < code->steps + ndv_step_count(in); step++) {
+        bool valid = step_exists(step->code, step->dtype);
+        for (int i = 0; i < 3 && valid; i++) {
+            int64_t source = step->sources[i];
+            valid =
+                within(source, in->outputs, code->registers - 1) &&
+                (step->code == NDV_STEP_CAST ? holds[source] != NDV_OPAQUE && source != step->target
+                                             : holds[source] == step->dtype);
+        }
+        bool to_output = within(step->target, 0, in->outputs - 1);
+        valid = valid && (to_output ? holds[step->target] == step->dtype
+                                    : within(step->target, in->count, code->registers - 1));
+        NDV_TRY(require_attributes(valid));
+        holds[step->target] = (uint8_t)step->dtype;
+    }
+    return NDV_OK;
+}
+
+static int check_call(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 2, NDV_MAX_CALL_ARGUMENTS + 1));
+    NDV_TRY(require(in->attribute_count == 1 && in->attributes[0], NDV_ERROR_ARGUMENT,
+                    "the function is a null pointer"));
+    for (int i = 0; i < in->count; i++)
+        NDV_TRY(require_dtypes((int)in->operands[i].dtype < NDV_ARITHMETIC_TYPES &&
+                               same_items(in->operands, &in->operands[i])));
+    return require_one_shape(in);
+}
+
+static int check_indexing(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 3, NDV_MAX_RANK + 2));
+    bool scatter = in->opcode == NDV_OP_SCATTER;
+    const ndv_tensor *dense = &in->operands[scatter], *indexed = &in->operands[!scatter],
+                     *indices = &in->operands[2];
+    int axes = in->count - 2, rest = indexed->rank - axes;
+    NDV_TRY(require_shapes(rest >= 0 && dense->rank == indices->rank + rest &&
+                           ndv_same_extents(dense, indices, indices->rank)));
+    for (int axis = 0; axis < rest; axis++)
+        NDV_TRY(require_shapes(dense->shape[indices->rank + axis] == indexed->shape[axes + axis]));
+    for (int axis = 0; axis < axes; axis++) {
+        NDV_TRY(require_shapes(ndv_same_shape(indices, &indices[axis])));
+        NDV_TRY(require_dtypes(ndv_is_integer(indices[axis].dtype)));
+    }
+    return require_dtypes(same_items(dense, indexed));
+}
+
+static int check_nonzero(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 2, 2));
+    const ndv_tensor *out = &in->operands[0], *mask = &in->operands[1];
+    NDV_TRY(require_shapes(out->rank == 2 && out->shape[1] == mask->rank));
+    return require_dtypes(out->dtype == NDV_INT64 && mask->dtype == NDV_BOOL);
+}
+
+#define OPERAND(place) (UINT64_C(1) << (place))
+
 const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
-    [NDV_OP_COPY] = {check_copy, .first_in_place = 1},
-    [NDV_OP_MATMUL] = {check_matmul, .first_in_place = 3},
+    [NDV_OP_COPY] = {check_copy, .in_place = OPERAND(1)},
+    [NDV_OP_MATMUL] = {check_matmul, .in_place = OPERAND(3)},
+    [NDV_OP_SOFTMAX] = {check_softmax, .in_place = OPERAND(1)},
+    [NDV_OP_ROPE] = {check_rope, .in_place = OPERAND(NDV_ROPE_X)},
+    [NDV_OP_ELEMENTWISE] = {check_elementwise, .in_place = UINT64_MAX},
+    [NDV_OP_CALL] = {check_call, .in_place = UINT64_MAX},
+    [NDV_OP_REDUCE] = {check_reduce},
+    [NDV_OP_CUMSUM] = {check_cumsum, .in_place = OPERAND(1)},
+    [NDV_OP_TOPK] = {check_topk},
+    [NDV_OP_GATHER] = {check_indexing, .runs_when_empty = true},
+    [NDV_OP_SCATTER] = {check_indexing, .runs_when_empty = true},
+    [NDV_OP_NONZERO] = {check_nonzero},
 };

@@ -6,6 +6,16 @@
 static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
     [NDV_OP_COPY] = ndv_cpu_copy,
     [NDV_OP_MATMUL] = ndv_cpu_matmul,
+    [NDV_OP_SOFTMAX] = ndv_cpu_softmax,
+    [NDV_OP_ROPE] = ndv_cpu_rope,
+    [NDV_OP_ELEMENTWISE] = ndv_cpu_elementwise,
+    [NDV_OP_CALL] = ndv_cpu_call,
+    [NDV_OP_REDUCE] = ndv_cpu_reduce,
+    [NDV_OP_CUMSUM] = ndv_cpu_cumsum,
+    [NDV_OP_TOPK] = ndv_cpu_topk,
+    [NDV_OP_GATHER] = ndv_cpu_gather,
+    [NDV_OP_SCATTER] = ndv_cpu_scatter,
+    [NDV_OP_NONZERO] = ndv_cpu_nonzero,
 };
 
 static int launch(const ndv_instruction *instruction, void *stream) {

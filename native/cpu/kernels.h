@@ -35,6 +35,61 @@ typedef struct {
     char *chains; /* aligned room for the streams, which say how much they need */
 } ndv_block;
 
+/* Same bits: a line is summed in blocks of this many elements. In a block, element i goes to
+ * partial sum i % 16, and those fold in halves. Block sums are added in order, floats as doubles.
+ */
+enum { NDV_SUM_BLOCK = 1024, NDV_PARTIAL_SUMS = 16 };
+
+/* A stretch of some lines. They run along the rows of x or, if `down`, down its columns. Arrays
+ * with an entry for each line are padded to whole vectors. */
+typedef struct {
+    ndv_rows x;
+    int64_t lines, length;
+    bool down;
+} ndv_piece;
+
+typedef enum {
+    NDV_FOLD_SUM,
+    NDV_FOLD_MAX,
+    NDV_FOLD_MIN,
+    NDV_FOLD_ARGMAX,
+    NDV_FOLD_ARGMIN,
+    NDV_FOLD_PEAK,    /* a quicker maximum that may miss NaN */
+    NDV_FOLD_EXP_SUM, /* of exp(x - shift) */
+} ndv_fold_kind;
+
+typedef struct {
+    ndv_fold_kind kind;
+    const char *shifts; /* a lane for each line */
+    ndv_rows exps;      /* if not null, gets the exponentials, laid out as x is */
+} ndv_fold;
+
+/* What each block of each line folds to: a row per block. `places` are indices within the block, as
+ * integers of a lane's size. */
+typedef struct {
+    char *values, *places;
+    int64_t row;
+} ndv_folded;
+
+typedef enum {
+    NDV_SCALE_EXPS,    /* x * factor */
+    NDV_SCALE_INPUTS,  /* exp(x - shift) * factor */
+    NDV_SUBTRACT_LOGS, /* x - shift - factor */
+} ndv_softmax_end;
+
+/* Turns the first `pairs` pairs of each row of x by the angles in a row of the tables. For adjacent
+ * pairs the tables have an entry for each channel, from spread_angles. */
+typedef struct {
+    ndv_matrix out, x; /* of adjacent lanes or halves */
+    const char *cos, *sin;
+    int64_t table_row, rows, pairs;
+    bool adjacent;
+} ndv_rotation;
+
+/* One step of the elementwise bytecode on `count` adjacent lanes. */
+typedef void (*ndv_step_kernel)(char *out, const char *a, const char *b, const char *c,
+                                int64_t count);
+
 typedef struct {
     ndv_dtype dtype;
     int lane_size, lanes; /* in bytes; in a vector */
@@ -67,6 +122,31 @@ typedef struct {
     /* sums = alpha * sums + beta * c. Both factors point at a lane; c may be null. */
     void (*scale)(ndv_rows sums, const void *alpha, const ndv_matrix *c, const void *beta,
                   int64_t rows, int64_t cols);
+
+    /* `partials` has room for NDV_PARTIAL_SUMS rows of the lines. */
+    void (*fold)(const ndv_fold *fold, const ndv_piece *piece, ndv_folded to, char *partials);
+
+    /* Takes folded blocks, the first of which starts at `start`, into each line's running total: a
+     * double or int64 for sums, else a lane and its index. */
+    void (*merge)(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t start, int64_t lines,
+                  void *totals, int64_t *indices);
+
+    /* Writes running sums, continuing from `totals`, which are as in merge. */
+    void (*accumulate)(const ndv_piece *piece, ndv_rows to, void *totals);
+
+    /* Integers that sort as the lanes do, with NaN greatest. */
+    void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
+
+    ndv_step_kernel steps[NDV_STEP_COUNT];
+
+    /* The next five exist only for floats. */
+    void (*softmax_factors)(char *factors, const double *totals, int64_t lines, bool logarithms);
+    void (*softmax_end)(ndv_softmax_end how, const ndv_piece *piece, ndv_rows to,
+                        const char *shifts, const char *factors);
+    /* Replaces the angles in `sin` by scale * their sines. Both arrays are padded to vectors. */
+    void (*sin_cos)(char *sin, char *cos, double scale, int64_t count);
+    void (*spread_angles)(char *cos, char *sin, int64_t pairs);
+    void (*rotate)(const ndv_rotation *rotation);
 
     /* Returns the number of operations done. */
     int64_t (*spin_fma)(int64_t rounds);

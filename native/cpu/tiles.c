@@ -23,7 +23,8 @@ static void visit_units(const void *context, int64_t task, char *scratch) {
     const tiling *t = context;
     const int count = t->outer.operands;
     int64_t unit = task * t->units_per_task, end = min64(unit + t->units_per_task, t->units);
-    ndv_matrix tile[NDV_MAX_OPERANDS];
+    ndv_matrix parts[NDV_MAX_OPERANDS];
+    ndv_tile tile = {parts, .scratch = scratch, .fresh = true};
     int64_t offsets[NDV_MAX_OPERANDS];
     for (; unit < end; unit++) {
         int64_t band = unit / t->units_down, top = unit % t->units_down * t->tile_rows;
@@ -34,10 +35,12 @@ static void visit_units(const void *context, int64_t task, char *scratch) {
             for (int i = 0; i < count; i++) {
                 ndv_matrix whole = {t->operands[i].data + offsets[i], t->down->strides[i],
                                     t->across->strides[i], t->operands[i].dtype};
-                tile[i] = ndv_matrix_at(whole, top, left);
+                parts[i] = ndv_matrix_at(whole, top, left);
             }
-            t->job->visit(t->job->context, tile, min64(t->tile_rows, t->down->extent - top),
-                          min64(t->tile_cols, right - left), scratch);
+            tile.rows = min64(t->tile_rows, t->down->extent - top);
+            tile.cols = min64(t->tile_cols, right - left);
+            t->job->visit(t->job->context, &tile);
+            tile.fresh = false;
         }
     }
 }

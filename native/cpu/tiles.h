@@ -5,9 +5,14 @@
 #include "cpu/kernels.h"
 
 typedef struct {
-    /* Gets each operand's part of one tile. */
-    void (*visit)(const void *context, const ndv_matrix *operands, int64_t rows, int64_t cols,
-                  char *scratch);
+    const ndv_matrix *operands; /* each one's part */
+    int64_t rows, cols;
+    char *scratch;
+    bool fresh; /* otherwise the scratch is as the previous tile left it */
+} ndv_tile;
+
+typedef struct {
+    void (*visit)(const void *context, const ndv_tile *tile);
     const void *context;
     int64_t tile_elements; /* at most */
     int64_t scratch_bytes;

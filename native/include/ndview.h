@@ -79,6 +79,141 @@ NDV_API int gpu_matmul_strided_bf16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_
                                     uint16_t *c, ptrdiff_t c_row, ptrdiff_t c_col, int m, int n,
                                     int k, void *stream);
 
+/* y = the softmax along each row of x (m x n). For columns, swap the strides, and m and n. */
+NDV_API int cpu_softmax_strided_f32(const float *x, ptrdiff_t x_row, ptrdiff_t x_col, float *y,
+                                    ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_softmax_strided_f64(const double *x, ptrdiff_t x_row, ptrdiff_t x_col, double *y,
+                                    ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_softmax_strided_f16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col,
+                                    uint16_t *y, ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_softmax_strided_bf16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col,
+                                     uint16_t *y, ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+
+NDV_API int gpu_softmax_strided_f32(const float *x, ptrdiff_t x_row, ptrdiff_t x_col, float *y,
+                                    ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+NDV_API int gpu_softmax_strided_f64(const double *x, ptrdiff_t x_row, ptrdiff_t x_col, double *y,
+                                    ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+NDV_API int gpu_softmax_strided_f16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col,
+                                    uint16_t *y, ptrdiff_t y_row, ptrdiff_t y_col, int m, int n,
+                                    void *stream);
+NDV_API int gpu_softmax_strided_bf16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col,
+                                     uint16_t *y, ptrdiff_t y_row, ptrdiff_t y_col, int m, int n,
+                                     void *stream);
+
+/* c = a + b, all m x n. A stride of 0 broadcasts an input. */
+NDV_API int cpu_add_strided_f32(const float *a, ptrdiff_t a_row, ptrdiff_t a_col, const float *b,
+                                ptrdiff_t b_row, ptrdiff_t b_col, float *c, ptrdiff_t c_row,
+                                ptrdiff_t c_col, int m, int n);
+NDV_API int cpu_add_strided_f64(const double *a, ptrdiff_t a_row, ptrdiff_t a_col, const double *b,
+                                ptrdiff_t b_row, ptrdiff_t b_col, double *c, ptrdiff_t c_row,
+                                ptrdiff_t c_col, int m, int n);
+NDV_API int cpu_add_strided_f16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                ptrdiff_t c_row, ptrdiff_t c_col, int m, int n);
+NDV_API int cpu_add_strided_bf16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                 const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                 ptrdiff_t c_row, ptrdiff_t c_col, int m, int n);
+
+NDV_API int gpu_add_strided_f32(const float *a, ptrdiff_t a_row, ptrdiff_t a_col, const float *b,
+                                ptrdiff_t b_row, ptrdiff_t b_col, float *c, ptrdiff_t c_row,
+                                ptrdiff_t c_col, int m, int n, void *stream);
+NDV_API int gpu_add_strided_f64(const double *a, ptrdiff_t a_row, ptrdiff_t a_col, const double *b,
+                                ptrdiff_t b_row, ptrdiff_t b_col, double *c, ptrdiff_t c_row,
+                                ptrdiff_t c_col, int m, int n, void *stream);
+NDV_API int gpu_add_strided_f16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, void *stream);
+NDV_API int gpu_add_strided_bf16(const uint16_t *a, ptrdiff_t a_row, ptrdiff_t a_col,
+                                 const uint16_t *b, ptrdiff_t b_row, ptrdiff_t b_col, uint16_t *c,
+                                 ptrdiff_t c_row, ptrdiff_t c_col, int m, int n, void *stream);
+
+/* y = x, both m x n. */
+NDV_API int cpu_copy_strided_f32(const float *x, ptrdiff_t x_row, ptrdiff_t x_col, float *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_copy_strided_f64(const double *x, ptrdiff_t x_row, ptrdiff_t x_col, double *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_copy_strided_f16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col, uint16_t *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+NDV_API int cpu_copy_strided_bf16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col, uint16_t *y,
+                                  ptrdiff_t y_row, ptrdiff_t y_col, int m, int n);
+
+NDV_API int gpu_copy_strided_f32(const float *x, ptrdiff_t x_row, ptrdiff_t x_col, float *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+NDV_API int gpu_copy_strided_f64(const double *x, ptrdiff_t x_row, ptrdiff_t x_col, double *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+NDV_API int gpu_copy_strided_f16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col, uint16_t *y,
+                                 ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+NDV_API int gpu_copy_strided_bf16(const uint16_t *x, ptrdiff_t x_row, ptrdiff_t x_col, uint16_t *y,
+                                  ptrdiff_t y_row, ptrdiff_t y_col, int m, int n, void *stream);
+
+/* Which channels of a head turn together: (2j, 2j + 1), or (j, j + head_dim / 2). */
+typedef enum { NDV_PAIRS_ADJACENT = 0, NDV_PAIRS_HALF = 1 } ndv_pairing;
+
+/* y = x (heads x tokens x head_dim) with each pair (a, b) turned to (a cos - b sin, a sin + b cos).
+ * y may be x.
+ *
+ * pos is tokens x axes. The pairs fall into one section per axis, of sections[axis] pairs, which
+ * sum to head_dim / 2; a null `sections` splits them evenly. Pair i of a section reads row
+ * pos[token, axis] and column i of sin and cos, which have table_rows rows and the same strides.
+ * There are at most 32 axes. `sections` is always in host memory. */
+NDV_API int cpu_rope_strided_f32(const float *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, float *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const float *sin, const float *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing);
+NDV_API int cpu_rope_strided_f64(const double *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, double *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const double *sin, const double *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing);
+NDV_API int cpu_rope_strided_f16(const uint16_t *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, uint16_t *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const float *sin, const float *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing);
+NDV_API int cpu_rope_strided_bf16(const uint16_t *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                  ptrdiff_t x_col, uint16_t *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                  ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                  ptrdiff_t pos_col, const float *sin, const float *cos,
+                                  ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                  int head_dim, int table_rows, const int *sections, int axes,
+                                  int pairing);
+
+NDV_API int gpu_rope_strided_f32(const float *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, float *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const float *sin, const float *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing, void *stream);
+NDV_API int gpu_rope_strided_f64(const double *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, double *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const double *sin, const double *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing, void *stream);
+NDV_API int gpu_rope_strided_f16(const uint16_t *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                 ptrdiff_t x_col, uint16_t *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                 ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                 ptrdiff_t pos_col, const float *sin, const float *cos,
+                                 ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                 int head_dim, int table_rows, const int *sections, int axes,
+                                 int pairing, void *stream);
+NDV_API int gpu_rope_strided_bf16(const uint16_t *x, ptrdiff_t x_head, ptrdiff_t x_token,
+                                  ptrdiff_t x_col, uint16_t *y, ptrdiff_t y_head, ptrdiff_t y_token,
+                                  ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,
+                                  ptrdiff_t pos_col, const float *sin, const float *cos,
+                                  ptrdiff_t table_row, ptrdiff_t table_col, int heads, int tokens,
+                                  int head_dim, int table_rows, const int *sections, int axes,
+                                  int pairing, void *stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -35,12 +35,81 @@ typedef enum {
 
 typedef enum { NDV_CPU, NDV_CUDA } ndv_device_id;
 
-/* Operands come outputs first, already broadcast to exact shapes. */
+/* Each op's operands, outputs first and already broadcast to exact shapes; then its attributes. */
 typedef enum {
-    NDV_OP_COPY,   /* out, x; casts if their dtypes differ */
-    NDV_OP_MATMUL, /* out, a, b[, c]; attributes: none, or the bits of alpha and beta */
+    /* out, x */
+    NDV_OP_COPY,
+    /* out, a, b[, c]; none, or the bits of alpha and beta */
+    NDV_OP_MATMUL,
+    /* out, x; axis, whether to give logarithms */
+    NDV_OP_SOFTMAX,
+    /* out, x, positions, then frequencies or sin and cos; see ndv_rope in core/attributes.h */
+    NDV_OP_ROPE,
+    /* outputs, inputs; see ndv_bytecode in core/attributes.h */
+    NDV_OP_ELEMENTWISE,
+    /* out, inputs; the address of a C function */
+    NDV_OP_CALL,
+    /* out with the reduced axes kept at size 1, x; ndv_reduction, bit set of axes */
+    NDV_OP_REDUCE,
+    /* out, x; axis */
+    NDV_OP_CUMSUM,
+    /* values, indices, x, all along their last axis */
+    NDV_OP_TOPK,
+    /* out, x, indices...: out[i..., rest] = x[indices[i...]..., rest] */
+    NDV_OP_GATHER,
+    /* x, values, indices...: x[indices[i...]..., rest] = values[i..., rest] */
+    NDV_OP_SCATTER,
+    /* coordinates (count, rank), mask */
+    NDV_OP_NONZERO,
     NDV_OP_COUNT
 } ndv_opcode;
+
+typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv_reduction;
+
+/* The operations of the elementwise bytecode. All but the cast take and give one arithmetic type,
+ * so truth is 1 or 0 in that type. */
+typedef enum {
+    NDV_STEP_CAST,
+    NDV_STEP_BITWISE_AND, /* from here, for integers */
+    NDV_STEP_BITWISE_OR,
+    NDV_STEP_BITWISE_XOR,
+    NDV_STEP_INVERT,
+    NDV_STEP_LOGICAL_NOT,
+    NDV_STEP_ADD, /* from here, for both */
+    NDV_STEP_SUBTRACT,
+    NDV_STEP_MULTIPLY,
+    NDV_STEP_FLOOR_DIVIDE,
+    NDV_STEP_REMAINDER,
+    NDV_STEP_POWER,
+    NDV_STEP_NEGATIVE,
+    NDV_STEP_ABS,
+    NDV_STEP_RELU,
+    NDV_STEP_MAXIMUM,
+    NDV_STEP_MINIMUM,
+    NDV_STEP_EQUAL,
+    NDV_STEP_NOT_EQUAL,
+    NDV_STEP_LESS,
+    NDV_STEP_LESS_EQUAL,
+    NDV_STEP_GREATER,
+    NDV_STEP_GREATER_EQUAL,
+    NDV_STEP_WHERE,
+    NDV_STEP_DIVIDE, /* from here, for floats */
+    NDV_STEP_SQRT,
+    NDV_STEP_RSQRT,
+    NDV_STEP_EXP,
+    NDV_STEP_LOG,
+    NDV_STEP_TANH,
+    NDV_STEP_SIN,
+    NDV_STEP_COS,
+    NDV_STEP_ERF,
+    NDV_STEP_SIGMOID,
+    NDV_STEP_SILU,
+    NDV_STEP_GELU,
+    NDV_STEP_GELU_TANH,
+    NDV_STEP_COUNT
+} ndv_step_code;
+
+enum { NDV_MAX_REGISTERS = 512, NDV_MAX_CALL_ARGUMENTS = 8 };
 
 /* A readers-writer lock. All zeros is a new one, and it needs no destructor. */
 typedef struct {

@@ -158,7 +158,7 @@ def _plan_gemm(
         [Operand(slot, x) for slot, x in enumerate(operands)],
         factors if alpha != 1 or len(operands) == 3 else (),
     )
-    return Plan(op, len(inputs), result, instruction)
+    return Plan(len(inputs), [result], instruction)
 
 
 def _plan_scaled(op: str, out: Layout | None, a: Layout, b: Layout, *attributes: Any) -> Plan:

@@ -1,6 +1,7 @@
 """What this machine can do at best, measured with the threads that the rows use."""
 
 import timeit
+from functools import partial
 from typing import NamedTuple
 
 from .._creation import ones
@@ -23,6 +24,7 @@ class Limits(NamedTuple):
 def measure() -> Limits:
     rounds = 2_000_000
     spin = min(timeit.repeat(lambda: lib.ndv_spin_fma(rounds), number=1, repeat=30))
-    row, matrix = ones(8192), ones((8192, 16384))  # 512 MB, past any cache
-    read = min(timeit.repeat(lambda: matmul(row, matrix), number=1, repeat=10))
+    matrix = ones((8192, 16384))  # 512 MB, past any cache
+    readers = (matrix.sum, partial(matmul, ones(8192), matrix))
+    read = min(min(timeit.repeat(reader, number=1, repeat=8)) for reader in readers)
     return Limits(lib.ndv_spin_fma(rounds) / spin, matrix.nbytes / read)

@@ -12,7 +12,7 @@ from . import _peers as peers
 from ._contest import Contest, Row, random
 
 
-def product(a: Array, b: Array, shared: bool = False) -> Contest:
+def product(a: Array, b: Array, *, shared: bool = False) -> Contest:
     expected = a.astype(np.float64) @ b.astype(np.float64)
     x, y = (asarray(z).share() if shared else asarray(z) for z in (a, b))
     bytes_moved = a.nbytes + b.nbytes + expected.size * a.itemsize
@@ -25,7 +25,7 @@ def product(a: Array, b: Array, shared: bool = False) -> Contest:
 
 
 def _sized(m: int, k: int, n: int, dtype: str = "float32", shared: bool = False) -> Contest:
-    return product(random((m, k), dtype, 1), random((k, n), dtype, 2), shared)
+    return product(random((m, k), dtype, 1), random((k, n), dtype, 2), shared=shared)
 
 
 def _stepped(size: int) -> Contest:

@@ -52,6 +52,12 @@ def torch(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
     return {"torch": functools.partial(function, module, *map(tensor, arrays))}
 
 
+def numexpr(expression: str, *arrays: Array) -> dict[str, Call]:
+    """The arrays are called a, b and c."""
+    module, named = find("numexpr"), dict(zip("abc", arrays, strict=False))
+    return {"numexpr": functools.partial(module.evaluate, expression, named)} if module else {}
+
+
 def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]:
     """One ONNX operator, with every operand fed at each call."""
     onnx, runtime = find("onnx"), find("onnxruntime")

@@ -26,7 +26,8 @@ def heading(machine: dict[str, Any]) -> str:
     peers = ", ".join(f"{name} {found or 'missing'}" for name, found in machine["peers"].items())
     return "\n".join([
         f"{machine['cpu']}, {machine['isa']}, {machine['threads']} threads; "
-        f"FMA peak {machine['flops'] / 1e9:.0f} GFLOP/s, reads {machine['bandwidth'] / 1e9:.0f} GB/s",
+        f"FMA peak {machine['flops'] / 1e9:.0f} GFLOP/s, "
+ f"reads {machine['bandwidth'] / 1e9:.0f} GB/s",
         f"Peers: {peers}",
         "Ratio is the fastest peer's time over ndview's, so above 1 is a win.",
         "",

@@ -30,7 +30,7 @@ def _take_turn(call: Call) -> float:
     """The median over batches of about a millisecond, after a call to wake its threads."""
     _await_quiet()
     count = max(1, int(0.001 / min(_seconds_per_call(call, 1) for _ in range(2))))
-    samples = []
+    samples: list[float] = []
     deadline = time.perf_counter() + _TURN_SECONDS
     while not samples or time.perf_counter() < deadline:
         samples.append(_seconds_per_call(call, count))

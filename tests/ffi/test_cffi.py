@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
 
-from ..support import Scattered, bf16, f16, f32, f64, in_threads, scattered
+from ..support import (
+    Scattered,
+    assert_rotated,
+    assert_rounded_from,
+    bf16,
+    f16,
+    f32,
+    f64,
+    in_threads,
+    random_values,
+    scattered,
+    working_epsilon,
+)
 
 SUFFIXES = {"f32": f32, "f64": f64, "f16": f16, "bf16": bf16}
 
@@ -88,3 +100,49 @@ def test_a_malformed_program_is_refused(ffi, lib, word, value):
     damaged = [*program[:word], value, *program[word + 1 :]]
     assert lib.ndv_run(damaged, [source, target]) != 0 and list(target) == [0, 0]
     assert lib.ndv_run(program, [source, target]) == 0 and list(target) == [1, 2]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize(
+    ("op", "arity", "reference"),
+    [
+        ("copy", 1, lambda x: x),
+        ("add", 2, np.add),
+        ("softmax", 1, lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True)),
+    ],
+)
+def test_ops_of_one_shape(ffi, lib, strided, suffix, op, arity, reference):
+    rng, dtype = np.random.default_rng(1), SUFFIXES[suffix]
+    function = getattr(lib, f"cpu_{op}_strided_{suffix}")
+    for _ in range(10):
+        inputs = [scattered(rng, random_values(rng, (6, 21), dtype)) for _ in range(arity)]
+        out = Scattered(rng, np.zeros((6, 21), dtype))
+        arguments = [part for x in (*inputs, out.array) for part in strided(x)]
+        assert function(*arguments, 6, -1) == lib.NDV_ERROR_SHAPE
+        assert function(ffi.NULL, *arguments[1:], 6, 21) == lib.NDV_ERROR_ARGUMENT
+        assert function(*arguments, 6, 21) == lib.NDV_OK
+        out.assert_guards_intact()
+        exact = reference(*(x.astype(f64) for x in inputs))
+        assert_rounded_from(out.array, exact, 16 * working_epsilon(dtype) * np.abs(exact))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize(("sections", "half"), [([2, 4], True), (None, False)])
+def test_rope(ffi, lib, strided, suffix, sections, half):
+    rng, dtype = np.random.default_rng(2), SUFFIXES[suffix]
+    x, y = scattered(rng, random_values(rng, (3, 5, 12), dtype)), np.zeros((3, 5, 12), dtype)
+    pos, table = rng.integers(0, 7, (5, 2)), rng.random((7, 4))
+    sin, cos = (f(table).astype(f64 if dtype == f64 else f32) for f in (np.sin, np.cos))
+
+    def rope(head_dim=12, rows=7, axes=2, pairing=half):
+        return getattr(lib, f"cpu_rope_strided_{suffix}")(
+            *strided(x), *strided(y), *strided(pos), strided(sin)[0], *strided(cos),
+            3, 5, head_dim, rows, sections or ffi.NULL, axes, pairing,
+        )  # fmt: skip
+
+    assert rope(rows=int(pos.max())) == lib.NDV_ERROR_BOUNDS
+    assert rope(head_dim=11) == rope(axes=0) == lib.NDV_ERROR_SHAPE
+    assert rope(pairing=2) == lib.NDV_ERROR_ARGUMENT and not y.any()
+    assert rope() == lib.NDV_OK
+    angles = [table[pos[:, axis], :size] for axis, size in enumerate(sections or [3, 3])]
+    assert_rotated(y, x, np.hstack(angles), half)

@@ -6,7 +6,7 @@ twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --twin "$2 build/$1/twi
 only = ISAS=$(filter $1:%,$(ISAS))
 
 $(BUILD)/twin: tests/native/twin.c $(OBJECTS)
-	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^
+	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^ -lm
 
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
 test-neon: all $(VENV)/has-test

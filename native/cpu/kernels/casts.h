@@ -39,7 +39,6 @@ static void cast_to_lanes(char *restrict to, ndv_dtype dtype, const char *restri
     switch (dtype) {
         FOR_EACH_INTEGER_DTYPE(READ_INTEGER)
     case NDV_BOOL: READ(uint8_t, x != 0)
-    case NDV_FLOAT32: READ(float, x)
     default: break;
     }
 }

@@ -49,17 +49,19 @@ INLINE mask lane_indices(void) {
     return indices;
 }
 
-/* The even lanes of a, then the odd lanes of b. */
-INLINE vec alternate_lanes(vec a, vec b) {
+/* Lane i of the result is lane indices[i] of a followed by b. The indices should be constants. */
+INLINE vec shuffle(vec a, vec b, mask indices) {
 #ifdef __clang__
     vec picked;
-    UNROLL for (int i = 0; i < LANES / 2; i++) picked[i] = a[2 * i],
-                                               picked[LANES / 2 + i] = b[2 * i + 1];
+    UNROLL for (int i = 0; i < LANES; i++) picked[i] =
+        (indices[i] < LANES ? a : b)[indices[i] % LANES];
     return picked;
 #else
-    return __builtin_shuffle(a, b, 2 * lane_indices() - (lane_indices() >= LANES / 2));
+    return __builtin_shuffle(a, b, indices);
 #endif
 }
+
+INLINE bool any(mask m) { return any_set((u32v)m); }
 
 INLINE vec blend(mask which, vec yes, vec no) {
     return (vec)(((mask)yes & which) | ((mask)no & ~which));
@@ -72,6 +74,20 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
     return a * b + c;
 #endif
 }
+
+#if LANE_IS_FLOAT
+/* These give b if either is NaN. */
+INLINE vec greater(vec a, vec b) { return JOIN(greater_, NDV_LANE)(a, b); }
+INLINE vec lesser(vec a, vec b) { return JOIN(lesser_, NDV_LANE)(a, b); }
+
+/* These give NaN if either is, and rank -0 below +0, so the order of operands never matters. */
+INLINE vec minimum(vec a, vec b) { return (vec)((mask)lesser(a, b) | (mask)lesser(b, a)); }
+INLINE vec maximum(vec a, vec b) { return -minimum(-a, -b); }
+#else
+INLINE vec greater(vec a, vec b) { return blend(a > b, a, b); }
+INLINE vec maximum(vec a, vec b) { return greater(a, b); }
+INLINE vec minimum(vec a, vec b) { return blend(a < b, a, b); }
+#endif
 
 /* These types may sit at any address, in memory of any declared type. */
 typedef lane __attribute__((aligned(1), may_alias)) loose_lane;

@@ -113,9 +113,10 @@ STRIP(1)
 STRIP(2)
 STRIP(3)
 STRIP(4)
-STRIP(5) STRIP(6)
+STRIP(5)
+STRIP(6)
 
-    static void multiply(const ndv_block *block) {
+static void multiply(const ndv_block *block) {
     static void (*const strips[TILE_ROWS])(const ndv_block *, int64_t) = {
         multiply_1_rows, multiply_2_rows, multiply_3_rows,
         multiply_4_rows, multiply_5_rows, multiply_6_rows};

@@ -1,6 +1,13 @@
 /* The one translation unit of a kernel build. It exports ndv_<isa>_<lane>. */
+#include "cpu/kernels/folds.h"
 #include "cpu/kernels/matmul_scale.h"
 #include "cpu/kernels/matmul_streams.h"
+#include "cpu/kernels/scans.h"
+#include "cpu/kernels/steps.h"
+#if LANE_IS_FLOAT
+#include "cpu/kernels/rope.h"
+#include "cpu/kernels/softmax.h"
+#endif
 
 const ndv_kernels NDV_TABLE = {
     .dtype = LANE_DTYPE,
@@ -17,5 +24,17 @@ const ndv_kernels NDV_TABLE = {
     .dots = dots,
     .add_rows = add_rows,
     .scale = scale,
+    .fold = fold,
+    .merge = merge,
+    .accumulate = accumulate,
+    .sort_keys = sort_keys,
+    .steps = {FOR_EACH_STEP(STEP_ENTRY)},
+#if LANE_IS_FLOAT
+    .softmax_factors = softmax_factors,
+    .softmax_end = softmax_end,
+    .sin_cos = sin_cos,
+    .spread_angles = spread_angles,
+    .rotate = rotate,
+#endif
     .spin_fma = spin_fma,
 };

@@ -18,9 +18,10 @@ INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, 
     }
     if (dtype == LANE_DTYPE && step == 2 * LANE_SIZE) {
         /* The second read starts a lane early, so that it ends on the last element. */
+        const mask picks = 2 * lane_indices() - (lane_indices() >= LANES / 2);
         for (; i + LANES <= count; i += LANES) {
             const char *p = from + i * step;
-            put(to + i * LANE_SIZE, alternate_lanes(get(p), get(p + VECTOR_BYTES - LANE_SIZE)));
+            put(to + i * LANE_SIZE, shuffle(get(p), get(p + VECTOR_BYTES - LANE_SIZE), picks));
         }
     } else if (step == 0) {
         vec repeated = splat(gather(dtype, from, 0, 1)[0]);

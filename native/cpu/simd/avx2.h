@@ -11,6 +11,13 @@ INLINE __m128i load_quad(const char *p) { return _mm_loadu_si128((const __m128i_
 
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE f32v greater_f32(f32v a, f32v b) { return _mm256_max_ps(a, b); }
+INLINE f64v greater_f64(f64v a, f64v b) { return _mm256_max_pd(a, b); }
+INLINE f32v lesser_f32(f32v a, f32v b) { return _mm256_min_ps(a, b); }
+INLINE f64v lesser_f64(f64v a, f64v b) { return _mm256_min_pd(a, b); }
+INLINE f32v sqrt_f32(f32v v) { return _mm256_sqrt_ps(v); }
+INLINE f64v sqrt_f64(f64v v) { return _mm256_sqrt_pd(v); }
+INLINE bool any_set(u32v mask) { return _mm256_movemask_ps((__m256)mask); }
 
 INLINE u32v load_first(const char *p, int64_t bytes) {
     i32v wanted = (i32v){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes;

@@ -12,6 +12,13 @@ INLINE __m256i load_half_vector(const char *p) { return _mm256_loadu_si256((cons
 
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm512_fmadd_pd(a, b, c); }
+INLINE f32v greater_f32(f32v a, f32v b) { return _mm512_max_ps(a, b); }
+INLINE f64v greater_f64(f64v a, f64v b) { return _mm512_max_pd(a, b); }
+INLINE f32v lesser_f32(f32v a, f32v b) { return _mm512_min_ps(a, b); }
+INLINE f64v lesser_f64(f64v a, f64v b) { return _mm512_min_pd(a, b); }
+INLINE f32v sqrt_f32(f32v v) { return _mm512_sqrt_ps(v); }
+INLINE f64v sqrt_f64(f64v v) { return _mm512_sqrt_pd(v); }
+INLINE bool any_set(u32v mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
 
 INLINE u32v load_first(const char *p, int64_t bytes) {
     return (u32v)_mm512_maskz_loadu_epi32((1u << bytes / 4) - 1, p);

@@ -19,6 +19,13 @@ INLINE f32v widen_f16(uint16x4_t bits) { return vcvt_f32_f16(vreinterpret_f16_u1
 
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return vfmaq_f32(c, a, b); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return vfmaq_f64(c, a, b); }
+INLINE f32v greater_f32(f32v a, f32v b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+INLINE f64v greater_f64(f64v a, f64v b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
+INLINE f32v lesser_f32(f32v a, f32v b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+INLINE f64v lesser_f64(f64v a, f64v b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
+INLINE f32v sqrt_f32(f32v v) { return vsqrtq_f32(v); }
+INLINE f64v sqrt_f64(f64v v) { return vsqrtq_f64(v); }
+INLINE bool any_set(u32v mask) { return vmaxvq_u32(mask); }
 
 INLINE u32v load_first(const char *p, int64_t bytes) {
     u32v v = {0};

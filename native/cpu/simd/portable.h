@@ -3,11 +3,29 @@
 
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTERS 16
+#define VECTOR_LACKS_FMA
 #include "cpu/simd/vector.h"
 
 /* a * b + c. Elsewhere it rounds once; here, with no instruction for that, twice. */
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return a * b + c; }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return a * b + c; }
+
+INLINE u32v choose(i32v mask, u32v yes, u32v no) { return (yes & (u32v)mask) | (no & ~(u32v)mask); }
+
+/* a > b ? a : b, and a < b ? a : b */
+INLINE f32v greater_f32(f32v a, f32v b) { return (f32v)choose(a > b, (u32v)a, (u32v)b); }
+INLINE f64v greater_f64(f64v a, f64v b) { return (f64v)choose((i32v)(a > b), (u32v)a, (u32v)b); }
+INLINE f32v lesser_f32(f32v a, f32v b) { return (f32v)choose(a < b, (u32v)a, (u32v)b); }
+INLINE f64v lesser_f64(f64v a, f64v b) { return (f64v)choose((i32v)(a < b), (u32v)a, (u32v)b); }
+
+INLINE f32v sqrt_f32(f32v v) {
+    for (int i = 0; i < 4; i++) v[i] = __builtin_sqrtf(v[i]);
+    return v;
+}
+INLINE f64v sqrt_f64(f64v v) { return (f64v){__builtin_sqrt(v[0]), __builtin_sqrt(v[1])}; }
+
+/* Whether any lane is all ones. Each is that or zero. */
+INLINE bool any_set(u32v mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 
 /* Reads `bytes`, a multiple of 4 below VECTOR_BYTES, and no further. The other lanes are zero. */
 INLINE u32v load_first(const char *p, int64_t bytes) {
@@ -41,8 +59,6 @@ INLINE void store_u16(char *p, u32v v) {
     uint16_t h[4] = {v[0], v[1], v[2], v[3]};
     memcpy(p, h, sizeof h);
 }
-
-INLINE u32v choose(i32v mask, u32v yes, u32v no) { return (yes & (u32v)mask) | (no & ~(u32v)mask); }
 
 INLINE f32v widen_f16(u32v bits) {
     u32v magnitude = (bits & 0x7fff) << 13;

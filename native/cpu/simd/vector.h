@@ -5,6 +5,7 @@
  * portable.h says what each of those functions must do. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 

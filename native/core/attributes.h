@@ -1,0 +1,56 @@
+/* The attributes of the ops that have more than a word or two. */
+#pragma once
+
+#include "core/instruction.h"
+
+/* Registers are numbered as the operands are, and then come the temporaries. A step reads inputs
+ * and temporaries that hold `dtype`, or for a cast anything, and writes `dtype` to a temporary or
+ * to an output. An output may be an input's very memory, so it must be written after that is last
+ * read. */
+typedef struct {
+    int64_t code; /* ndv_step_code */
+    int64_t dtype, target;
+    int64_t sources[3]; /* repeating the first, where a step takes fewer */
+} ndv_step;
+
+typedef struct {
+    int64_t registers;
+    ndv_step steps[];
+} ndv_bytecode;
+
+/* The next `pairs` pairs of a head turn with coordinate `axis` of the position. */
+typedef struct {
+    int64_t axis, pairs;
+} ndv_section;
+
+/* Positions have x's shape, but with a last axis of coordinates. Channels past the sections pass
+ * through. With frequencies, float64 and one for each pair, sines and cosines are multiplied by
+ * `scale`. With tables, pair i of a section reads column i. */
+typedef struct {
+    int64_t pairing; /* ndv_pairing */
+    double scale;
+    ndv_section sections[];
+} ndv_rope;
+
+enum {
+    NDV_ROPE_OUT,
+    NDV_ROPE_X,
+    NDV_ROPE_POSITIONS,
+    NDV_ROPE_FREQUENCIES,
+    NDV_ROPE_SIN = 3,
+    NDV_ROPE_COS
+};
+
+#define NDV_WORDS(type) ((int64_t)(sizeof(type) / sizeof(int64_t)))
+
+static inline int64_t ndv_step_count(const ndv_instruction *in) {
+    return (in->attribute_count - NDV_WORDS(ndv_bytecode)) / NDV_WORDS(ndv_step);
+}
+
+static inline int64_t ndv_section_count(const ndv_instruction *in) {
+    return (in->attribute_count - NDV_WORDS(ndv_rope)) / NDV_WORDS(ndv_section);
+}
+
+static inline bool ndv_rope_has_tables(const ndv_instruction *in) {
+    return in->count > NDV_ROPE_COS;
+}

@@ -1,0 +1,102 @@
+/* Runs the elementwise bytecode, one step at a time over a tile that stays in L1. */
+#include "core/attributes.h"
+#include "cpu/convert.h"
+#include "cpu/ops.h"
+#include "cpu/settings.h"
+#include "cpu/tiles.h"
+
+enum { L1_ELEMENTS = 4096, FEWEST_TILE_ELEMENTS = 512 };
+
+/* Which part of an input was last copied into its slot. A scalar or a bias is copied only once. */
+typedef struct {
+    const char *data;
+    int64_t rows, cols;
+} staging;
+
+/* Scratch holds the stagings, then a slot for each register, then a spare one. */
+typedef struct {
+    const ndv_kernels *const *kernels;
+    const ndv_instruction *in;
+    const ndv_bytecode *code;
+    int64_t steps, slots_offset, slot_bytes;
+} machine;
+
+static ndv_matrix slot(const machine *m, const ndv_tile *tile, int64_t number, ndv_dtype dtype) {
+    int64_t size = ndv_dtype_size(dtype);
+    return (ndv_matrix){tile->scratch + m->slots_offset + number * m->slot_bytes, tile->cols * size,
+                        size, dtype};
+}
+
+static bool is_dense(const ndv_tile *tile, const ndv_matrix *x) {
+    return x->col == ndv_dtype_size(x->dtype) && (tile->rows == 1 || x->row == tile->cols * x->col);
+}
+
+static void cast(const machine *m, const ndv_tile *tile, const ndv_matrix *to,
+                 const ndv_matrix *from) {
+    bool flat = is_dense(tile, to) && is_dense(tile, from);
+    ndv_cast_block(m->kernels, to, from, flat ? 1 : tile->rows,
+                   tile->cols * (flat ? tile->rows : 1),
+                   slot(m, tile, m->code->registers, NDV_FLOAT64).data);
+}
+
+/* A register's elements, adjacent in memory. */
+static const char *dense_source(const machine *m, const ndv_tile *tile, int64_t number,
+                                ndv_dtype dtype) {
+    ndv_matrix own = slot(m, tile, number, dtype);
+    if (number >= m->in->count) return own.data;
+    const ndv_matrix *input = &tile->operands[number];
+    if (is_dense(tile, input)) return input->data;
+    staging *last = (staging *)tile->scratch + number;
+    if (last->data != input->data || last->rows != tile->rows || last->cols != tile->cols) {
+        cast(m, tile, &own, input);
+        *last = (staging){input->data, tile->rows, tile->cols};
+    }
+    return own.data;
+}
+
+static void run_tile(const void *context, const ndv_tile *tile) {
+    const machine *m = context;
+    const int operands = m->in->count;
+    for (int i = 0; tile->fresh && i < operands; i++) ((staging *)tile->scratch)[i].data = NULL;
+
+    uint8_t dtypes[NDV_MAX_REGISTERS];
+    for (const ndv_step *step = m->code->steps; step < m->code->steps + m->steps; step++) {
+        ndv_matrix own = slot(m, tile, step->target, step->dtype);
+        const ndv_matrix *target = step->target < operands ? &tile->operands[step->target] : &own;
+        const int64_t *sources = step->sources;
+        if (step->code == NDV_STEP_CAST) {
+            ndv_matrix from = sources[0] < operands ? tile->operands[sources[0]]
+                                                    : slot(m, tile, sources[0], dtypes[sources[0]]);
+            cast(m, tile, target, &from);
+        } else {
+            const char *x[3];
+            for (int i = 0; i < 3; i++)
+                x[i] = i > 0 && sources[i] == sources[0]
+                           ? x[0]
+                           : dense_source(m, tile, sources[i], step->dtype);
+            bool direct = is_dense(tile, target);
+            m->kernels[step->dtype]->steps[step->code](direct ? target->data : own.data, x[0], x[1],
+                                                       x[2], tile->rows * tile->cols);
+            if (!direct) cast(m, tile, target, &own);
+        }
+        dtypes[step->target] = (uint8_t)step->dtype;
+    }
+}
+
+static double step_cycles(const ndv_step *step) {
+    bool slow = step->code > NDV_STEP_DIVIDE || step->code == NDV_STEP_FLOOR_DIVIDE ||
+                step->code == NDV_STEP_REMAINDER || step->code == NDV_STEP_POWER;
+    return (slow ? 0.5 : 0.08) * (double)ndv_dtype_size(step->dtype);
+}
+
+int ndv_cpu_elementwise(const ndv_instruction *in) {
+    machine m = {ndv_current_kernels(), in, (const ndv_bytecode *)in->attributes,
+                 ndv_step_count(in)};
+    int64_t elements = max64(L1_ELEMENTS / m.code->registers & -256, FEWEST_TILE_ELEMENTS);
+    m.slots_offset = round_up(in->count * sizeof(staging), NDV_CACHE_LINE);
+    m.slot_bytes = elements * sizeof(double) + NDV_CACHE_LINE; /* staggers their cache sets */
+    ndv_tile_job job = {run_tile, &m, elements,
+                        m.slots_offset + (m.code->registers + 1) * m.slot_bytes};
+    for (int64_t i = 0; i < m.steps; i++) job.cycles_per_element += step_cycles(&m.code->steps[i]);
+    return ndv_for_each_tile(&job, in->operands, in->count);
+}

@@ -1,0 +1,167 @@
+/* exp, log and pow, and the double-word arithmetic that keeps them accurate. */
+#pragma once
+
+#include <math.h>
+
+#include "cpu/kernels/constants.h"
+
+#define SERIES(coefficients, x) horner(coefficients, NDV_LENGTH(coefficients), x)
+
+/* Adding this rounds a small number to an integer, which then sits in the low bits. */
+static const lane ROUNDER = 3 * (lane)(INT64_C(1) << (FRACTION_BITS - 1));
+
+INLINE vec horner(const lane *coefficients, int count, vec x) {
+    vec sum = splat(coefficients[0]);
+    UNROLL for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    return sum;
+}
+
+INLINE mask sign_of(vec x) { return (mask)x & (mask)splat(-0.0); }
+INLINE vec flip_sign(vec x, mask sign) { return (vec)((mask)x ^ sign); }
+INLINE vec magnitude(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
+INLINE vec square_root(vec x) { return JOIN(sqrt_, NDV_LANE)(x); }
+
+/* a * b + c rounded once on every instruction set, for where the algorithm depends on that. */
+INLINE vec fused(vec a, vec b, vec c) {
+#ifdef VECTOR_LACKS_FMA
+    for (int i = 0; i < LANES; i++)
+        c[i] = _Generic(c[i], float: fmaf, double: fma)(a[i], b[i], c[i]);
+    return c;
+#else
+    return multiply_add(a, b, c);
+#endif
+}
+
+/* high + low, with about twice a lane's precision. */
+typedef struct {
+    vec high, low;
+} twofold;
+
+INLINE twofold widen(vec x) { return (twofold){x, splat(0)}; }
+INLINE twofold constant(const lane *parts) { return (twofold){splat(parts[0]), splat(parts[1])}; }
+
+INLINE twofold exact_sum(vec a, vec b) {
+    vec sum = a + b, b_part = sum - a;
+    return (twofold){sum, (a - (sum - b_part)) + (b - b_part)};
+}
+
+INLINE twofold exact_product(vec a, vec b) { return (twofold){a * b, fused(a, b, -(a * b))}; }
+
+INLINE twofold twofold_sum(twofold a, twofold b) {
+    twofold sum = exact_sum(a.high, b.high);
+    return (twofold){sum.high, sum.low + (a.low + b.low)};
+}
+
+INLINE twofold twofold_product(twofold a, twofold b) {
+    twofold p = exact_product(a.high, b.high);
+    return (twofold){p.high, multiply_add(a.high, b.low, multiply_add(a.low, b.high, p.low))};
+}
+
+INLINE twofold twofold_quotient(vec a, twofold b) {
+    vec reciprocal = 1 / b.high, q = a * reciprocal;
+    return (twofold){q, multiply_add(-q, b.low, fused(-q, b.high, a)) * reciprocal};
+}
+
+/* 2^n * (1 + excess), kept apart so that callers can round only once. */
+typedef struct {
+    vec excess;
+    bits n; /* shifted to the place of the exponent */
+} exponential;
+
+/* Results that may be subnormal are built this many binades higher, and lowered last. */
+enum { LIFT = 64 };
+static const lane LOWER = 0x1p-64;
+
+INLINE vec power_of_two(bits n, int offset) {
+    return (vec)(n + (bits)splat(1) + ((bits)(offset + (mask){0}) << FRACTION_BITS));
+}
+
+/* exp(x + low), for x from EXP_UNDERFLOW to EXP_OVERFLOW. */
+INLINE exponential split_exp(vec x, const vec *low) {
+    /* Few enough bits that its product with n is exact even without a fused multiply-add. */
+    const lane ln2_head = LANE_SIZE == 4 ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
+    const lane ln2_tail = (LN2[0] - ln2_head) + LN2[1];
+    vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(ROUNDER)), n = rounded - ROUNDER;
+    vec r = multiply_add(n, splat(-ln2_head), x);
+    r = low ? r + multiply_add(n, splat(-ln2_tail), *low) : multiply_add(n, splat(-ln2_tail), r);
+    return (exponential){multiply_add(r * r, SERIES(EXP_SERIES, r), r),
+                         (bits)rounded << FRACTION_BITS};
+}
+
+/* For x <= 0, which is all that softmax needs. */
+INLINE vec exp_of_negative(vec x) {
+    exponential e = split_exp(x, NULL);
+    vec scale = power_of_two(e.n, LIFT);
+    return (vec)((mask)(multiply_add(e.excess, scale, scale) * LOWER) & ~(x < EXP_UNDERFLOW));
+}
+
+INLINE vec exp_of_sum(vec x, const vec *low) {
+    vec clamped = lesser(splat(EXP_OVERFLOW), greater(splat(EXP_UNDERFLOW), x));
+    exponential e = split_exp(clamped, low);
+    vec lift = blend(x < 0, splat(1 / LOWER), splat(LOWER)); /* huge results are built lower */
+    vec scale = (vec)(e.n + (bits)lift);
+    return multiply_add(e.excess, scale, scale) * (vec)(2 * (bits)splat(1) - (bits)lift);
+}
+
+INLINE vec vector_exp(vec x) { return exp_of_sum(x, NULL); }
+
+/* A positive x as 2^n * (1 + f), with 1 + f between the square roots of a half and of two. */
+INLINE vec split_log(vec x, vec *n) {
+    const bits root_half = (bits)splat(0.70710678118654752);
+    mask subnormal = x < SMALLEST_NORMAL;
+    bits raised = (bits)blend(subnormal, x * (1 / LOWER), x);
+    bits biased = (raised + ((bits)splat(1) - root_half)) >> FRACTION_BITS;
+    *n = (vec)(biased + (bits)splat(ROUNDER)) -
+         blend(subnormal, splat(ROUNDER + EXPONENT_BIAS + LIFT), splat(ROUNDER + EXPONENT_BIAS));
+    return (vec)(raised - (biased << FRACTION_BITS) + (bits)splat(1)) - 1;
+}
+
+/* The logarithm's values outside (0, inf). */
+INLINE vec with_log_limits(vec x, vec log) {
+    mask ordinary = (x > 0) & (x < INFINITY);
+    if (!any(~ordinary)) return log;
+    return blend(ordinary, log, blend(x == 0, splat(-INFINITY), blend(x < 0, splat(NAN), x)));
+}
+
+/* log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the exact f carries most of it. */
+INLINE vec vector_log(vec x) {
+    vec n, f = split_log(x, &n), s = f / (2 + f), z = s * s;
+    vec series = z * multiply_add(z, SERIES(LOG_SERIES, z), splat(TWO_THIRDS[0]));
+    vec small = multiply_add(s, series - f, n * LN2[1]);
+    return with_log_limits(x, multiply_add(n, splat(LN2[0]), f + small));
+}
+
+/* pow magnifies the error of its logarithm by up to EXP_OVERFLOW. */
+INLINE twofold twofold_log(vec x) {
+    vec n, f = split_log(x, &n);
+    twofold s = twofold_quotient(f, exact_sum(splat(2), f)), z = twofold_product(s, s);
+    twofold factor = twofold_sum(constant(TWO_THIRDS), widen(z.high * SERIES(LOG_SERIES, z.high)));
+    twofold log = twofold_sum((twofold){2 * s.high, 2 * s.low},
+                              twofold_product(twofold_product(s, z), factor));
+    log = twofold_sum(twofold_product(widen(n), constant(LN2)), log);
+    return (twofold){with_log_limits(x, log.high), log.low};
+}
+
+INLINE mask is_integer(vec x) {
+    const lane all_integers = (lane)(INT64_C(1) << FRACTION_BITS);
+    vec size = magnitude(x);
+    return (size >= all_integers) | ((size + all_integers) - all_integers == size);
+}
+
+/* As C's pow. A square or a square root is exactly that. */
+INLINE vec vector_power(vec x, vec y) {
+    mask is_square = y == 2, is_root = (y == 0.5) & (x > 0);
+    if (!any(~is_square)) return x * x;
+    vec exact = blend(is_square, x * x, square_root(x));
+    if (!any(~(is_square | is_root))) return exact;
+
+    twofold exponent = twofold_product(twofold_log(magnitude(x)), widen(y));
+    vec low = (vec)((mask)exponent.low & (magnitude(exponent.high) < -EXP_UNDERFLOW));
+    vec power = exp_of_sum(exponent.high, &low);
+
+    mask whole = is_integer(y), odd = whole & ~is_integer(y * (lane)0.5);
+    power = blend((y == 0) | (x == 1) | ((x == -1) & whole), splat(1), power);
+    power =
+        blend((x < 0) & (x > -INFINITY) & ~whole, splat(NAN), flip_sign(power, sign_of(x) & odd));
+    return blend(is_square | is_root, exact, power);
+}

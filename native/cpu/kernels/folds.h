@@ -1,0 +1,225 @@
+/* Reductions of lines, in the same order whichever way the lines run through memory. */
+#pragma once
+
+#include "cpu/kernels/lane.h"
+
+#if LANE_IS_FLOAT
+#include "cpu/kernels/exp_log.h"
+typedef double total;
+#define LEAST_LANE (-INFINITY)
+#define GREATEST_LANE INFINITY
+#else
+typedef int64_t total;
+#define GREATEST_LANE ((lane)(UINT64_MAX >> (65 - 8 * LANE_SIZE)))
+#define LEAST_LANE (-GREATEST_LANE - 1)
+#endif
+
+enum { PARTIAL_VECTORS = NDV_PARTIAL_SUMS / LANES };
+
+INLINE bool is_sum(ndv_fold_kind kind) { return kind == NDV_FOLD_SUM || kind == NDV_FOLD_EXP_SUM; }
+INLINE bool seeks_least(ndv_fold_kind kind) {
+    return kind == NDV_FOLD_MIN || kind == NDV_FOLD_ARGMIN;
+}
+INLINE bool seeks_place(ndv_fold_kind kind) {
+    return kind == NDV_FOLD_ARGMAX || kind == NDV_FOLD_ARGMIN;
+}
+
+INLINE vec identity(ndv_fold_kind kind) {
+    return splat(is_sum(kind) ? 0 : seeks_least(kind) ? GREATEST_LANE : LEAST_LANE);
+}
+
+INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
+    if (is_sum(kind)) return a + b;
+    return kind == NDV_FOLD_PEAK ? greater(a, b)
+           : seeks_least(kind)   ? minimum(a, b)
+                                 : maximum(a, b);
+}
+
+/* What `count` elements at x contribute. Exponentials are also stored, if there is a place. */
+INLINE vec terms(ndv_fold_kind kind, const char *x, int64_t count, vec shift, char *exps,
+                 int64_t offset) {
+    vec v = get_some(x, count);
+#if LANE_IS_FLOAT
+    if (kind == NDV_FOLD_EXP_SUM) {
+        v = exp_of_negative(v - shift);
+        if (exps) put_some(exps + offset, v, count);
+    }
+#else
+    (void)kind, (void)shift, (void)exps, (void)offset;
+#endif
+    return v;
+}
+
+INLINE lane fold_row(ndv_fold_kind kind, const char *x, int64_t length, vec shift, char *exps,
+                     int64_t ahead) {
+    vec partial[PARTIAL_VECTORS];
+    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[v] = identity(kind);
+    int64_t at = 0;
+    for (; length >= NDV_PARTIAL_SUMS; length -= NDV_PARTIAL_SUMS) {
+        if (kind == NDV_FOLD_EXP_SUM) __builtin_prefetch(x + at + ahead, 0, 2);
+        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES) {
+            partial[v] = combine(kind, partial[v], terms(kind, x + at, LANES, shift, exps, at));
+        }
+    }
+    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES, length -= LANES) {
+        if (length <= 0) break;
+        vec last = terms(kind, x + at, length, shift, exps, at);
+        mask present = lane_indices() < (int32_t)length;
+        partial[v] = combine(kind, partial[v], blend(present, last, identity(kind)));
+    }
+
+    UNROLL for (int half = PARTIAL_VECTORS / 2; half > 0; half /= 2) {
+        UNROLL for (int v = 0; v < half; v++) partial[v] =
+            combine(kind, partial[v], partial[v + half]);
+    }
+    vec folded = partial[0];
+    UNROLL for (int level = 1; level <= __builtin_ctz(LANES); level++) {
+        folded = combine(kind, folded, shuffle(folded, folded, lane_indices() ^ (LANES >> level)));
+    }
+    return folded[0];
+}
+
+INLINE void fold_along(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block,
+                       char *values) {
+    const ndv_rows x = block->x, exps = f->exps;
+    const int64_t lines = block->lines, length = block->length;
+    for (int64_t i = 0; i < lines; i++) {
+        vec shift = splat(kind == NDV_FOLD_EXP_SUM ? get_lane(f->shifts + i * LANE_SIZE) : 0);
+        /* While exp keeps the core busy, the lines that come next are fetched. */
+        put_lane(values + i * LANE_SIZE,
+                 fold_row(kind, x.data + i * x.row, length, shift,
+                          exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
+    }
+}
+
+/* Takes `depth` rows, NDV_PARTIAL_SUMS apart from `top` on, into one row of partial results. */
+INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
+                              const ndv_piece *block, int64_t top, char *partial) {
+    const ndv_rows x = block->x, exps = f->exps;
+    const char *shifts = f->shifts;
+    for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
+        vec result = top < NDV_PARTIAL_SUMS ? identity(kind) : get(partial + at);
+        vec shift = kind == NDV_FOLD_EXP_SUM ? get(shifts + at) : splat(0);
+        UNROLL for (int d = 0; d < depth; d++) {
+            int64_t i = top + d * NDV_PARTIAL_SUMS;
+            result = combine(
+                kind, result,
+                terms(kind, x.data + i * x.row + at, left, shift, exps.data, i * exps.row + at));
+        }
+        put(partial + at, result);
+    }
+}
+
+INLINE void fold_down(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block, char *values,
+                      char *partials) {
+    enum { DEPTH = 4, BAND = DEPTH * NDV_PARTIAL_SUMS };
+    const int64_t width = round_up(block->lines, LANES) * LANE_SIZE;
+    int64_t top = 0;
+    for (; top + BAND <= block->length; top += BAND)
+        for (int p = 0; p < NDV_PARTIAL_SUMS; p++)
+            fold_into_partial(kind, DEPTH, f, block, top + p, partials + p * width);
+    for (; top < block->length; top++)
+        fold_into_partial(kind, 1, f, block, top, partials + top % NDV_PARTIAL_SUMS * width);
+
+    int64_t used = min64(block->length, NDV_PARTIAL_SUMS);
+    for (int half = NDV_PARTIAL_SUMS / 2; half > 0; used = min64(used, half), half /= 2)
+        for (int64_t at = 0; at < (used - half) * width; at += VECTOR_BYTES)
+            put(partials + at,
+                combine(kind, get(partials + at), get(partials + half * width + at)));
+    memcpy(values, partials, width);
+}
+
+INLINE bool is_nan(lane x) { return __builtin_isnan((double)x); }
+
+INLINE mask matches(vec x, vec wanted) {
+#if LANE_IS_FLOAT
+    return (x == wanted) | (x != x);
+#else
+    return x == wanted;
+#endif
+}
+
+/* Where each line first has its folded value. A NaN, if there is one, is that value. */
+static void find_places(const ndv_piece *block, const char *values, char *places) {
+    const ndv_rows x = block->x;
+    if (block->down) {
+        for (int64_t i = block->length - 1; i >= 0; i--) {
+            for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
+                mask found = matches(get_some(x.data + i * x.row + at, left), get(values + at));
+                put(places + at, blend(found, (vec)((int32_t)i + (mask){0}), get(places + at)));
+            }
+        }
+        return;
+    }
+    for (int64_t i = 0; i < block->lines; i++) {
+        const char *line = x.data + i * x.row;
+        lane wanted = get_lane(values + i * LANE_SIZE), seen;
+        int64_t j = 0, last = block->length - 1;
+        while (j + LANES <= last && !any(matches(get(line + j * LANE_SIZE), splat(wanted))))
+            j += LANES;
+        while (j < last && (seen = get_lane(line + j * LANE_SIZE)) != wanted && !is_nan(seen)) j++;
+        put_lane(places + i * LANE_SIZE, ((vec)(mask){j})[0]);
+    }
+}
+
+INLINE void fold_block(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block, char *values,
+                       char *partials) {
+    if (block->down)
+        fold_down(kind, f, block, values, partials);
+    else
+        fold_along(kind, f, block, values);
+}
+
+static void fold(const ndv_fold *whole, const ndv_piece *piece, ndv_folded to, char *partials) {
+    ndv_fold f = *whole;
+    ndv_piece block = *piece;
+    for (int64_t left = piece->length; left > 0; left -= NDV_SUM_BLOCK) {
+        block.length = min64(left, NDV_SUM_BLOCK);
+        if (f.kind == NDV_FOLD_SUM)
+            fold_block(NDV_FOLD_SUM, &f, &block, to.values, partials);
+        else if (LANE_IS_FLOAT && f.kind == NDV_FOLD_EXP_SUM)
+            fold_block(NDV_FOLD_EXP_SUM, &f, &block, to.values, partials);
+        else if (LANE_IS_FLOAT && f.kind == NDV_FOLD_PEAK)
+            fold_block(NDV_FOLD_PEAK, &f, &block, to.values, partials);
+        else if (seeks_least(f.kind))
+            fold_block(NDV_FOLD_MIN, &f, &block, to.values, partials);
+        else
+            fold_block(NDV_FOLD_MAX, &f, &block, to.values, partials);
+        if (seeks_place(f.kind)) find_places(&block, to.values, to.places);
+
+        to.values += to.row, to.places += to.row;
+        block.x.data += NDV_SUM_BLOCK * (block.down ? block.x.row : LANE_SIZE);
+        if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.down ? f.exps.row : LANE_SIZE);
+    }
+}
+
+static void merge_places(bool least, ndv_folded from, int64_t start, int64_t lines, lane *best,
+                         int64_t *indices) {
+    for (int64_t j = 0; j < lines; j++) {
+        lane value = get_lane(from.values + j * LANE_SIZE);
+        bool beats = !is_nan(best[j]) && !(least ? value >= best[j] : value <= best[j]);
+        if (start > 0 && !beats) continue;
+        best[j] = value;
+        indices[j] = start + ((mask)(vec){get_lane(from.places + j * LANE_SIZE)})[0];
+    }
+}
+
+static void merge(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t start, int64_t lines,
+                  void *totals, int64_t *indices) {
+    for (; blocks > 0;
+         blocks--, start += NDV_SUM_BLOCK, from.values += from.row, from.places += from.row) {
+        if (is_sum(kind)) {
+            total *restrict sums = totals;
+            const lane *restrict values = (const lane *)from.values;
+            for (int64_t j = 0; j < lines; j++) sums[j] = (start > 0 ? sums[j] : 0) + values[j];
+        } else if (seeks_place(kind)) {
+            merge_places(seeks_least(kind), from, start, lines, totals, indices);
+        } else {
+            for (int64_t at = 0; at < lines * LANE_SIZE; at += VECTOR_BYTES) {
+                char *best = (char *)totals + at;
+                vec value = get(from.values + at);
+                put(best, start > 0 ? combine(kind, get(best), value) : value);
+            }
+        }
+    }
+}

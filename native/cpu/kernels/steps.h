@@ -1,0 +1,125 @@
+/* The steps of the elementwise bytecode. Each is an expression of the vectors a, b and c. */
+#pragma once
+
+#include "cpu/kernels/lane.h"
+
+INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
+
+/* No instruction set divides integers or takes exact remainders in vectors. */
+#define EACH_LANE(function, a, b)                                                                  \
+    ({                                                                                             \
+        vec each = a;                                                                              \
+        for (int l = 0; l < LANES; l++) each[l] = function(a[l], b[l]);                            \
+        each;                                                                                      \
+    })
+
+#if LANE_IS_FLOAT
+
+#include "cpu/kernels/activations.h"
+#include "cpu/kernels/trigonometry.h"
+
+#define LIBM(name) _Generic((lane)0, float: name##f, double: name)
+
+/* As in Python, a remainder has the divisor's sign. */
+static lane floor_remainder(lane a, lane b) {
+    lane rest = LIBM(fmod)(a, b);
+    return rest == 0 ? LIBM(copysign)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+/* Consistent with the remainder, which floor(a / b) is not: 1 // 0.1 is 9. */
+static lane floor_quotient(lane a, lane b) {
+    if (b == 0) return a / b;
+    lane rest = LIBM(fmod)(a, b);
+    lane quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    if (quotient == 0) return LIBM(copysign)(0, a / b);
+    lane below = LIBM(floor)(quotient);
+    return quotient - below > (lane)0.5 ? below + 1 : below;
+}
+
+#define FOR_EACH_STEP_OF_THIS_KIND(X)                                                              \
+    X(POWER, 2, vector_power(a, b))                                                                \
+    X(ABS, 1, magnitude(a))                                                                        \
+    X(DIVIDE, 2, a / b)                                                                            \
+    X(SQRT, 1, square_root(a))                                                                     \
+    X(RSQRT, 1, 1 / square_root(a))                                                                \
+    X(EXP, 1, vector_exp(a))                                                                       \
+    X(LOG, 1, vector_log(a))                                                                       \
+    X(TANH, 1, vector_tanh(a))                                                                     \
+    X(SIN, 1, vector_sin(a))                                                                       \
+    X(COS, 1, vector_cos(a))                                                                       \
+    X(ERF, 1, vector_erf(a))                                                                       \
+    X(SIGMOID, 1, vector_sigmoid(a))                                                               \
+    X(SILU, 1, vector_silu(a))                                                                     \
+    X(GELU, 1, vector_gelu(a))                                                                     \
+    X(GELU_TANH, 1, vector_gelu_tanh(a))
+
+#else
+
+/* Dividing by zero, or the least integer by -1, would trap. */
+INLINE lane floor_remainder(lane a, lane b) {
+    lane rest = b == 0 || b == -1 ? 0 : a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+INLINE lane floor_quotient(lane a, lane b) {
+    return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* A negative power truncates toward zero. */
+INLINE vec integer_power(vec base, vec exponent) {
+    mask inverse = exponent < 0;
+    vec power = splat(1), square = base;
+    for (vec left = blend(inverse, exponent & 1, exponent); any(left != 0); left >>= 1) {
+        power = blend((left & 1) != 0, power * square, power);
+        square *= square;
+    }
+    return power & (~inverse | (base == 1) | (base == -1));
+}
+
+#define FOR_EACH_STEP_OF_THIS_KIND(X)                                                              \
+    X(POWER, 2, integer_power(a, b))                                                               \
+    X(ABS, 1, maximum(a, -a))                                                                      \
+    X(BITWISE_AND, 2, (a & b))                                                                     \
+    X(BITWISE_OR, 2, a | b)                                                                        \
+    X(BITWISE_XOR, 2, a ^ b)                                                                       \
+    X(INVERT, 1, ~a)                                                                               \
+    X(LOGICAL_NOT, 1, truth(a == 0))
+
+#endif
+
+#define FOR_EACH_STEP(X)                                                                           \
+    FOR_EACH_STEP_OF_THIS_KIND(X)                                                                  \
+    X(ADD, 2, a + b)                                                                               \
+    X(SUBTRACT, 2, a - b)                                                                          \
+    X(MULTIPLY, 2, (a * b))                                                                        \
+    X(FLOOR_DIVIDE, 2, EACH_LANE(floor_quotient, a, b))                                            \
+    X(REMAINDER, 2, EACH_LANE(floor_remainder, a, b))                                              \
+    X(NEGATIVE, 1, -a)                                                                             \
+    X(RELU, 1, (vec)((mask)a & ~(a <= 0)))                                                         \
+    X(MAXIMUM, 2, maximum(a, b))                                                                   \
+    X(MINIMUM, 2, minimum(a, b))                                                                   \
+    X(EQUAL, 2, truth(a == b))                                                                     \
+    X(NOT_EQUAL, 2, truth(a != b))                                                                 \
+    X(LESS, 2, truth(a < b))                                                                       \
+    X(LESS_EQUAL, 2, truth(a <= b))                                                                \
+    X(GREATER, 2, truth(a > b))                                                                    \
+    X(GREATER_EQUAL, 2, truth(a >= b))                                                             \
+    X(WHERE, 3, blend(a != 0, b, c))
+
+#define STEP_ON(count, arity, expression)                                                          \
+    {                                                                                              \
+        vec a = get_some(x + offset, count), b = arity > 1 ? get_some(y + offset, count) : a;      \
+        vec c = arity > 2 ? get_some(z + offset, count) : a;                                       \
+        (void)b, (void)c;                                                                          \
+        put_some(out + offset, expression, count);                                                 \
+    }
+
+#define DEFINE_STEP(name, arity, expression)                                                       \
+    static void step_##name(char *out, const char *x, const char *y, const char *z, int64_t n) {   \
+        int64_t offset = 0;                                                                        \
+        for (; n >= LANES; n -= LANES, offset += VECTOR_BYTES) STEP_ON(LANES, arity, expression)   \
+        if (n > 0) STEP_ON(n, arity, expression)                                                   \
+    }
+FOR_EACH_STEP(DEFINE_STEP)
+
+#define STEP_ENTRY(name, arity, expression) [NDV_STEP_##name] = step_##name,

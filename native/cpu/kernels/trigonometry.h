@@ -1,0 +1,68 @@
+/* sin and cos of any finite angle. */
+#pragma once
+
+#include "cpu/kernels/exp_log.h"
+
+/* A large positive x, less the nearest multiple of pi/2, by Payne and Hanek's method: only a window
+ * of the bits of 2/pi can affect x * 2/pi modulo 4. */
+static double reduce_far_angle(double x, int *quadrant) {
+    typedef unsigned __int128 u128;
+    uint64_t raw, window[3];
+    memcpy(&raw, &x, sizeof raw);
+    uint64_t digits = (raw & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1) << 52;
+    int first_bit = (int)(raw >> 52) - 1075 + 62;
+    for (int i = 0; i < 3; i++) {
+        const uint64_t *words = &TWO_OVER_PI_BITS[first_bit / 64 + i];
+        window[i] = (uint64_t)((((u128)words[0] << 64 | words[1]) << first_bit % 64) >> 64);
+    }
+    u128 turns = ((u128)(digits * window[0]) << 64) + (u128)digits * window[1] +
+                 ((u128)digits * window[2] >> 64); /* two integer bits and 126 of fraction */
+    *quadrant = (int)((turns + ((u128)1 << 125)) >> 126);
+    __int128 fraction = (__int128)(turns << 2) >> 2;
+    double high = (double)fraction, low = (double)(fraction - (__int128)high);
+    const double half_pi = 0x1.921fb54442d18p0, half_pi_rest = 0x1.1a62633145c07p-54;
+    return fma(high, half_pi, high * half_pi_rest + low * half_pi) * 0x1p-126;
+}
+
+static __attribute__((noinline)) void reduce_far_lanes(const vec *x, vec *r, bits *quadrants) {
+    for (int i = 0; i < LANES; i++) {
+        if (!((*x)[i] > NEAR_ANGLES && (*x)[i] < INFINITY)) continue;
+        int quadrant;
+        (*r)[i] = (lane)reduce_far_angle((*x)[i], &quadrant);
+        (*quadrants)[i] = quadrant;
+    }
+}
+
+INLINE void vector_sin_cos(vec angle, vec *sin, vec *cos) {
+    vec x = magnitude(angle);
+    vec rounded = multiply_add(x, splat(1 / HALF_PI[0]), splat(ROUNDER)), n = rounded - ROUNDER;
+    vec r = x;
+    UNROLL for (int i = 0; i < NDV_LENGTH(HALF_PI); i++) r = fused(n, splat(-HALF_PI[i]), r);
+    bits quadrants = (bits)rounded;
+    if (__builtin_expect(any(x > NEAR_ANGLES), 0)) {
+        vec far_x = x, far_r = r; /* copies, so that the originals can stay in registers */
+        bits far_quadrants = quadrants;
+        reduce_far_lanes(&far_x, &far_r, &far_quadrants);
+        r = far_r, quadrants = far_quadrants;
+    }
+
+    vec z = r * r;
+    vec s = multiply_add(r * z, SERIES(SIN_SERIES, z), r);
+    vec c = multiply_add(z, multiply_add(z, SERIES(COS_SERIES, z), splat(-0.5)), splat(1));
+    const int to_sign = 8 * LANE_SIZE - 2;
+    mask odd = -(mask)(quadrants & 1);
+    *sin = flip_sign(blend(odd, c, s), (mask)((quadrants & 2) << to_sign) ^ sign_of(angle));
+    *cos = flip_sign(blend(odd, s, c), (mask)(((quadrants + 1) & 2) << to_sign));
+}
+
+INLINE vec vector_sin(vec x) {
+    vec sin, cos;
+    vector_sin_cos(x, &sin, &cos);
+    return sin;
+}
+
+INLINE vec vector_cos(vec x) {
+    vec sin, cos;
+    vector_sin_cos(x, &sin, &cos);
+    return cos;
+}

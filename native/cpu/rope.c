@@ -1,0 +1,201 @@
+/* Rotary position embedding. A task gets the sines and cosines of a few tokens into L1, from tables
+ * or from angles, and applies them to every head that has those positions. */
+#include "core/attributes.h"
+#include "core/axes.h"
+#include "cpu/convert.h"
+#include "cpu/indexing.h"
+#include "cpu/ops.h"
+#include "cpu/pool.h"
+#include "cpu/settings.h"
+
+enum {
+    OUT = NDV_ROPE_OUT,
+    X = NDV_ROPE_X,
+    POSITIONS = NDV_ROPE_POSITIONS,
+    TABLE_BYTES = 16 << 10,
+    MOST_ROWS = 64
+};
+
+typedef struct {
+    const ndv_instruction *in;
+    const ndv_rope *rope;
+    const ndv_kernels *const *all, *kernels;
+    ndv_axes varying, shared;       /* the axes along which positions do and do not change */
+    const ndv_axis *tokens, *heads; /* the innermost of each */
+    int64_t pairs, channels, coordinates;
+    int64_t block, blocks_across; /* of tokens */
+    int64_t head_parts, heads_per_task;
+    int64_t table_row, positions_offset, stage_offset; /* scratch: cos, sin, positions, stage */
+} rope_job;
+
+static ndv_matrix channels_of(const ndv_tensor *t, int64_t offset, int64_t row) {
+    return (ndv_matrix){t->data + offset, row, t->strides[t->rank - 1], t->dtype};
+}
+
+static void look_up(const rope_job *job, const int64_t *position, char *cos, char *sin) {
+    const ndv_tensor *tables = &job->in->operands[NDV_ROPE_SIN];
+    int64_t at = 0;
+    for (int64_t s = 0; s < ndv_section_count(job->in); s++) {
+        ndv_section section = job->rope->sections[s];
+        /* Clamped, because a wrapped array can change after it was checked. */
+        int64_t row = (uint64_t)position[section.axis] < (uint64_t)tables->shape[0]
+                          ? position[section.axis]
+                          : 0;
+        for (int t = 0; t < 2; t++) {
+            ndv_matrix from = channels_of(&tables[t], row * tables[t].strides[0], 0);
+            job->kernels->load((ndv_rows){(t ? cos : sin) + at}, &from, 1, section.pairs);
+        }
+        at += section.pairs * job->kernels->lane_size;
+    }
+}
+
+/* Angles are formed in float64: in float32, position 10^5 would be off by 0.004 radians. */
+static void compute(const rope_job *job, const double *position, char *cos, char *sin,
+                    char *stage) {
+    const ndv_kernels *wide = job->all[NDV_FLOAT64];
+    double *sines = (double *)stage, *cosines = sines + round_up(job->pairs, wide->lanes),
+           *angle = sines;
+    ndv_matrix frequencies = channels_of(&job->in->operands[NDV_ROPE_FREQUENCIES], 0, 0);
+    wide->load((ndv_rows){stage}, &frequencies, 1, job->pairs);
+    for (int64_t s = 0; s < ndv_section_count(job->in); s++) {
+        ndv_section section = job->rope->sections[s];
+        double coordinate = position[section.axis];
+        for (int64_t j = 0; j < section.pairs; j++) *angle++ *= coordinate;
+    }
+    while (angle < cosines) *angle++ = 0;
+    wide->sin_cos(stage, (char *)cosines, job->rope->scale, job->pairs);
+    ndv_matrix both = ndv_matrix_of(job->kernels, (ndv_rows){sin, cos - sin});
+    wide->store(&both, (ndv_rows){stage, (char *)cosines - stage}, 2, job->pairs);
+}
+
+static void fill_tables(const rope_job *job, int64_t offset, int64_t tokens, char *scratch) {
+    bool tables = ndv_rope_has_tables(job->in);
+    ndv_rows positions = {scratch + job->positions_offset, job->coordinates * sizeof(int64_t)};
+    ndv_matrix given =
+        channels_of(&job->in->operands[POSITIONS], offset, job->tokens->strides[POSITIONS]);
+    job->all[tables ? NDV_INT64 : NDV_FLOAT64]->load(positions, &given, tokens, job->coordinates);
+    for (int64_t t = 0; t < tokens; t++) {
+        char *cos = scratch + t * job->table_row, *sin = cos + job->table_row / 2;
+        const void *position = positions.data + t * positions.row;
+        if (tables)
+            look_up(job, position, cos, sin);
+        else
+            compute(job, position, cos, sin, scratch + job->stage_offset);
+        if (job->rope->pairing == NDV_PAIRS_ADJACENT)
+            job->kernels->spread_angles(cos, sin, job->pairs);
+    }
+}
+
+static void rotate_rows(const rope_job *job, ndv_rotation r, char *stage) {
+    const ndv_matrix out = r.out, x = r.x;
+    const int64_t size = ndv_dtype_size(x.dtype), turned = 2 * job->pairs;
+    if (x.col == size && out.col == size) {
+        job->kernels->rotate(&r);
+    } else {
+        ndv_rows lanes = {stage, turned * job->kernels->lane_size};
+        job->kernels->load(lanes, &x, r.rows, turned);
+        r.out = r.x = ndv_matrix_of(job->kernels, lanes);
+        job->kernels->rotate(&r);
+        job->kernels->store(&out, lanes, r.rows, turned);
+    }
+    if (turned < job->channels && out.data != x.data)
+        ndv_copy_block(job->all, size, ndv_matrix_at(out, 0, turned), ndv_matrix_at(x, 0, turned),
+                       r.rows, job->channels - turned, stage);
+}
+
+static void run_task(const void *context, int64_t task, char *scratch) {
+    const rope_job *job = context;
+    const ndv_tensor *operands = job->in->operands;
+    int64_t block = task / job->head_parts, first = block % job->blocks_across * job->block;
+    int64_t tokens = min64(job->block, job->tokens->extent - first), starts[3], offsets[3];
+    ndv_axes_offsets(&job->varying, block / job->blocks_across, starts);
+    for (int i = 0; i < 3; i++) starts[i] += first * job->tokens->strides[i];
+    fill_tables(job, starts[POSITIONS], tokens, scratch);
+
+    /* Rows run over whichever of tokens and heads lie closer in memory. */
+    const ndv_axis *along = job->heads->extent > 1 ? job->heads : job->tokens;
+    int64_t group = task % job->head_parts * job->heads_per_task;
+    for (int64_t end = min64(group + job->heads_per_task, ndv_axes_volume(&job->shared));
+         group < end; group++) {
+        ndv_axes_offsets(&job->shared, group, offsets);
+        ndv_matrix out =
+            channels_of(&operands[OUT], starts[OUT] + offsets[OUT], along->strides[OUT]);
+        ndv_matrix x = channels_of(&operands[X], starts[X] + offsets[X], along->strides[X]);
+        ndv_rotation r = {out,
+                          x,
+                          scratch,
+                          scratch + job->table_row / 2,
+                          job->table_row,
+                          tokens,
+                          job->pairs,
+                          job->rope->pairing == NDV_PAIRS_ADJACENT};
+        if (along == job->tokens) {
+            rotate_rows(job, r, scratch + job->stage_offset);
+            continue;
+        }
+        r.rows = along->extent, r.table_row = 0;
+        for (int64_t t = 0; t < tokens; t++) {
+            rotate_rows(job, r, scratch + job->stage_offset);
+            r.out.data += job->tokens->strides[OUT], r.x.data += job->tokens->strides[X];
+            r.cos += job->table_row, r.sin += job->table_row;
+        }
+    }
+}
+
+static void sort_axes(rope_job *job) {
+    const ndv_tensor *operands = job->in->operands;
+    const int last = operands[X].rank - 1;
+    uint64_t varying = 0;
+    for (int axis = 0; axis < last; axis++)
+        varying |= (uint64_t)(operands[POSITIONS].strides[axis] != 0) << axis;
+    ndv_collapse_axes(&job->varying, operands, 3, ~varying);
+    ndv_collapse_axes(&job->shared, operands, 3, varying | UINT64_C(1) << last);
+    job->tokens = ndv_take_axis(&job->varying, job->varying.rank - 1);
+
+    int innermost = job->shared.rank - 1;
+    const ndv_axis *heads = innermost >= 0 ? ndv_axis_at(&job->shared, innermost) : NULL;
+    bool closer =
+        heads && heads->extent <= MOST_ROWS &&
+        (job->tokens->extent == 1 || abs64(heads->strides[OUT]) < abs64(job->tokens->strides[OUT]));
+    job->heads = ndv_take_axis(&job->shared, closer ? innermost : -1);
+}
+
+int ndv_cpu_rope(const ndv_instruction *in) {
+    const ndv_tensor *x = &in->operands[X], *positions = &in->operands[POSITIONS];
+    if (ndv_rope_has_tables(in)) {
+        char stray[24];
+        int64_t rows = in->operands[NDV_ROPE_SIN].shape[0];
+        if (ndv_find_stray_index(positions, 0, rows, stray))
+            return ndv_fail(NDV_ERROR_BOUNDS, "position %s is outside a table of %lld rows", stray,
+                            (long long)rows);
+    }
+
+    rope_job job;
+    job.in = in, job.rope = (const ndv_rope *)in->attributes;
+    job.all = ndv_current_kernels(), job.kernels = job.all[ndv_arithmetic_type(x->dtype)];
+    job.channels = x->shape[x->rank - 1], job.coordinates = positions->shape[x->rank - 1];
+    job.pairs = 0;
+    for (int64_t s = 0; s < ndv_section_count(in); s++) job.pairs += job.rope->sections[s].pairs;
+    sort_axes(&job);
+
+    int entries_per_pair = job.rope->pairing == NDV_PAIRS_ADJACENT ? 4 : 2;
+    job.table_row =
+        entries_per_pair * round_up(job.pairs, job.kernels->lanes) * job.kernels->lane_size;
+    int threads = ndv_threads_for((double)ndv_element_count(x) * 2 / job.kernels->lanes);
+    int64_t most = min64(ceil_div(TABLE_BYTES, job.table_row), MOST_ROWS);
+    job.block =
+        even_piece(job.tokens->extent, round_up(ceil_div(job.tokens->extent, most), threads), 1);
+    job.blocks_across = ceil_div(job.tokens->extent, job.block);
+    int64_t blocks = ndv_axes_volume(&job.varying) * job.blocks_across,
+            groups = ndv_axes_volume(&job.shared);
+    job.heads_per_task = ceil_div(groups, ceil_div(threads, blocks));
+    job.head_parts = ceil_div(groups, job.heads_per_task);
+
+    job.positions_offset = job.block * job.table_row;
+    job.stage_offset =
+        round_up(job.positions_offset + job.block * job.coordinates * 8, NDV_CACHE_LINE);
+    int64_t stage_bytes =
+        max64(job.block, job.heads->extent) * job.channels * 8 + 2 * NDV_CACHE_LINE;
+    return ndv_run_job(&(ndv_job){run_task, &job, blocks * job.head_parts, threads,
+                                  job.stage_offset + stage_bytes});
+}

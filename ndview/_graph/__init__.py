@@ -1,0 +1,1 @@
+"""Expressions of tensors: how they are typed, traced from Python, and compiled."""

@@ -1,0 +1,126 @@
+"""Compiles expressions to the native elementwise bytecode; see core/attributes.h."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._dtypes import HALVES, DType, arithmetic_dtype, native_code
+from .._errors import TraceError
+from .._layout import Layout, Shape, broadcast_shapes, contiguous
+from .._native import lib
+from .._program import Instruction, Operand, Plan, overlap_check, result_layout
+from .expression import Node, in_order
+
+
+class Bytecode(NamedTuple):
+    inputs: list[Node]
+    words: list[int]
+
+
+def _lower(results: Sequence[Node]) -> list[Node]:
+    """The results again, as steps that each work in one arithmetic dtype, and casts between those.
+
+    A half is rounded after every step, as it would be unfused. Truth stays in the lanes that it was
+    computed in until it is stored.
+    """
+
+    @functools.cache
+    def cast(step: Node, dtype: DType) -> Node:
+        return step if step.dtype == dtype else Node("cast", (step,), dtype)
+
+    steps: dict[Node, Node] = {}
+    for node in in_order(results):
+        if node.op == "input":
+            steps[node] = node
+        elif node.op == "astype":
+            steps[node] = cast(steps[node.arguments[0]], node.dtype)
+        else:
+            lanes = arithmetic_dtype(node.arguments[-1].dtype)
+            step = Node(node.op, tuple(cast(steps[x], lanes) for x in node.arguments), lanes)
+            steps[node] = cast(step, node.dtype) if node.dtype in HALVES else step
+
+    finals = [cast(steps[node], node.dtype) for node in results]
+    return [Node("cast", (x,), x.dtype) if x.op == "input" else x for x in finals]
+
+
+def compile_bytecode(results: Sequence[Node]) -> Bytecode:
+    finals = _lower(results)
+    order = in_order(finals)
+    if len(finals) > 1:  # an output may be an input, so none is written until all are computed
+        finals = [Node("cast", (x,), x.dtype) for x in finals]
+        order += finals
+    inputs = [node for node in order if node.op == "input"]
+    registers = {node: number for number, node in enumerate([*finals, *inputs])}
+    count = len(registers)
+    if count > lib.NDV_MAX_OPERANDS:
+        raise TraceError(
+            f"the expression has {count} inputs, scalars and results; the limit is "
+            f"{lib.NDV_MAX_OPERANDS}"
+        )
+
+    last_reader = {source: node for node in order for source in node.arguments}
+    free: list[int] = []
+    words = []
+    for node in order:
+        if node.op == "input":
+            continue
+        if node not in registers:
+            registers[node], count = (free.pop(), count) if free else (count, count + 1)
+        sources = [registers[x] for x in (*node.arguments, node.arguments[0], node.arguments[0])]
+        code = getattr(lib, f"NDV_STEP_{node.op.upper()}")
+        words += [code, native_code(node.dtype), registers[node], *sources[:3]]
+        free += {registers[x] for x in node.arguments if x.op != "input" and last_reader[x] is node}
+    if count > lib.NDV_MAX_REGISTERS:
+        raise TraceError(
+            f"the expression keeps {count} values at once; the limit is {lib.NDV_MAX_REGISTERS}"
+        )
+    return Bytecode(inputs, [count, *words])
+
+
+def _laid_out_like(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
+    """As in NumPy, transposed inputs give a result transposed alike, which spares moving them."""
+    orders = {
+        tuple(sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis])))
+        for x in inputs
+        if x.shape == shape and not x.is_broadcast()
+    }
+    if len(orders) != 1 or any(x.shape == shape and x.is_contiguous() for x in inputs):
+        return contiguous(shape, dtype)
+    order = orders.pop()
+    dense = contiguous(tuple(shape[axis] for axis in order), dtype)
+    return dense.permuted([order.index(axis) for axis in range(len(shape))])
+
+
+def plan_expressions(
+    op: str,
+    outs: Sequence[Layout | None],
+    layouts: Sequence[Layout],
+    inputs: Sequence[Node],
+    results: Sequence[Node],
+) -> Plan:
+    """One instruction for all the results of each shape."""
+    slots = {node: slot for slot, node in enumerate(inputs)}
+    outputs = []
+    by_shape: dict[Shape, list[int]] = {}
+    for place, (out, node) in enumerate(zip(outs, results, strict=True)):
+        used = [layouts[slots[x]] for x in in_order([node]) if x.op == "input"]
+        shape = broadcast_shapes(op, [x.shape for x in used])
+        outputs.append(
+            result_layout(op, out, shape, node.dtype)
+            if out
+            else _laid_out_like(used, shape, node.dtype)
+        )
+        by_shape.setdefault(shape, []).append(place)
+
+    operands = [Operand(len(inputs) + place, layout) for place, layout in enumerate(outputs)]
+    instructions = [overlap_check(x.slot, x.layout) for x in operands if len(by_shape) > 1]
+    for shape, places in by_shape.items():
+        code = compile_bytecode([results[place] for place in places])
+        sources = [
+            Operand(slots[x], layouts[slots[x]].broadcast_to(op, shape)) for x in code.inputs
+        ]
+        targets = [operands[place] for place in places]
+        instructions.append(Instruction(lib.NDV_OP_ELEMENTWISE, targets, sources, code.words))
+    return Plan(len(inputs), outputs, *instructions)

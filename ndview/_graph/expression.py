@@ -1,0 +1,87 @@
+"""Elementwise expressions, and their dtype rules. Eager ops and fused functions both come here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._dtypes import (
+    FLOATS,
+    NUMBERS,
+    NUMBERS_AND_BOOL,
+    DType,
+    bool_,
+    common_dtype,
+    float32,
+    int64,
+    require_dtype,
+)
+from .._errors import DTypeError
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    op: str  # "input", "astype", or the name of a step of the bytecode
+    arguments: tuple[Node, ...]
+    dtype: DType
+
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+#: The dtypes that each op takes.
+OPS: dict[str, frozenset[DType]] = {
+    op: dtypes
+    for ops, dtypes in [
+        (("add", "subtract", "multiply", "floor_divide", "remainder", "power"), NUMBERS),
+        (("negative", "positive", "abs", "relu"), NUMBERS),
+        (("maximum", "minimum", "clip", "where", *COMPARISONS), NUMBERS_AND_BOOL),
+        (("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), NUMBERS_AND_BOOL - FLOATS),
+        (("divide", "sqrt", "rsqrt", "exp", "log", "sin", "cos"), FLOATS),
+        (("tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh"), FLOATS),
+    ]
+    for op in ops
+}
+
+#: NumPy's ufuncs that are one of those ops, by name.
+UFUNCS = {op: op for op in OPS if op != "clip"} | {"absolute": "abs", "expit": "sigmoid"}
+
+
+def build(op: str, arguments: Sequence[Node]) -> Node:
+    """The node for an op, once its arguments' dtypes are found to suit it."""
+    values = arguments[1:] if op == "where" else arguments
+    dtype = common_dtype(op, [node.dtype for node in values])
+    require_dtype(op, dtype, OPS[op])
+    if op == "where" and arguments[0].dtype != bool_:
+        raise DTypeError(f"where: the condition must be bool, not {arguments[0].dtype}")
+    if op == "clip":
+        return build("minimum", [build("maximum", arguments[:2]), arguments[2]])
+    if op == "positive":
+        return arguments[0]
+    if op == "invert" and dtype == bool_:
+        op = "logical_not"
+    return Node(op, tuple(arguments), bool_ if op in COMPARISONS else dtype)
+
+
+def scalar_dtypes(op: str, operands: Sequence[DType | type]) -> list[DType]:
+    """The dtype that each operand would take as a scalar, given each one's dtype or Python type."""
+    condition: list[DType] = [bool_] if op == "where" else []
+    values = operands[len(condition) :]
+    tensors = [x for x in values if not isinstance(x, type)]
+    dtype = (
+        tensors[0] if tensors else float32 if float in values else int64 if int in values else bool_
+    )
+    require_dtype(op, dtype, OPS[op])
+    return condition + [dtype] * len(values)
+
+
+def in_order(results: Sequence[Node]) -> list[Node]:
+    """The results and all that they depend on, each after its arguments."""
+    done: dict[Node, None] = {}
+    stack = list(reversed(results))
+    while stack:
+        waiting = [node for node in stack[-1].arguments if node not in done]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            done[stack.pop()] = None
+    return list(done)

@@ -1,0 +1,205 @@
+"""Runs a Python function on stand-ins, and records what it does to them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from .._dtypes import DType, DTypeLike, as_dtype, is_castable
+from .._errors import DTypeError, TraceError
+from .._handle import Constant, Tensor, as_operand, this_thread
+from .._operators import Operators
+from .._scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
+from .expression import COMPARISONS, UFUNCS, Node, build, scalar_dtypes
+
+MAX_OPERATIONS = 10_000
+
+#: Gives an input of the recording from the arguments of a call.
+Source: TypeAlias = Callable[[Sequence[Any]], Any]
+
+_SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "power": operator.pow, "negative": operator.neg, "positive": operator.pos, "abs": operator.abs,
+    "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor,
+    "invert": operator.invert, "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt,
+    "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
+}  # fmt: skip
+
+
+class Trace:
+    """One recording. While it is entered, it is this thread's current one."""
+
+    def __init__(self, name: str, capture: Callable[[Tensor], Constant]) -> None:
+        self.name = name
+        self.inputs: dict[Node, Source] = {}
+        self._capture = capture
+        self._known: dict[object, tuple[Node, object]] = {}
+        self._operations = 0
+
+    def __enter__(self) -> Trace:
+        self._outer, this_thread.trace = this_thread.trace, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        this_thread.trace = self._outer
+
+    def add_input(self, dtype: DType, source: Source) -> Node:
+        node = Node("input", (), dtype)
+        self.inputs[node] = source
+        return node
+
+    def count_operation(self) -> None:
+        self._operations += 1
+        if self._operations > MAX_OPERATIONS:
+            raise TraceError(f"{self.name}: the limit is {MAX_OPERATIONS} operations")
+
+    def node_for(self, op: str, x: Any, dtype: DType) -> Node:
+        """The node of any operand. `dtype` is the one that it takes if it is a scalar."""
+        if isinstance(x, TracedTensor):
+            return x.node
+        key = (repr(x) if is_scalar(x) else id(x), dtype)
+        if key not in self._known:  # x is kept, so that its id stays its own
+            self._known[key] = self._new_input(op, x, dtype), x
+        return self._known[key][0]
+
+    def _new_input(self, op: str, x: Any, dtype: DType) -> Node:
+        if isinstance(x, TracedScalar):
+            require_scalar_fits(op, x.kind, dtype)
+            return self.add_input(
+                dtype, lambda call: scalar_operand(op, as_scalar(x.source(call)), dtype)
+            )
+        fixed = scalar_operand(op, x, dtype) if is_scalar(x) else self._capture(x)
+        return self.add_input(fixed.layout.dtype, lambda call: fixed)
+
+
+class Symbol(Operators):
+    """What a traced function gets in place of an argument."""
+
+    __slots__ = ("trace",)
+
+    def __init__(self) -> None:
+        self.trace: Trace = this_thread.trace
+
+    def _has_no_value(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TraceError(
+            f"{self.trace.name}: values are not known while it is traced, so it can only apply "
+            "elementwise functions to them; use nd.where to choose between values"
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = __array__ = __len__ = _has_no_value
+    __getitem__ = __setitem__ = __iter__ = __matmul__ = __rmatmul__ = _has_no_value
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.__name__ not in UFUNCS:
+            raise TraceError(f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced")
+        return record(UFUNCS[ufunc.__name__], inputs)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        bounded = len(arguments) == 3 and not options and all(x is not None for x in arguments)
+        if function not in (np.where, np.clip) or not bounded:
+            raise TraceError(
+                f"{self.trace.name}: this use of np.{function.__name__} cannot be traced"
+            )
+        return record(function.__name__, arguments)
+
+
+class TracedTensor(Symbol):
+    __slots__ = ("is_argument", "node")
+
+    def __init__(self, node: Node, is_argument: bool = False) -> None:
+        super().__init__()
+        self.node = node
+        self.is_argument = is_argument
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    def astype(self, dtype: DTypeLike) -> TracedTensor:
+        target = as_dtype(dtype)
+        if not (is_castable(self.dtype) and is_castable(target)):
+            raise DTypeError(f"astype: there is no cast from {self.dtype} to {target}")
+        _current_trace([self]).count_operation()
+        return TracedTensor(Node("astype", (self.node,), target))
+
+    def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
+        return record(op, operands, self if in_place else None)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise TraceError(
+            f"{self.trace.name}: a traced tensor has .dtype and .astype(), but no .{name}"
+        )
+
+
+class TracedScalar(Symbol):
+    """A number among the arguments. Python redoes arithmetic among such numbers at each call."""
+
+    __slots__ = ("kind", "source")
+
+    def __init__(self, kind: type, source: Source) -> None:
+        super().__init__()
+        self.kind = kind
+        self.source = source
+
+    def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
+        if not all(isinstance(x, TracedScalar) or is_scalar(x) for x in operands):
+            return record(op, operands)
+        _current_trace(operands).count_operation()
+        function, kinds = _SCALAR_OPERATORS[op], [_kind(x) for x in operands]
+        kind = bool if op in COMPARISONS else type(function(*(kind(1) for kind in kinds)))
+
+        def evaluate(call: Sequence[Any]) -> Any:
+            return function(
+                *(x.source(call) if isinstance(x, TracedScalar) else x for x in operands)
+            )
+
+        return TracedScalar(kind, evaluate)
+
+
+def _kind(x: Any) -> type:
+    return x.kind if isinstance(x, TracedScalar) else type(as_scalar(x))
+
+
+def _current_trace(operands: Sequence[Any]) -> Trace:
+    trace: Trace = this_thread.trace
+    for x in operands:
+        if isinstance(x, Symbol) and x.trace is not trace:
+            raise TraceError(f"a value traced in {x.trace.name} was used outside that call")
+    return trace
+
+
+def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
+    """Adds an elementwise op to the current trace."""
+    trace = _current_trace(operands)
+    trace.count_operation()
+    values: list[Any] = [
+        x if isinstance(x, Symbol) else as_scalar(x) if is_scalar(x) else as_operand(x)
+        for x in operands
+    ]
+    dtypes = scalar_dtypes(
+        op,
+        [
+            _kind(x) if isinstance(x, TracedScalar) or is_scalar(x) else as_dtype(x.dtype)
+            for x in values
+        ],
+    )
+    node = build(op, [trace.node_for(op, *pair) for pair in zip(values, dtypes, strict=True)])
+    return TracedTensor(node) if out is None else overwrite(op, out, node)
+
+
+def overwrite(op: str, out: Any, node: Node) -> TracedTensor:
+    if not isinstance(out, TracedTensor) or out.is_argument:
+        raise TraceError(
+            f"{this_thread.trace.name}: it may write only to its own intermediate values; return "
+            "the result instead"
+        )
+    if out.dtype != node.dtype:
+        raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {node.dtype}")
+    out.node = node
+    return out

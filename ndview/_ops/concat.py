@@ -1,0 +1,70 @@
+"""Joining tensors along an axis, and cutting them apart."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from .._dtypes import common_dtype
+from .._errors import ShapeError
+from .._handle import Tensor, as_operand
+from .._layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
+from .._native import lib
+from .._program import Instruction, Operand, Plan, overlap_check, result_layout, rule
+from .copy import execute_in_steps
+
+
+def concat(tensors: Iterable[Tensor], axis: int = 0, *, out: Tensor | None = None) -> Any:
+    """The tensors joined along an axis, which is the only one on which they may differ.
+
+    >>> nd.concat([nd.arange(2), nd.arange(3)]).tolist()
+    [0, 1, 0, 1, 2]
+    """
+    operands = [as_operand(x) for x in tensors]
+    if not operands:
+        raise ShapeError("concat: needs at least one tensor")
+    return execute_in_steps("concat", _plan, operands, (as_int("concat", axis),), out)
+
+
+def split(x: Tensor, indices_or_sections: ShapeLike, axis: int = 0) -> list[Any]:
+    """Views of x: that many equal parts along an axis, or the parts between the given indices.
+
+    >>> [part.tolist() for part in nd.split(nd.arange(5), [1, 3])]
+    [[0], [1, 2], [3, 4]]
+    """
+    x = as_operand(x)
+    axis = resolve_axis("split", as_int("split", axis), x.shape)
+    cuts, extent = as_ints("split", indices_or_sections, "indices_or_sections"), x.shape[axis]
+    if (
+        not isinstance(indices_or_sections, Iterable)
+        or getattr(indices_or_sections, "ndim", None) == 0
+    ):
+        (parts,) = cuts
+        if parts < 1 or extent % parts:
+            raise ShapeError(f"split: an axis of size {extent} does not make {parts} equal parts")
+        cuts = tuple(extent // parts * part for part in range(1, parts))
+    before = (slice(None),) * axis
+    return [x[*before, start:stop] for start, stop in itertools.pairwise((0, *cuts, extent))]
+
+
+@rule
+def _plan(op: str, out: Layout | None, *inputs_and_axis: Any) -> Plan:
+    *inputs, axis = inputs_and_axis
+    first = inputs[0].shape
+    axis = resolve_axis(op, axis, first)
+    before, after = first[:axis], first[axis + 1 :]
+    for x in inputs:
+        if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (len(first), before, after):
+            raise ShapeError(f"{op}: shapes {first} and {x.shape} differ off axis {axis}")
+    *starts, total = itertools.accumulate((x.shape[axis] for x in inputs), initial=0)
+    dtype = common_dtype(op, [x.dtype for x in inputs])
+    result = result_layout(op, out, (*before, total, *after), dtype)
+
+    instructions = [overlap_check(len(inputs), result)]
+    for slot, (x, start) in enumerate(zip(inputs, starts, strict=True)):
+        part = Operand(
+            len(inputs), layout_of(x.shape, result.strides, dtype), start * result.strides[axis]
+        )
+        instructions.append(Instruction(lib.NDV_OP_COPY, [part], [Operand(slot, x)]))
+    return Plan(len(inputs), [result], *instructions)

@@ -1,0 +1,246 @@
+"""The elementwise functions. Operands broadcast, and a scalar takes the dtype of the tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dispatch import execute
+from .._errors import ArgumentError
+from .._graph.bytecode import plan_expressions
+from .._graph.expression import Node, build, scalar_dtypes
+from .._graph.tracer import Symbol, record
+from .._handle import Handle, Tensor, as_operand, dtype_of
+from .._layout import Layout
+from .._program import Plan, rule
+from .._scalars import as_scalar, is_scalar, scalar_operand
+
+_TENSORS = (Handle, np.ndarray)
+
+
+def apply(
+    op: str,
+    operands: Sequence[Any],
+    out: Tensor | None = None,
+    for_arrays: type[Handle] | None = None,
+) -> Any:
+    for x in operands:
+        if not isinstance(x, _TENSORS):
+            if any(isinstance(y, Symbol) for y in operands):
+                return record(op, operands, out)
+            operands = _as_tensors(op, operands)
+            break
+    return execute(op, _plan, operands, (), out, for_arrays)
+
+
+def _as_tensors(op: str, operands: Sequence[Any]) -> list[Tensor]:
+    values: list[Any] = [as_scalar(x) if is_scalar(x) else as_operand(x) for x in operands]
+    kinds = [type(x) if isinstance(x, (int, float)) else dtype_of(x) for x in values]
+    return [
+        scalar_operand(op, x, dtype) if isinstance(x, (int, float)) else x
+        for x, dtype in zip(values, scalar_dtypes(op, kinds), strict=True)
+    ]
+
+
+@rule
+def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
+    nodes = [Node("input", (), x.dtype) for x in inputs]
+    return plan_expressions(op, [out], inputs, nodes, [build(op, nodes)])
+
+
+def add(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """a + b.
+
+    >>> nd.add(nd.asarray([1, 4]), 2).tolist()
+    [3, 6]
+    """
+    return apply("add", (a, b), out)
+
+
+def subtract(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """a - b.
+
+    >>> nd.subtract(nd.asarray([1, 4]), 2).tolist()
+    [-1, 2]
+    """
+    return apply("subtract", (a, b), out)
+
+
+def multiply(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """a * b.
+
+    >>> nd.multiply(nd.asarray([1, 4]), 2).tolist()
+    [2, 8]
+    """
+    return apply("multiply", (a, b), out)
+
+
+def divide(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """a / b, for floats.
+
+    >>> nd.divide(nd.asarray([1.0, 4.0]), 2).tolist()
+    [0.5, 2.0]
+    """
+    return apply("divide", (a, b), out)
+
+
+def maximum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """The greater of a and b, or NaN if either is.
+
+    >>> nd.maximum(nd.asarray([1, 4]), 2).tolist()
+    [2, 4]
+    """
+    return apply("maximum", (a, b), out)
+
+
+def minimum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """The lesser of a and b, or NaN if either is.
+
+    >>> nd.minimum(nd.asarray([1, 4]), 2).tolist()
+    [1, 2]
+    """
+    return apply("minimum", (a, b), out)
+
+
+def exp(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """e to the power x.
+
+    >>> nd.exp(nd.asarray([0.0])).tolist()
+    [1.0]
+    """
+    return apply("exp", (x,), out)
+
+
+def log(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The natural logarithm.
+
+    >>> nd.log(nd.asarray([1.0])).tolist()
+    [0.0]
+    """
+    return apply("log", (x,), out)
+
+
+def sqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The square root.
+
+    >>> nd.sqrt(nd.asarray([9.0])).tolist()
+    [3.0]
+    """
+    return apply("sqrt", (x,), out)
+
+
+def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """1 / sqrt(x).
+
+    >>> nd.rsqrt(nd.asarray([4.0])).tolist()
+    [0.5]
+    """
+    return apply("rsqrt", (x,), out)
+
+
+def tanh(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The hyperbolic tangent.
+
+    >>> nd.tanh(nd.asarray([0.0, 99.0])).tolist()
+    [0.0, 1.0]
+    """
+    return apply("tanh", (x,), out)
+
+
+def sin(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The sine of x in radians.
+
+    >>> nd.sin(nd.asarray([0.0])).tolist()
+    [0.0]
+    """
+    return apply("sin", (x,), out)
+
+
+def cos(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The cosine of x in radians.
+
+    >>> nd.cos(nd.asarray([0.0])).tolist()
+    [1.0]
+    """
+    return apply("cos", (x,), out)
+
+
+def erf(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The error function.
+
+    >>> nd.erf(nd.asarray([0.0, -9.0])).tolist()
+    [0.0, -1.0]
+    """
+    return apply("erf", (x,), out)
+
+
+def sigmoid(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """1 / (1 + exp(-x)).
+
+    >>> nd.sigmoid(nd.asarray([0.0])).tolist()
+    [0.5]
+    """
+    return apply("sigmoid", (x,), out)
+
+
+def silu(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """x * sigmoid(x).
+
+    >>> nd.silu(nd.asarray([0.0, 99.0])).tolist()
+    [0.0, 99.0]
+    """
+    return apply("silu", (x,), out)
+
+
+def relu(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """maximum(x, 0).
+
+    >>> nd.relu(nd.asarray([-1, 2])).tolist()
+    [0, 2]
+    """
+    return apply("relu", (x,), out)
+
+
+def abs(x: Tensor, *, out: Tensor | None = None) -> Any:
+    """The absolute value.
+
+    >>> nd.abs(nd.asarray([-1, 2])).tolist()
+    [1, 2]
+    """
+    return apply("abs", (x,), out)
+
+
+def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> Any:
+    """x times the normal distribution at x, or with `approximate="tanh"` GPT-2's form of that.
+
+    >>> nd.gelu(nd.asarray([0.0, 99.0])).tolist()
+    [0.0, 99.0]
+    """
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}")
+    return apply("gelu" if approximate == "none" else "gelu_tanh", (x,), out)
+
+
+def clip(
+    x: Tensor, min: Tensor | None = None, max: Tensor | None = None, *, out: Tensor | None = None
+) -> Any:
+    """x, raised to `min` and then lowered to `max`. Either may be None.
+
+    >>> nd.clip(nd.arange(4), 1, 2).tolist()
+    [1, 1, 2, 2]
+    """
+    if min is None:
+        return apply("positive", (x,), out) if max is None else apply("minimum", (x, max), out)
+    return apply("maximum", (x, min), out) if max is None else apply("clip", (x, min, max), out)
+
+
+def where(condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """a where the boolean `condition` is true, and b elsewhere.
+
+    >>> x = nd.arange(3)
+    >>> nd.where(x > 0, x, -1).tolist()
+    [-1, 1, 2]
+    """
+    return apply("where", (condition, a, b), out)

@@ -1,0 +1,153 @@
+"""Chains of elementwise ops as one pass over memory."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._dispatch import Outputs, each, execute
+from .._dtypes import DType
+from .._errors import ArgumentError, TraceError
+from .._graph.bytecode import plan_expressions
+from .._graph.expression import Node, in_order
+from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, overwrite
+from .._handle import Constant, Handle, Tensor, as_operand, dtype_of, expose, locate
+from .._program import Plan, rule
+from .._scalars import as_scalar, is_scalar
+from .copy import execute_in_steps, private_copy
+
+_MOST_SIGNATURES = 128
+
+
+class _Setting(NamedTuple):
+    """An argument that is neither a tensor nor a number. Each value gets a trace of its own."""
+
+    kind: type
+    value: object
+
+
+class _Recording:
+    def __init__(self, trace: Trace, results: list[Node], several: bool) -> None:
+        used = set(in_order(results))
+        self.inputs = [node for node in trace.inputs if node in used]
+        self.sources: list[Source] = [trace.inputs[node] for node in self.inputs]
+        self.results = results
+        self.several = several
+
+
+class Fused:
+    """What `fuse` returns."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+        self._function = function
+        self._record = functools.lru_cache(_MOST_SIGNATURES)(self._trace)
+        self._casting: dict[DType, Fused] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<fused function {self.__name__}>"
+
+    def __call__(self, *positional: Any, out: Any = None, **named: Any) -> Any:
+        given = (*positional, *named.values())
+        if any(isinstance(x, Symbol) for x in given):  # within another fused function
+            result = self._function(*positional, **named)
+            return result if out is None else overwrite(self.__name__, out, result.node)
+
+        arguments, signature = zip(*map(self._classify, given), strict=True) if given else ((), ())
+        recording = self._record(signature, tuple(named))
+        inputs = [source(arguments) for source in recording.sources]
+        if not recording.several:
+            return execute(self.__name__, _plan, inputs, (recording,), out)
+        count = len(recording.results)
+        if out is not None and not (isinstance(out, (tuple, list)) and len(out) == count):
+            raise ArgumentError(f"{self.__name__}: out must be a tuple of {count} tensors")
+        outs = None if out is None else Outputs(out)
+        return tuple(each(execute_in_steps(self.__name__, _plan, inputs, (recording,), outs)))
+
+    def _giving(self, dtype: DType) -> Fused:
+        """The same function, with its result cast."""
+        if dtype not in self._casting:
+            cast = functools.wraps(self._function)(lambda *inputs: self(*inputs).astype(dtype))
+            self._casting[dtype] = Fused(cast)
+        return self._casting[dtype]
+
+    def _classify(self, x: Any) -> tuple[Any, Any]:
+        """The argument as a call uses it, and its part of the signature."""
+        if is_scalar(x):
+            x = as_scalar(x)
+            return x, _Setting(bool, x) if type(x) is bool else type(x).__name__
+        if isinstance(x, (Handle, list)) or (
+            not isinstance(x, (type, bytes)) and expose(x) is not None
+        ):
+            x = as_operand(x)
+            return x, (dtype_of(x),)
+        try:
+            hash(x)
+        except TypeError:
+            raise TraceError(
+                f"{self.__name__}: an argument is a tensor, a number or hashable, not "
+                f"{type(x).__name__}"
+            ) from None
+        return x, _Setting(type(x), x)
+
+    def _trace(self, signature: tuple[Any, ...], names: tuple[str, ...]) -> _Recording:
+        with Trace(self.__name__, self._snapshot) as trace:
+            symbols = [_stand_in(trace, place, part) for place, part in enumerate(signature)]
+            split = len(symbols) - len(names)
+            returned = self._function(
+                *symbols[:split], **dict(zip(names, symbols[split:], strict=True))
+            )
+        several = isinstance(returned, (tuple, list))
+        results = list(returned) if several else [returned]
+        if not results or not all(
+            isinstance(x, TracedTensor) and x.trace is trace for x in results
+        ):
+            raise TraceError(
+                f"{self.__name__}: it must return tensors computed from its arguments, or a tuple "
+                "of them"
+            )
+        return _Recording(trace, [x.node for x in results], several)
+
+    def _snapshot(self, x: Tensor) -> Constant:
+        copy = private_copy(self.__name__, x, dtype_of(x))
+        return Constant(*locate(copy), copy)
+
+
+def _stand_in(trace: Trace, place: int, part: Any) -> Any:
+    if isinstance(part, _Setting):
+        return part.value
+    if isinstance(part, str):
+        return TracedScalar(int if part == "int" else float, operator.itemgetter(place))
+    return TracedTensor(trace.add_input(part[0], operator.itemgetter(place)), is_argument=True)
+
+
+@rule
+def _plan(op: str, out: Any, *layouts_and_recording: Any) -> Plan:
+    *layouts, recording = layouts_and_recording
+    outs = out if isinstance(out, tuple) else [out] * len(recording.results)
+    return plan_expressions(op, outs, layouts, recording.inputs, recording.results)
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Makes a function of elementwise ops run in one pass over memory, with the same bits.
+
+    It is traced once for each combination of dtypes. Numbers among its arguments are read at each
+    call; whatever it closes over is fixed when it is traced. The result also takes `out=`.
+
+    >>> @nd.fuse
+    ... def axpy(a, x, y):
+    ...     return a * x + y
+    >>> axpy(2, nd.arange(3.0), nd.ones(3)).tolist()
+    [1.0, 3.0, 5.0]
+    """
+    if not callable(function):
+        raise TraceError(f"fuse: takes a function, not {type(function).__name__}")
+    return Fused(function)

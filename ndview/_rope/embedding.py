@@ -1,0 +1,197 @@
+"""RoPE that computes its angles in the kernel, so positions need no table and have no bound."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, final
+
+import numpy as np
+
+from .._creation import asarray
+from .._dispatch import execute
+from .._dtypes import float64
+from .._errors import ArgumentError, ShapeError
+from .._handle import Tensor, constant
+from .._layout import Layout, ShapeLike, as_int, as_ints
+from .._program import Plan, rule
+from .config import read_config
+from .frequencies import SCHEMES, Scaling, positive_number, scheme_axes, scheme_frequencies
+from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
+
+_OP = "Rope"
+_MOST_CHANNELS = 1 << 16
+
+
+@final
+class Rope:
+    """A rotary position embedding. It is immutable, so threads may share it.
+
+    Pair j turns by `pos[token, axis of j] * frequency of j`. `pairing` is "adjacent" or "half".
+    `sections` gives the pairs of each axis, and needs a `scheme`. `scaling` is a Hugging Face
+    `rope_scaling` dict; the kinds that depend on the sequence's length take it from `length`.
+    `freqs` replaces the frequencies that `theta` gives. Channels past `rotary_dim` pass through.
+
+    >>> rope = nd.Rope(4, pairing="half")
+    >>> [round(y, 3) for y in rope(nd.asarray([[[1.0, 2, 3, 4]]]), [1])[0, 0].tolist()]
+    [-1.984, 1.96, 2.462, 4.02]
+    """
+
+    __slots__ = ("_coordinates", "_freqs", "_head_dim", "_pairing", "_runs", "_scale")
+
+    def __init__(
+        self,
+        head_dim: int,
+        *,
+        pairing: str,
+        theta: float = 10000.0,
+        sections: ShapeLike | None = None,
+        scheme: str | None = None,
+        rotary_dim: int | None = None,
+        scaling: Mapping[str, Any] | None = None,
+        freqs: Tensor | None = None,
+        length: int | None = None,
+    ) -> None:
+        require_pairing(_OP, "pairing", pairing)
+        head_dim = as_int(_OP, head_dim, "head_dim")
+        if rotary_dim is None:
+            pairs = count_pairs(_OP, head_dim, "head_dim")
+        else:
+            pairs = count_pairs(_OP, as_int(_OP, rotary_dim, "rotary_dim"), "rotary_dim")
+        if not 2 * pairs <= head_dim <= _MOST_CHANNELS:
+            raise ShapeError(
+                f"{_OP}: head_dim {head_dim} must be from rotary_dim {2 * pairs} to "
+                f"{_MOST_CHANNELS}"
+            )
+        if (sections is None) != (scheme is None) or scheme not in (None, *SCHEMES):
+            raise ArgumentError(
+                f"{_OP}: sections and a scheme, one of {', '.join(SCHEMES)}, come together; got "
+                f"{sections!r} and {scheme!r}"
+            )
+        sizes = (pairs,) if sections is None else as_ints(_OP, sections, "sections")
+        resolve_sections(_OP, sizes, pairs, len(sizes))
+
+        theta = positive_number(_OP, "theta", theta)
+        plain = scheme_frequencies(scheme, sizes, theta) if freqs is None else _custom(freqs, pairs)
+        _require_agreement(
+            scaling or {}, theta, 2 * pairs, head_dim, None if sections is None else sizes
+        )
+        scaler = Scaling(
+            scaling or {}, theta, None if length is None else as_int(_OP, length, "length")
+        )
+        if scaler.needs_plain_ladder and (
+            theta == 1 or plain != scheme_frequencies(None, sizes, theta)
+        ):
+            raise ArgumentError(
+                f"{_OP}: {scaler.kind} scaling applies only to frequencies theta ** (-j / pairs)"
+            )
+        frequencies, self._scale = scaler.apply(plain)
+
+        self._head_dim = head_dim
+        self._pairing = pairing
+        self._coordinates = None if sections is None else len(sizes)
+        self._runs = tuple(
+            (axis, len(list(run))) for axis, run in itertools.groupby(scheme_axes(scheme, sizes))
+        )
+        self._freqs = np.array(frequencies, float64)
+
+    @classmethod
+    def from_config(
+        cls,
+        config: Mapping[str, Any],
+        *,
+        pairing: str | None = None,
+        layer_type: str | None = None,
+        length: int | None = None,
+    ) -> Rope:
+        """The embedding that a Hugging Face config.json describes.
+
+        `pairing` is needed for a model type that ndview does not know, and `layer_type` for a model
+        whose layers differ.
+        """
+        return cls(**read_config(config, pairing, layer_type), length=length)
+
+    @property
+    def freqs(self) -> tuple[float, ...]:
+        """Each pair's radians per position, after scaling."""
+        return tuple(self._freqs.tolist())
+
+    @property
+    def attention_factor(self) -> float:
+        """What the scaling multiplies sines and cosines by."""
+        return self._scale
+
+    def __call__(self, x: Tensor, pos: Tensor, *, out: Tensor | None = None) -> Any:
+        """Turns x, (..., heads, tokens, head_dim). `pos` is (tokens,) or (batch, tokens), and with
+        sections has a last axis of coordinates."""
+        settings = self._head_dim, self._pairing, self._coordinates, self._runs, self._scale
+        return execute(_OP, _plan, (x, pos, constant(self._freqs)), settings, out)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Rope cannot be pickled; keep the arguments or the config that made it")
+
+    def __copy__(self) -> Rope:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Rope:
+        return self
+
+    def __repr__(self) -> str:
+        axes = self._coordinates or 1
+        return f"<Rope: {len(self._freqs)} {self._pairing} pairs of {self._head_dim} channels, {axes}-D positions>"
+
+
+def _custom(freqs: Tensor, pairs: int) -> list[float]:
+    given = asarray(freqs, float64)
+    if given.shape != (pairs,):
+        raise ShapeError(
+            f"{_OP}: freqs needs one value for each of {pairs} pairs, not shape {given.shape}"
+        )
+    values: list[float] = given.tolist()
+    if not all(map(math.isfinite, values)):
+        raise ArgumentError(f"{_OP}: freqs must be finite")
+    return values
+
+
+def _require_agreement(
+    scaling: Mapping[str, Any], theta: float, rotary_dim: int, head_dim: int, sections: Any
+) -> None:
+    """A config's dict can hold more than the scaling, and none of that may be dropped silently."""
+    if not isinstance(scaling, Mapping):
+        raise ArgumentError(f"{_OP}: scaling must be a dict, not {type(scaling).__name__}")
+    partial, listed = scaling.get("partial_rotary_factor"), scaling.get("mrope_section")
+    for key, argument, disagrees in [
+        ("rope_theta", "theta", scaling.get("rope_theta") not in (None, theta)),
+        ("partial_rotary_factor", "rotary_dim", partial and int(head_dim * partial) != rotary_dim),
+        ("mrope_section", "sections", listed and tuple(listed) != sections),
+    ]:
+        if disagrees:
+            raise ArgumentError(
+                f"{_OP}: the scaling's {key} {scaling[key]} disagrees with {argument}; pass that "
+                "too, or use Rope.from_config"
+            )
+
+
+@rule
+def _plan(
+    op: str,
+    out: Layout | None,
+    x: Layout,
+    pos: Layout,
+    freqs: Layout,
+    head_dim: int,
+    pairing: str,
+    coordinates: int | None,
+    runs: tuple[tuple[int, int], ...],
+    scale: float,
+) -> Plan:
+    if x.ndim < 2 or x.shape[-1] != head_dim:
+        raise ShapeError(f"{op}: x must be (..., heads, tokens, {head_dim}), not {x.shape}")
+    located = pos.with_unit_axis(-1) if coordinates is None else pos
+    if located.ndim not in (2, 3) or located.shape[-1] != (coordinates or 1):
+        last = "" if coordinates is None else f", {coordinates}"
+        raise ShapeError(
+            f"{op}: pos must be (tokens{last or ','}) or (batch, tokens{last}), not {pos.shape}"
+        )
+    return plan_rotation(op, out, x, located, [freqs], pairing, runs, scale)

@@ -1,0 +1,160 @@
+"""How fast each pair turns: the multi-axis schemes, and Hugging Face's scalings."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import ArgumentError, ShapeError
+from .._layout import Shape
+
+SCHEMES = ("max_section", "axial", "mrope", "mrope_interleaved")
+SCALINGS = ("default", "linear", "dynamic", "yarn", "llama3", "longrope")
+
+
+def positive_number(op: str, name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ArgumentError(f"{op}: {name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def ladder(theta: float, count: int, steps: int) -> list[float]:
+    return [theta ** (-i / steps) for i in range(count)]
+
+
+def scheme_axes(scheme: str | None, sections: Shape) -> list[int]:
+    """The coordinate that each pair turns with."""
+    if scheme != "mrope_interleaved":
+        return [axis for axis, size in enumerate(sections) for _ in range(size)]
+    if len(sections) != 3:
+        raise ShapeError(f"Rope: scheme 'mrope_interleaved' has three sections, not {sections}")
+    return [j % 3 if j < 3 * sections[j % 3] else 0 for j in range(sum(sections))]
+
+
+def scheme_frequencies(scheme: str | None, sections: Shape, theta: float) -> list[float]:
+    if scheme not in ("max_section", "axial"):
+        return ladder(theta, sum(sections), sum(sections))
+    return [
+        f
+        for size in sections
+        for f in ladder(theta, size, size if scheme == "axial" else max(sections))
+    ]
+
+
+def scaling_kind(scaling: Mapping[str, Any]) -> str:
+    kind = scaling.get("rope_type") or scaling.get("type")
+    if kind is None and scaling.get("factor") is not None:
+        raise ArgumentError(
+            "Rope: the scaling has a factor, but no rope_type to say how it applies"
+        )
+    kind = (
+        {None: "default", "mrope": "default", "su": "longrope"}.get(kind, kind)
+        if isinstance(kind, str | None)
+        else kind
+    )
+    if kind not in SCALINGS:
+        raise ArgumentError(f"Rope: rope_type {kind!r} is not one of {', '.join(SCALINGS)}")
+    return str(kind)
+
+
+class Scaling:
+    """A `rope_scaling` dict. Each kind turns the plain frequencies into scaled ones, and gives
+    a factor for the sines and cosines."""
+
+    def __init__(self, parameters: Mapping[str, Any], theta: float, length: int | None) -> None:
+        self.kind = scaling_kind(parameters)
+        self._parameters = {name: value for name, value in parameters.items() if value is not None}
+        self._theta = theta
+        self._length = length or 0
+
+    @property
+    def needs_plain_ladder(self) -> bool:
+        return self.kind in ("dynamic", "yarn")
+
+    def apply(self, frequencies: list[float]) -> tuple[list[float], float]:
+        scaled: tuple[list[float], float] = getattr(self, f"_{self.kind}")(frequencies)
+        return scaled
+
+    def _number(self, *names: str, default: float | None = None) -> float:
+        for name in names:
+            if name in self._parameters:
+                return positive_number("Rope", name, self._parameters[name])
+        if default is None:
+            raise ArgumentError(f"Rope: {self.kind} scaling needs {names[0]}")
+        return default
+
+    def _trained_length(self) -> float:
+        return self._number("original_max_position_embeddings", "max_position_embeddings")
+
+    def _stretch(self) -> float:
+        if "factor" in self._parameters or "max_position_embeddings" not in self._parameters:
+            return self._number("factor")
+        return self._number("max_position_embeddings") / self._trained_length()
+
+    def _default(self, frequencies: list[float]) -> tuple[list[float], float]:
+        return frequencies, 1.0
+
+    def _linear(self, frequencies: list[float]) -> tuple[list[float], float]:
+        return [f / self._number("factor") for f in frequencies], 1.0
+
+    def _dynamic(self, frequencies: list[float]) -> tuple[list[float], float]:
+        factor, pairs = self._number("factor"), len(frequencies)
+        limit = self._number("max_position_embeddings", "original_max_position_embeddings")
+        growth = factor * max(self._length, limit) / limit - factor + 1
+        return ladder(self._theta * growth ** (pairs / max(pairs - 1, 1)), pairs, pairs), 1.0
+
+    def _llama3(self, frequencies: list[float]) -> tuple[list[float], float]:
+        low, high = self._number("low_freq_factor"), self._number("high_freq_factor")
+        turns = [self._trained_length() * f / (2 * math.pi) for f in frequencies]
+        # With equal factors the ramp is a step.
+        slowed = [
+            1 - _ramp(count, low, max(high, math.nextafter(low, math.inf))) for count in turns
+        ]
+        return _interpolate(frequencies, slowed, self._number("factor")), 1.0
+
+    def _yarn(self, frequencies: list[float]) -> tuple[list[float], float]:
+        factor, pairs = self._stretch(), len(frequencies)
+
+        def pair_with(turns: float) -> float:
+            return pairs * math.log(self._trained_length() / (2 * math.pi * turns), self._theta)
+
+        low = pair_with(self._number("beta_fast", default=32))
+        high = pair_with(self._number("beta_slow", default=1))
+        if self._parameters.get("truncate", True):
+            low, high = math.floor(low), math.ceil(high)
+        low, high = max(low, 0), min(high, 2 * pairs - 1)
+        slowed = [_ramp(i, low, high + 0.001 * (high == low)) for i in range(pairs)]
+
+        def gain(weight: float) -> float:
+            return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+        scale = gain(1)
+        if self._parameters.get("mscale") and self._parameters.get("mscale_all_dim"):
+            scale = gain(self._number("mscale")) / gain(self._number("mscale_all_dim"))
+        return _interpolate(frequencies, slowed, factor), self._number(
+            "attention_factor", default=scale
+        )
+
+    def _longrope(self, frequencies: list[float]) -> tuple[list[float], float]:
+        name = "long_factor" if self._length > self._trained_length() else "short_factor"
+        factors = self._parameters.get(name)
+        if not isinstance(factors, (list, tuple)) or len(factors) != len(frequencies):
+            raise ArgumentError(
+                f"Rope: longrope scaling needs {name}, a list of {len(frequencies)} numbers"
+            )
+        scaled = [
+            f / positive_number("Rope", name, x) for f, x in zip(frequencies, factors, strict=True)
+        ]
+        if "attention_factor" in self._parameters:
+            return scaled, self._number("attention_factor")
+        return scaled, math.sqrt(1 + math.log(max(self._stretch(), 1), self._trained_length()))
+
+
+def _ramp(x: float, low: float, high: float) -> float:
+    return min(max((x - low) / (high - low), 0), 1)
+
+
+def _interpolate(frequencies: list[float], slowed: list[float], factor: float) -> list[float]:
+    return [f * (1 - share + share / factor) for f, share in zip(frequencies, slowed, strict=True)]

@@ -1,0 +1,218 @@
+"""Operators and functions, alone and in random trees, eager and fused."""
+
+import operator as op
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ndview as nd
+
+from ..support import (
+    FLOATS,
+    assert_same_bits,
+    assert_same_bits_everywhere,
+    f16,
+    f32,
+    f64,
+    i32,
+    i64,
+    in_threads,
+    into_guarded_out,
+    random_values,
+    scattered,
+    seeds,
+)
+
+shapes = st.lists(st.sampled_from([0, 1, 2, 3, 3, 7, 16, 37]), max_size=3).map(tuple)
+shapes |= st.sampled_from([(130, 70), (3, 5000), (5000, 3)])
+
+# NumPy rounds all of these exactly, so whole trees of them must match it bit for bit.
+EXACT = [
+    lambda m, a, b, c: a + b,
+    lambda m, a, b, c: 3 - a,
+    lambda m, a, b, c: a * b,
+    lambda m, a, b, c: -abs(a),
+    lambda m, a, b, c: a**2,
+    lambda m, a, b, c: m.where(a < b, a, c),
+    lambda m, a, b, c: m.where((a >= b) & ~(b == c) | (a > 1) ^ (c != 0), b, c),
+    lambda m, a, b, c: (a <= c).astype(a.dtype),
+]
+FOR_FLOATS = [
+    lambda m, a, b, c: a / b,
+    lambda m, a, b, c: m.sqrt(a),
+    lambda m, a, b, c: a.astype(f32).astype(a.dtype),
+]
+FOR_INTEGERS = [
+    lambda m, a, b, c: a // b,
+    lambda m, a, b, c: a % b,
+    lambda m, a, b, c: (a & b) | ~c,
+    lambda m, a, b, c: m.clip(a, b, c),
+    lambda m, a, b, c: m.maximum(a, 7),
+]
+INEXACT = [
+    lambda m, a, b, c, f=f: f(a)
+    for f in (nd.exp, nd.log, nd.tanh, nd.sin, nd.cos, nd.erf, nd.silu, nd.gelu, nd.relu, nd.rsqrt)
+]
+
+
+def random_tree(rng, choices, results=1):
+    steps = [
+        (rng.choice(choices), rng.integers(0, 3 + i, 3)) for i in range(rng.integers(results, 9))
+    ]
+
+    def evaluate(module, *inputs):
+        values = list(inputs)
+        for step, sources in steps:
+            values.append(step(module, *(values[source] for source in sources)))
+        return values[-1] if results == 1 else tuple(values[-results:])
+
+    return evaluate
+
+
+def broadcastable(rng, shape, dtype):
+    own = tuple(1 if rng.random() < 0.2 else n for n in shape)[rng.random() < 0.2 :]
+    return scattered(rng, random_values(rng, own, dtype))
+
+
+@given(seeds, shapes, st.sampled_from([f32, f64, f16, i32, i64]))
+def test_trees_agree_with_numpy(isa, seed, shape, dtype):
+    rng = np.random.default_rng(seed)
+    tree = random_tree(rng, EXACT + (FOR_FLOATS if dtype in FLOATS else FOR_INTEGERS))
+    inputs = [broadcastable(rng, shape, dtype) for _ in range(3)]
+    with np.errstate(all="ignore"):
+        expected = np.asarray(tree(np, *inputs))
+    assert_same_bits(tree(nd, *map(nd.asarray, inputs)), expected)
+    fused = partial(nd.fuse(partial(tree, nd)), *inputs)
+    assert_same_bits(into_guarded_out(rng, expected.shape, dtype, fused), expected)
+
+
+@given(seeds, shapes, st.sampled_from(FLOATS))
+def test_fusing_keeps_the_bits_of_several_results(isa, seed, shape, dtype):
+    rng = np.random.default_rng(seed)
+    tree = partial(random_tree(rng, EXACT + FOR_FLOATS + INEXACT, results=3), nd)
+    inputs = [nd.asarray(broadcastable(rng, shape, dtype)) for _ in range(3)]
+    for fused, eager in zip(nd.fuse(tree)(*inputs), tree(*inputs), strict=True):
+        assert_same_bits(fused, eager)
+
+
+@given(seeds, st.sampled_from([1, 5, 60]))
+def test_outputs_may_overlap_the_inputs(seed, size):
+    rng = np.random.default_rng(seed)
+    memory = random_values(rng, (2, 62, 62), i64)
+    a, b, c, first, second = (
+        rng.choice([np.asarray, np.asarray, np.transpose])(
+            memory[plane, i : i + size, j : j + size]
+        )
+        for plane, (i, j) in zip([0, 1, 0, 0, 1], rng.integers(0, 2, (5, 2)), strict=True)
+    )
+    tree, c = random_tree(rng, EXACT, results=2), c[:1] if rng.random() < 0.5 else c
+    expected = tree(np, a, b, c)
+    outs = tuple(out[: len(x)] for out, x in zip((first, second), expected, strict=True))
+    nd.fuse(partial(tree, nd))(a, b, c, out=outs)
+    for out, x in zip(outs, expected, strict=True):
+        assert_same_bits(out, x)
+
+
+def test_a_fused_subtraction_on_reversed_stepped_operands():
+    x = random_values(np.random.default_rng(0), (2, 300, 2000), f64)[:, ::-1, ::2]
+    assert x[0].strides == (-16000, 16)
+    subtract = nd.fuse(op.sub)
+    for result in in_threads(*[partial(subtract, *x)] * 8):
+        assert_same_bits(result, x[0] - x[1])
+    assert_same_bits_everywhere(partial(subtract, *x))
+
+
+@pytest.mark.parametrize("dtype", [f32, f64, i32, i64], ids=str)
+@pytest.mark.parametrize("function", [op.floordiv, op.mod, op.eq, op.ne, op.lt, op.ge])
+def test_awkward_values_agree_with_numpy(isa, dtype, function):
+    extra = [np.inf, -np.inf, np.nan, -0.0, 0.1, 5.5] if dtype in FLOATS else [np.iinfo(dtype).min]
+    x = np.array([0, 1, -1, 7, -7, 2, *extra], dtype)
+    with np.errstate(all="ignore"):
+        assert_same_bits(function(nd.asarray(x[:, None]), x), function(x[:, None], x))
+
+
+def test_integer_powers_wrap_and_truncate(isa):
+    x = np.array([0, 1, -1, 3, -7], i32)
+    assert_same_bits(
+        nd.asarray(x[:, None]) ** np.arange(40, dtype=i32), x[:, None] ** np.arange(40, dtype=i32)
+    )
+    assert (nd.asarray(x) ** -3).tolist() == [0, 1, -1, 0, 0]
+
+
+def test_nan_passes_through_choices(isa):
+    x, expected = np.array([np.nan, -1, 2], f32), np.array([np.nan, 0, 2], f32)
+    for result in (
+        nd.relu(x),
+        nd.maximum(x, 0),
+        nd.maximum(0, x),
+        nd.clip(x, 0, 5),
+        nd.clip(x, min=0),
+    ):
+        assert_same_bits(result, expected)
+    assert_same_bits(nd.minimum(5, x), x)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_scalar_takes_the_dtype_of_the_tensor(dtype):
+    for value in [
+        0.1,
+        np.float64(1 / 3),
+        7,
+        True,
+        65519.9,
+        65520.0,
+        1e-7,
+        3e-39,
+        -0.0,
+        -np.inf,
+        np.nan,
+        2047.9,
+        1e39,
+    ]:
+        with np.errstate(over="ignore"):
+            assert_same_bits(nd.ones(1, dtype) * value, np.array([float(value)]).astype(dtype))
+    assert nd.where(np.array([True, False]), 1.5, 0).tolist() == [1.5, 0]
+
+
+def test_in_place_forms_are_atomic():
+    counter = nd.zeros((2, 3000), i32).share()
+
+    def count():
+        for _ in range(200):
+            counter[1] += 1
+
+    in_threads(*[count] * 6)
+    assert counter.min(1).tolist() == counter.max(1).tolist() == [0, 1200]
+
+
+def test_transposed_inputs_give_a_transposed_result():
+    x = nd.ones((2, 3, 4)).transpose(2, 0, 1)
+    assert (x * x + 1).strides == x.strides
+    assert (x + x.copy()).is_contiguous
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "message"),
+    [
+        (lambda x: op.iadd(x, np.ones(3, i32)), nd.ShapeError, r"\(2,\) and \(3,\)"),
+        (lambda x: op.iadd(x, np.ones((2, 2), i32)), nd.ShapeError, "out has shape"),
+        (lambda x: op.iadd(x, np.ones(2, i64)), nd.DTypeError, "astype"),
+        (lambda x: op.imul(x, 0.5), nd.DTypeError, "float does not mix with int32"),
+        (lambda x: op.iadd(x, 2**31), OverflowError, "does not fit int32"),
+        (lambda x: op.itruediv(x, x), nd.DTypeError, "not int32"),
+        (lambda x: nd.exp(x, out=x), nd.DTypeError, "not int32"),
+        (lambda x: nd.where(x, x, 0, out=x), nd.DTypeError, "must be bool"),
+        (lambda x: (x > 0) + (x > 0), nd.DTypeError, "not bool"),
+        (lambda x: nd.gelu(x, "fast"), ValueError, "'none' or 'tanh'"),
+        (lambda x: op.iadd(x.freeze(), 1), nd.ReadOnlyError, "frozen"),
+        (lambda x: bool(x > 0), nd.ShapeError, "one element"),
+    ],
+)
+def test_refusals_write_nothing(handle, misuse, error, message):
+    x = handle(np.array([7, 7], i32))
+    with pytest.raises(error, match=message):
+        misuse(x)
+    assert x.tolist() == [7, 7]

@@ -1,0 +1,93 @@
+"""Tracing: what is fixed, what is read at each call, and what is refused."""
+
+import math
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import assert_same_bits, f16, f32, f64, in_threads, random_values
+
+
+def test_traced_once_per_dtype_signature():
+    traces = []
+
+    @nd.fuse
+    def blend(x, y, share=0.5, *, negate=False):
+        traces.append(x.dtype)
+        mixed = x * (1 - share) + y * share
+        return -mixed if negate else mixed
+
+    x = nd.arange(3.0)
+    assert blend(x, x + 4, 0.25).tolist() == [1, 2, 3]
+    assert blend(x[::-1], nd.ones((1, 1)), 0.5).tolist() == [[1.5, 1, 0.5]]
+    assert len(traces) == 1
+    assert blend(x, y=x, negate=True).tolist() == [0, -1, -2]
+    assert type(blend(np.ones(1), np.ones(1), 0.5)) is np.ndarray
+    assert traces == [f32, f32, f64] and blend.__name__ == "blend"
+
+
+def test_arithmetic_among_scalars_is_pythons():
+    def scale(x, d, n):
+        return x * (d**-0.5 / 3) + n // 2 * 2
+
+    x = nd.asarray(random_values(np.random.default_rng(0), 50, f16))
+    for arguments in [(80, 3), (7.5, 10)]:
+        assert_same_bits(nd.fuse(scale)(x, *arguments), scale(x, *arguments))
+
+
+def test_what_it_closes_over_is_fixed():
+    weights, offset = nd.ones(2), 1
+    shift = nd.fuse(lambda x: x * weights + offset)
+    assert shift(nd.ones(2)).tolist() == [2, 2]
+    weights.fill(5)
+    offset = 7
+    assert in_threads(lambda: shift(np.ones(2, f32)).tolist()) == [[2, 2]]
+
+
+def test_numpy_functions_nesting_and_in_place_updates():
+    inner = nd.fuse(lambda x: np.exp(x) + np.float32(1))
+
+    def body(x):
+        y = alias = np.where(x > 0, inner(x), np.zeros(1, f32) + x)
+        y *= 2
+        return np.clip(alias, -1, 5), x
+
+    fused, same = nd.fuse(body)(nd.asarray([-3.0, 0.0, 9.0]))
+    assert fused.tolist() == [-1, 0, 5] and same.tolist() == [-3, 0, 9]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x, s: x if x > 0 else -x, r"nd\.where"),
+        (lambda x, s: x if s > 0 else -x, r"nd\.where"),
+        (lambda x, s: x * math.sqrt(s), "not known"),
+        (lambda x, s: nd.sum(x), "elementwise"),
+        (lambda x, s: x[0], "elementwise"),
+        (lambda x, s: x.T, r"no \.T"),
+        (lambda x, s: np.arctan(x), "arctan"),
+        (lambda x, s: nd.exp(x, out=x), "intermediate"),
+        (lambda x, s: s, "must return"),
+        (lambda x, s: sum(x + i for i in range(100)), "the limit is 64"),
+        (lambda x, s: sum([x] * 10**6), "10000 operations"),
+        (lambda x, s: sum((parts := [x * x for _ in range(600)]) + parts), "at once"),
+    ],
+)
+def test_what_cannot_be_traced_leaves_out_unchanged(body, message):
+    out = nd.zeros(2)
+    with pytest.raises(nd.TraceError, match=message):
+        nd.fuse(body)(nd.ones(2), 2.0, out=out)
+    assert out.tolist() == [0, 0]
+
+
+def test_a_long_chain_needs_no_recursion():
+    assert nd.fuse(lambda x: sum([x] * 5000))(nd.ones(3)).tolist() == [5000] * 3
+
+
+def test_a_traced_value_cannot_escape():
+    kept = []
+    nd.fuse(lambda x: kept.append(x) or x)(nd.ones(1))
+    with pytest.raises(nd.TraceError, match="outside"):
+        kept[0] + 1

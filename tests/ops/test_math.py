@@ -1,0 +1,54 @@
+"""The library's own elementary functions stay within 3 ULP, and get the special values right."""
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..accuracy import FUNCTIONS, power_error, worst_error
+from ..support import FLOATS, assert_same_bits, f32, f64
+
+SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan]
+ODD = [0.0, -0.0, 1, -1, np.nan]
+GATED = [0.0, -0.0, np.inf, -0.0, np.nan]
+
+
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_bound(isa, name, dtype):
+    assert worst_error(name, dtype, 1500) <= (2 if name == "exp" else 3)
+
+
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+def test_error_bound_of_power(isa, dtype):
+    assert power_error(dtype, 1500) <= 3
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    {
+        "exp": [1, 1, np.inf, 0, np.nan],
+        "log": [-np.inf, -np.inf, np.inf, np.nan, np.nan],
+        "sqrt": [0.0, -0.0, np.inf, np.nan, np.nan],
+        "rsqrt": [np.inf, -np.inf, 0, np.nan, np.nan],
+        "sin": [0.0, -0.0, np.nan, np.nan, np.nan],
+        "cos": [1, 1, np.nan, np.nan, np.nan],
+        "sigmoid": [0.5, 0.5, 1, 0, np.nan],
+        "tanh": ODD, "erf": ODD, "silu": GATED, "gelu": GATED, "gelu_tanh": GATED,
+    }.items(),
+)  # fmt: skip
+def test_special_values(isa, dtype, name, expected):
+    ours, _ = FUNCTIONS[name]
+    assert_same_bits(ours(np.array(SPECIALS, dtype)), np.array(expected, dtype))
+
+
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+def test_special_powers_follow_c(isa, dtype):
+    bases = np.array([*SPECIALS, 1, -1, 4, -4, 0.25, -0.25], dtype)[:, None]
+    exponents = np.array([*SPECIALS, 1, -1, 2, 3, -3, 0.5, -1.5, 1e30, -1e30], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.array(
+            [[np.float64(x) ** np.float64(y) for y in exponents] for x in bases[:, 0]]
+        )
+    assert_same_bits(nd.asarray(bases) ** exponents, expected.astype(dtype))
