@@ -22,8 +22,11 @@ endif
 
 # Results must not depend on the compiler, so it may not fuse or reorder arithmetic.
 REQUIRED_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative -fPIC -pthread -fvisibility=hidden \
-    -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -fno-strict-aliasing \
+    -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -fno-strict-aliasing -fstack-clash-protection \
     -Wall -Wextra -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+
+# GCC would otherwise undo the interleaving of the kernels' independent chains.
+KERNEL_FLAGS := $(shell $(CC) -Werror -fno-tree-ter -E -x c /dev/null >/dev/null 2>&1 && echo -fno-tree-ter)
 
 # An instruction set is a header in native/cpu/simd and one line here: the machine it belongs to
 # and the CPU features it needs, which are also its compiler flags. The best comes first.
@@ -64,7 +67,7 @@ $(KERNELS): isa = $(word 1,$(subst _, ,$*))
 $(KERNELS): lane = $(word 2,$(subst _, ,$*))
 $(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
 	@echo "compile kernels for $(isa), $(lane)"; mkdir -p $(@D)
-	@$(COMPILE) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
+	@$(COMPILE) $(KERNEL_FLAGS) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
 	    -DNDV_LANE=$(lane) -DNDV_LANE_$(lane) -DNDV_TABLE=ndv_$* $< -o $@
 
 # The package turns these into cffi's declarations when it is next imported.

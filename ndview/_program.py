@@ -83,6 +83,6 @@ def single(
     return Plan(len(inputs), [result], Instruction(opcode, [output], operands, attributes))
 
 
-def overlap_check(slot: int, out: Layout) -> Instruction:
-    """Moves nothing, but refuses an `out` that overlaps itself before later instructions write."""
-    return Instruction(lib.NDV_OP_COPY, [Operand(slot, out)], [Operand(slot, out)])
+def overlap_check(outputs: Sequence[Operand]) -> Instruction:
+    """Refuses outputs that overlap themselves or each other, before later instructions write."""
+    return Instruction(lib.NDV_OP_CHECK, outputs, [])

@@ -121,3 +121,18 @@ def test_importing_loads_nothing_optional():
     nd.info()  # a fresh checkout parses the headers on its first import only
     code = "import sys, ndview; print({'ml_dtypes', 'pycparser', 'torch'} & set(sys.modules))"
     assert python_output(code) == "set()"
+
+
+def test_ops_fit_on_a_small_thread_stack():
+    code = """
+        import threading
+        import ndview as nd
+
+        def work():
+            x = nd.ones((8, 4096))
+            print((x[0] @ x[1] + nd.take(x.softmax(), [1, 2], 0).T.sum()).item())
+
+        threading.stack_size(64 << 10 if "x86" in __import__("platform").machine() else 128 << 10)
+        threading.Thread(target=work).start()
+    """
+    assert python_output(code) == "4098.0"

@@ -43,8 +43,10 @@ static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int 
     return false;
 }
 
-/* Points `input` at a dense copy of itself, in which broadcast axes stay broadcast. */
-static int set_aside(const ndv_device *device, ndv_tensor *input, input_copy *copy, void *stream) {
+/* Points `input` at a copy of itself: a dense one in which broadcast axes stay broadcast or, if
+ * that would be larger, as for a sliding window, one of its whole span. */
+static int set_aside(const ndv_device *device, ndv_tensor *input, ndv_span span, input_copy *copy,
+                     void *stream) {
     int64_t shape[NDV_MAX_RANK], bytes = input->item_size;
     for (int axis = input->rank - 1; axis >= 0; axis--) {
         bool broadcast = input->strides[axis] == 0;
@@ -52,14 +54,21 @@ static int set_aside(const ndv_device *device, ndv_tensor *input, input_copy *co
         copy->strides[axis] = broadcast ? 0 : bytes;
         bytes *= shape[axis];
     }
-    copy->memory = device->allocate(bytes, stream);
+    const int64_t spanned = span.high - span.low, one = 1;
+    copy->memory = device->allocate(min64(bytes, spanned), stream);
     if (!copy->memory) return NDV_ERROR_MEMORY;
 
-    ndv_tensor operands[] = {*input, *input};
-    operands[0].data = input->data = copy->memory;
-    operands[0].strides = input->strides = copy->strides;
-    operands[0].shape = operands[1].shape = shape;
-    return device->launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, operands, 0, NULL}, stream);
+    ndv_tensor from = *input, to;
+    if (spanned < bytes) {
+        to = from = (ndv_tensor){input->data + span.low, NDV_UINT8, 1, 1, &spanned, &one};
+        input->data = (char *)copy->memory - span.low;
+    } else {
+        from.shape = shape, to = from;
+        to.strides = input->strides = copy->strides;
+        input->data = copy->memory;
+    }
+    to.data = copy->memory;
+    return device->launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, stream);
 }
 
 /* Launches once every endangered input from `first` on has been set aside. */
@@ -68,7 +77,7 @@ static int launch_safely(const ndv_device *device, const ndv_instruction *in, co
     for (int input = first; input < in->count; input++) {
         if (!is_endangered(in, spans, input)) continue;
         input_copy copy;
-        int status = set_aside(device, &in->operands[input], &copy, stream);
+        int status = set_aside(device, &in->operands[input], spans[input], &copy, stream);
         if (status == NDV_OK) status = launch_safely(device, in, spans, input + 1, stream);
         device->free(copy.memory, stream);
         return status;
@@ -88,5 +97,6 @@ int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *strea
     NDV_TRY(signature->check(in));
     if (!writes && !signature->runs_when_empty) return NDV_OK;
     NDV_TRY(check_outputs(in, spans));
+    if (in->opcode == NDV_OP_CHECK) return NDV_OK;
     return launch_safely(device, in, spans, in->outputs, stream);
 }

@@ -83,12 +83,14 @@ static int rope(setting on, rope_PARAMETERS(void, void)) {
     int64_t words = NDV_WORDS(ndv_rope), pairs = 0, widest = 0;
     for (int axis = 0; axis < axes; axis++) {
         int64_t size = sections ? sections[axis] : head_dim / 2 / axes;
-        attributes[words++] = axis, attributes[words++] = size;
+        if (size != 0) attributes[words++] = axis, attributes[words++] = size;
         pairs += size, widest = max64(widest, size);
     }
     if (2 * pairs != head_dim)
         return ndv_fail(NDV_ERROR_SHAPE, "the sections hold %lld pairs, but a head has %d channels",
                         (long long)pairs, head_dim);
+
+    if (head_dim == 0 && heads >= 0 && tokens >= 0) return NDV_OK;
 
     const int64_t *shape = LIST(heads, tokens, head_dim);
     const int64_t *table_shape = LIST(table_rows, widest),

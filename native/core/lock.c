@@ -142,6 +142,13 @@ static uint64_t identify_thread(void) {
     return this_thread;
 }
 
+static int attempt(const ndv_hold *hold, ndv_lock *const *locks, const int64_t *written,
+                   int64_t count, uint64_t me) {
+    NDV_TRY(enqueue(hold, locks, written, count, me));
+    NDV_TRY(check_writes(locks, written, count, me));
+    return assess(hold, me);
+}
+
 static struct timespec seconds_from_now(double seconds) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -153,9 +160,7 @@ int ndv_acquire(ndv_hold *hold, ndv_lock *const *locks, const int64_t *written, 
                 double seconds) {
     lock_table();
     uint64_t me = identify_thread();
-    int status = enqueue(hold, locks, written, count, me);
-    if (status == NDV_OK) status = check_writes(locks, written, count, me);
-    if (status == NDV_OK) status = assess(hold, me);
+    int status = attempt(hold, locks, written, count, me);
 
     if (status == NDV_BUSY) {
         /* This wait may free a thread to jump the queue. */
@@ -163,8 +168,7 @@ int ndv_acquire(ndv_hold *hold, ndv_lock *const *locks, const int64_t *written, 
         struct timespec deadline = seconds_from_now(seconds);
         for (bool expired = false; status == NDV_BUSY && !expired;) {
             expired = pthread_cond_timedwait(&table.changed, &table.mutex, &deadline) == ETIMEDOUT;
-            status = check_writes(locks, written, count, me);
-            if (status == NDV_OK) status = assess(hold, me);
+            status = attempt(hold, locks, written, count, me);
         }
     }
 

@@ -31,6 +31,10 @@ static bool same_items(const ndv_tensor *a, const ndv_tensor *b) {
     return a->dtype == b->dtype && a->item_size == b->item_size;
 }
 
+static int check_nothing(const ndv_instruction *in) {
+    return require_attributes(in->attribute_count == 0);
+}
+
 static int check_copy(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_one_shape(in));
@@ -213,6 +217,7 @@ static int check_nonzero(const ndv_instruction *in) {
 #define OPERAND(place) (UINT64_C(1) << (place))
 
 const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
+    [NDV_OP_CHECK] = {check_nothing},
     [NDV_OP_COPY] = {check_copy, .in_place = OPERAND(1)},
     [NDV_OP_MATMUL] = {check_matmul, .in_place = OPERAND(3)},
     [NDV_OP_SOFTMAX] = {check_softmax, .in_place = OPERAND(1)},

@@ -46,7 +46,7 @@ static void call_on_tile(const void *context, const ndv_tile *tile) {
 }
 
 int ndv_cpu_call(const ndv_instruction *in) {
-    /* Work that costs nothing is never shared with other threads. */
+    /* The function may not be thread-safe, and a cost of zero keeps the job on this thread. */
     ndv_tile_job job = {call_on_tile, in, .tile_elements = 4096, .cycles_per_element = 0};
     return ndv_for_each_tile(&job, in->operands, in->count);
 }

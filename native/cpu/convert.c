@@ -18,7 +18,7 @@ static void convert(const ndv_kernels *kernels, const ndv_matrix *to, const ndv_
     kernels->store(to, lanes, rows, cols);
 }
 
-/* The lanes in which a cast rounds only once. */
+/* The lanes in which a cast rounds only once, or twice from integers past 2^53 to bfloat16. */
 static ndv_dtype cast_lanes(ndv_dtype to, ndv_dtype from) {
     if (ndv_is_float(from) || !ndv_is_float(to)) return ndv_arithmetic_type(from);
     return to == NDV_FLOAT32 || (ndv_is_half(to) && ndv_dtype_size(from) < 4) ? NDV_FLOAT32

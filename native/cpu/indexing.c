@@ -51,7 +51,7 @@ typedef struct {
     const ndv_tensor *dense, *indexed, *indices;
     bool scatter;
     ndv_axes picks, rest;
-    const ndv_axis *pick, *run; /* the innermost of each */
+    ndv_axis pick, run; /* the innermost of each */
     int64_t chunk, chunks_across, runs, runs_per_task, run_parts;
 } move_job;
 
@@ -62,7 +62,7 @@ static void locate(const move_job *job, const int64_t *starts, int64_t first, in
     memset(offsets, 0, count * sizeof *offsets);
     for (int axis = 0; axis < job->picks.operands - 1; axis++) {
         const ndv_tensor *index = &job->indices[axis];
-        int64_t step = job->pick->strides[axis + 1], extent = job->indexed->shape[axis];
+        int64_t step = job->pick.strides[axis + 1], extent = job->indexed->shape[axis];
         ndv_matrix from = {index->data + starts[axis + 1] + first * step, 0, step, index->dtype};
         job->kernels[NDV_INT64]->load((ndv_rows){(char *)values}, &from, 1, count);
         for (int64_t i = 0; i < count; i++) {
@@ -78,7 +78,7 @@ static inline __attribute__((always_inline)) void move_items_of(int64_t size, co
                                                                 char *dense, char *indexed,
                                                                 const int64_t *offsets,
                                                                 int64_t count) {
-    const int64_t step = job->pick->strides[DENSE];
+    const int64_t step = job->pick.strides[DENSE];
     if (job->scatter)
         for (int64_t i = 0; i < count; i++) memcpy(indexed + offsets[i], dense + i * step, size);
     else
@@ -97,21 +97,21 @@ static void move_items(const move_job *job, char *dense, char *indexed, const in
 }
 
 static void move_run(const move_job *job, char *dense, char *indexed, char *scratch) {
-    ndv_matrix sides[] = {{dense, 0, job->run->strides[DENSE]},
-                          {indexed, 0, job->run->strides[INDEXED]}};
-    for (int64_t j = 0; j < job->run->extent; j += COPY_ELEMENTS)
+    ndv_matrix sides[] = {{dense, 0, job->run.strides[DENSE]},
+                          {indexed, 0, job->run.strides[INDEXED]}};
+    for (int64_t j = 0; j < job->run.extent; j += COPY_ELEMENTS)
         ndv_copy_block(job->kernels, job->dense->item_size,
                        ndv_matrix_at(sides[job->scatter], 0, j),
                        ndv_matrix_at(sides[!job->scatter], 0, j), 1,
-                       min64(COPY_ELEMENTS, job->run->extent - j), scratch);
+                       min64(COPY_ELEMENTS, job->run.extent - j), scratch);
 }
 
 static void move_chunk(const void *context, int64_t task, char *scratch) {
     const move_job *job = context;
     int64_t starts[NDV_MAX_OPERANDS], offsets[CHUNK], chunk = task / job->run_parts;
     ndv_axes_offsets(&job->picks, chunk / job->chunks_across, starts);
-    int64_t first = chunk % job->chunks_across * job->chunk, step = job->pick->strides[DENSE];
-    int64_t count = min64(job->chunk, job->pick->extent - first);
+    int64_t first = chunk % job->chunks_across * job->chunk, step = job->pick.strides[DENSE];
+    int64_t count = min64(job->chunk, job->pick.extent - first);
     locate(job, starts, first, count, offsets);
 
     int64_t run = task % job->run_parts * job->runs_per_task;
@@ -120,7 +120,7 @@ static void move_chunk(const void *context, int64_t task, char *scratch) {
         ndv_axes_offsets(&job->rest, run, inside);
         char *dense = job->dense->data + starts[DENSE] + first * step + inside[DENSE];
         char *indexed = job->indexed->data + inside[INDEXED];
-        if (job->run->extent == 1)
+        if (job->run.extent == 1)
             move_items(job, dense, indexed, offsets, count);
         else
             for (int64_t i = 0; i < count; i++)
@@ -141,7 +141,7 @@ static int move(const ndv_instruction *in, bool scatter) {
     job.indices = &in->operands[FIRST_INDEX];
     const int axes = in->count - FIRST_INDEX, pick_rank = job.indices->rank;
 
-    ndv_tensor pickers[NDV_MAX_OPERANDS];
+    ndv_tensor pickers[axes + 1];
     pickers[DENSE] = *job.dense, pickers[DENSE].rank = pick_rank;
     for (int axis = 0; axis < axes; axis++) {
         char stray[24];
@@ -155,22 +155,23 @@ static int move(const ndv_instruction *in, bool scatter) {
     if (elements == 0) return NDV_OK;
 
     /* Picks go in logical order, so that of two writes to one place the later wins. */
-    ndv_collapse_axes_in_order(&job.picks, pickers, axes + 1, 0);
+    int64_t room[pick_rank * (axes + 1) + 1];
+    ndv_collapse_axes_in(&job.picks, pickers, axes + 1, 0, false, room);
     job.pick = ndv_take_axis(&job.picks, job.picks.rank - 1);
     ndv_tensor parts[] = {trailing(*job.dense, pick_rank), trailing(*job.indexed, axes)};
     ndv_collapse_axes(&job.rest, parts, 2, 0);
-    const ndv_axis *inner = job.rest.rank ? ndv_axis_at(&job.rest, job.rest.rank - 1) : NULL;
+    const ndv_axis *inner = ndv_axis_at(&job.rest, job.rest.rank - 1);
     bool by_runs =
-        inner && inner->extent >= LONG_RUN &&
-        (job.pick->extent < LONG_RUN || abs64(inner->strides[INDEXED]) <= 2 * job.dense->item_size);
+        inner->extent >= LONG_RUN &&
+        (job.pick.extent < LONG_RUN || abs64(inner->strides[INDEXED]) <= 2 * job.dense->item_size);
     job.run = ndv_take_axis(&job.rest, by_runs ? job.rest.rank - 1 : -1);
 
     int threads = scatter ? 1 : ndv_threads_for((double)elements * (by_runs ? 0.25 : 2));
     job.runs = ndv_axes_volume(&job.rest);
     job.runs_per_task = min64(job.runs, CHUNK),
     job.run_parts = ceil_div(job.runs, job.runs_per_task);
-    job.chunk = by_runs ? min64(ceil_div(job.pick->extent, threads), CHUNK) : CHUNK;
-    job.chunks_across = ceil_div(job.pick->extent, job.chunk);
+    job.chunk = by_runs ? min64(ceil_div(job.pick.extent, threads), CHUNK) : CHUNK;
+    job.chunks_across = ceil_div(job.pick.extent, job.chunk);
     int64_t tasks = ndv_axes_volume(&job.picks) * job.chunks_across * job.run_parts;
     return ndv_run_job(
         &(ndv_job){move_chunk, &job, tasks, threads, by_runs ? COPY_ELEMENTS * sizeof(double) : 0});

@@ -6,6 +6,7 @@ enum {
     X,
     OUT,
     L1_ELEMENTS = 4096,
+    STREAMS = 4,
     MOST_LINES_ALONG = 256,
     MOST_LINES_DOWN = 512,
     LINE_GROUP = 16, /* the widest vector, and a cache line of float32 */
@@ -19,7 +20,7 @@ enum {
 typedef struct ndv_line_plan {
     const ndv_line_job *job;
     ndv_axes outer, along;
-    const ndv_axis *across, *inner;
+    ndv_axis across, inner;
     bool down, split; /* split: the threads share each unit */
     int threads;
     int64_t length, piece_length, unit_lines, units_across, units, units_per_task;
@@ -42,7 +43,7 @@ static void load_stretch(const ndv_unit *unit, ndv_rows to, const ndv_matrix *fr
 static void load_nested(const ndv_unit *unit, ndv_rows to, int64_t start, int64_t end) {
     const plan *p = unit->plan;
     const ndv_axis *runs = ndv_axis_at(&p->along, p->along.rank - 2);
-    const int64_t run = p->inner->extent, size = unit->kernels->lane_size;
+    const int64_t run = p->inner.extent, size = unit->kernels->lane_size;
     while (start < end) {
         int64_t offsets[2], length = min64(run - start % run, end - start);
         ndv_axes_offsets(&p->along, start, offsets);
@@ -164,8 +165,8 @@ static int64_t unit_bytes(const plan *p) {
 
 static ndv_matrix place(const plan *p, const ndv_tensor *t, int operand, const int64_t *offsets,
                         int64_t first) {
-    int64_t step = p->inner->extent > 1 ? p->inner->strides[operand] : t->item_size;
-    ndv_matrix lines = {t->data + offsets[operand], p->across->strides[operand], step, t->dtype};
+    int64_t step = p->inner.extent > 1 ? p->inner.strides[operand] : t->item_size;
+    ndv_matrix lines = {t->data + offsets[operand], p->across.strides[operand], step, t->dtype};
     lines = ndv_matrix_at(lines, first, 0);
     return p->down ? ndv_transposed(lines) : lines;
 }
@@ -177,7 +178,7 @@ static int visit_unit(const plan *p, int64_t index, char *scratch) {
     char *totals = scratch + p->stage_bytes;
     ndv_unit unit = {
         .kernels = job->kernels,
-        .lines = min64(p->unit_lines, p->across->extent - first),
+        .lines = min64(p->unit_lines, p->across.extent - first),
         .length = p->length,
         .down = p->down,
         .one_piece = !p->split && p->length <= p->piece_length,
@@ -199,16 +200,18 @@ static void visit_units(const void *context, int64_t task, char *scratch) {
 }
 
 static bool should_run_down(const plan *p) {
-    int64_t across = abs64(p->across->strides[X]), along = abs64(p->inner->strides[X]);
-    if (p->length <= SHORT_LINE) return p->across->extent >= LINE_GROUP;
-    return p->across->extent >= 4 && across != 0 && across < along;
+    int64_t across = abs64(p->across.strides[X]), along = abs64(p->inner.strides[X]);
+    if (p->length <= SHORT_LINE) return p->across.extent >= LINE_GROUP;
+    return p->across.extent >= 4 && across != 0 && across < along;
 }
 
 static void size_units(plan *p) {
-    int64_t lines = p->across->extent, outer = ndv_axes_volume(&p->outer),
+    int64_t lines = p->across.extent, outer = ndv_axes_volume(&p->outer),
             length = max64(p->length, 1);
+    /* Lines that are read only once need not fit in L1, and a few together read faster. */
+    int64_t fewest = p->job->one_pass && p->along.rank == 1 ? STREAMS : 1;
     int64_t most =
-        p->down ? MOST_LINES_DOWN : min64(max64(L1_ELEMENTS / length, 1), MOST_LINES_ALONG);
+        p->down ? MOST_LINES_DOWN : min64(max64(L1_ELEMENTS / length, fewest), MOST_LINES_ALONG);
     int64_t parts = ceil_div(lines, most), wanted = p->threads == 1 ? 1 : 2 * p->threads;
     if (outer * parts < wanted) {
         p->split = !p->job->sequential && length >= p->threads * NDV_SUM_BLOCK;
@@ -232,17 +235,16 @@ static void size_pieces(plan *p) {
 }
 
 int ndv_for_each_unit(const ndv_line_job *job) {
-    static const ndv_axis single = {.extent = 1};
     const ndv_tensor operands[] = {[X] = *job->x, [OUT] = *job->out};
     plan p;
     p.job = job, p.split = false;
     ndv_collapse_axes(&p.outer, operands, 2, job->axes);
-    ndv_collapse_axes_in_order(&p.along, operands, 2, ~job->axes);
+    ndv_collapse_axes_in(&p.along, operands, 2, ~job->axes, false, NULL);
     p.length = ndv_axes_volume(&p.along);
     p.threads = ndv_threads_for((double)ndv_axes_volume(&p.outer) * (double)(p.length + 8) *
                                 job->cycles_per_element);
     p.across = ndv_take_axis(&p.outer, p.outer.rank - 1);
-    p.inner = p.along.rank > 0 ? ndv_axis_at(&p.along, p.along.rank - 1) : &single;
+    p.inner = *ndv_axis_at(&p.along, p.along.rank - 1);
     p.down = should_run_down(&p);
     size_units(&p);
     size_pieces(&p);

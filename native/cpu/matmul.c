@@ -39,7 +39,7 @@ static void fold_batch_into_rows(ndv_product *p, ndv_axes *batch) {
         else if (axis->strides[OUT] != p->m * p->out.row || a_step != p->m * p->a.row ||
                  c_step != p->m * p->c.row)
             continue;
-        p->m *= ndv_take_axis(batch, position)->extent;
+        p->m *= ndv_take_axis(batch, position).extent;
     }
 }
 
@@ -69,13 +69,13 @@ static bool is_better_transposed(const ndv_product *p) {
 typedef struct {
     const ndv_product *first;
     const ndv_axes *batch;
-    const ndv_axis *across;
+    ndv_axis across;
     int64_t width, tasks_across;
 } dots_job;
 
 static void run_dots(const void *context, int64_t task, char *sums) {
     const dots_job *job = context;
-    const int64_t *steps = job->across->strides;
+    const int64_t *steps = job->across.strides;
     ndv_product p = ndv_product_at(job->first, job->batch, task / job->tasks_across);
     p.out.col = steps[OUT];
     if (p.c.data) p.c.col = steps[C];
@@ -83,7 +83,7 @@ static void run_dots(const void *context, int64_t task, char *sums) {
                b = {p.b.data, p.b.row, steps[B], p.b.dtype};
 
     int64_t left = task % job->tasks_across * job->width;
-    int64_t end = min64(left + job->width, job->across->extent);
+    int64_t end = min64(left + job->width, job->across.extent);
     for (int64_t cols; left < end; left += cols) {
         cols = min64(p.kernels->panel_cols, end - left);
         for (int64_t start = 0; start < p.k; start += NDV_CHAIN_LENGTH)
@@ -99,8 +99,8 @@ static int multiply_dots(const ndv_product *p, ndv_axes *batch) {
     int threads = ndv_threads_for((double)ndv_axes_volume(batch) * (double)p->k / 2);
     dots_job job = {p, batch, .across = ndv_take_axis(batch, batch->rank - 1)};
     job.width =
-        min64(even_piece(job.across->extent, threads, p->kernels->panel_cols), DOTS_PER_TASK);
-    job.tasks_across = ceil_div(job.across->extent, job.width);
+        min64(even_piece(job.across.extent, threads, p->kernels->panel_cols), DOTS_PER_TASK);
+    job.tasks_across = ceil_div(job.across.extent, job.width);
     return ndv_run_job(&(ndv_job){run_dots, &job, ndv_axes_volume(batch) * job.tasks_across,
                                   threads, p->kernels->panel_cols * p->kernels->lane_size});
 }

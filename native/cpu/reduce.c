@@ -54,7 +54,7 @@ int ndv_cpu_reduce(const ndv_instruction *in) {
     }
     reducing r = {reduction, kernels[written]};
     return ndv_for_each_unit(&(ndv_line_job){reduce_unit, &r, kernels[lanes], x, &out, axes,
-                                             2.0 / kernels[lanes]->lanes});
+                                             2.0 / kernels[lanes]->lanes, .one_pass = true});
 }
 
 static void accumulate_piece(const void *context, const ndv_unit *unit, int64_t start,
@@ -67,7 +67,9 @@ static void accumulate_piece(const void *context, const ndv_unit *unit, int64_t 
 }
 
 static int accumulate_unit(const void *context, const ndv_unit *unit) {
-    memset(unit->totals[0], 0, unit->lines * sizeof(double));
+    int64_t nothing =
+        ndv_is_float(unit->x.dtype) ? INT64_MIN : 0; /* adding to -0.0 keeps any sign */
+    for (int64_t j = 0; j < unit->lines; j++) ((int64_t *)unit->totals[0])[j] = nothing;
     return ndv_for_each_piece(unit, accumulate_piece, context);
 }
 

@@ -13,15 +13,16 @@ enum {
     X = NDV_ROPE_X,
     POSITIONS = NDV_ROPE_POSITIONS,
     TABLE_BYTES = 16 << 10,
-    MOST_ROWS = 64
+    MOST_ROWS = 64,
+    STAGED_CHANNELS = 1024
 };
 
 typedef struct {
     const ndv_instruction *in;
     const ndv_rope *rope;
     const ndv_kernels *const *all, *kernels;
-    ndv_axes varying, shared;       /* the axes along which positions do and do not change */
-    const ndv_axis *tokens, *heads; /* the innermost of each */
+    ndv_axes varying, shared; /* the axes along which positions do and do not change */
+    ndv_axis tokens, heads;   /* the innermost of each */
     int64_t pairs, channels, coordinates;
     int64_t block, blocks_across; /* of tokens */
     int64_t head_parts, heads_per_task;
@@ -72,7 +73,7 @@ static void fill_tables(const rope_job *job, int64_t offset, int64_t tokens, cha
     bool tables = ndv_rope_has_tables(job->in);
     ndv_rows positions = {scratch + job->positions_offset, job->coordinates * sizeof(int64_t)};
     ndv_matrix given =
-        channels_of(&job->in->operands[POSITIONS], offset, job->tokens->strides[POSITIONS]);
+        channels_of(&job->in->operands[POSITIONS], offset, job->tokens.strides[POSITIONS]);
     job->all[tables ? NDV_INT64 : NDV_FLOAT64]->load(positions, &given, tokens, job->coordinates);
     for (int64_t t = 0; t < tokens; t++) {
         char *cos = scratch + t * job->table_row, *sin = cos + job->table_row / 2;
@@ -98,22 +99,22 @@ static void rotate_rows(const rope_job *job, ndv_rotation r, char *stage) {
         job->kernels->rotate(&r);
         job->kernels->store(&out, lanes, r.rows, turned);
     }
-    if (turned < job->channels && out.data != x.data)
-        ndv_copy_block(job->all, size, ndv_matrix_at(out, 0, turned), ndv_matrix_at(x, 0, turned),
-                       r.rows, job->channels - turned, stage);
+    for (int64_t j = turned; j < job->channels && out.data != x.data; j += STAGED_CHANNELS)
+        ndv_copy_block(job->all, size, ndv_matrix_at(out, 0, j), ndv_matrix_at(x, 0, j), r.rows,
+                       min64(STAGED_CHANNELS, job->channels - j), stage);
 }
 
 static void run_task(const void *context, int64_t task, char *scratch) {
     const rope_job *job = context;
     const ndv_tensor *operands = job->in->operands;
     int64_t block = task / job->head_parts, first = block % job->blocks_across * job->block;
-    int64_t tokens = min64(job->block, job->tokens->extent - first), starts[3], offsets[3];
+    int64_t tokens = min64(job->block, job->tokens.extent - first), starts[3], offsets[3];
     ndv_axes_offsets(&job->varying, block / job->blocks_across, starts);
-    for (int i = 0; i < 3; i++) starts[i] += first * job->tokens->strides[i];
+    for (int i = 0; i < 3; i++) starts[i] += first * job->tokens.strides[i];
     fill_tables(job, starts[POSITIONS], tokens, scratch);
 
     /* Rows run over whichever of tokens and heads lie closer in memory. */
-    const ndv_axis *along = job->heads->extent > 1 ? job->heads : job->tokens;
+    const ndv_axis *along = job->heads.extent > 1 ? &job->heads : &job->tokens;
     int64_t group = task % job->head_parts * job->heads_per_task;
     for (int64_t end = min64(group + job->heads_per_task, ndv_axes_volume(&job->shared));
          group < end; group++) {
@@ -129,14 +130,14 @@ static void run_task(const void *context, int64_t task, char *scratch) {
                           tokens,
                           job->pairs,
                           job->rope->pairing == NDV_PAIRS_ADJACENT};
-        if (along == job->tokens) {
+        if (along == &job->tokens) {
             rotate_rows(job, r, scratch + job->stage_offset);
             continue;
         }
         r.rows = along->extent, r.table_row = 0;
         for (int64_t t = 0; t < tokens; t++) {
             rotate_rows(job, r, scratch + job->stage_offset);
-            r.out.data += job->tokens->strides[OUT], r.x.data += job->tokens->strides[X];
+            r.out.data += job->tokens.strides[OUT], r.x.data += job->tokens.strides[X];
             r.cos += job->table_row, r.sin += job->table_row;
         }
     }
@@ -153,10 +154,10 @@ static void sort_axes(rope_job *job) {
     job->tokens = ndv_take_axis(&job->varying, job->varying.rank - 1);
 
     int innermost = job->shared.rank - 1;
-    const ndv_axis *heads = innermost >= 0 ? ndv_axis_at(&job->shared, innermost) : NULL;
+    const ndv_axis *heads = ndv_axis_at(&job->shared, innermost);
     bool closer =
-        heads && heads->extent <= MOST_ROWS &&
-        (job->tokens->extent == 1 || abs64(heads->strides[OUT]) < abs64(job->tokens->strides[OUT]));
+        heads->extent <= MOST_ROWS && job->pairs <= STAGED_CHANNELS &&
+        (job->tokens.extent == 1 || abs64(heads->strides[OUT]) < abs64(job->tokens.strides[OUT]));
     job->heads = ndv_take_axis(&job->shared, closer ? innermost : -1);
 }
 
@@ -184,8 +185,8 @@ int ndv_cpu_rope(const ndv_instruction *in) {
     int threads = ndv_threads_for((double)ndv_element_count(x) * 2 / job.kernels->lanes);
     int64_t most = min64(ceil_div(TABLE_BYTES, job.table_row), MOST_ROWS);
     job.block =
-        even_piece(job.tokens->extent, round_up(ceil_div(job.tokens->extent, most), threads), 1);
-    job.blocks_across = ceil_div(job.tokens->extent, job.block);
+        even_piece(job.tokens.extent, round_up(ceil_div(job.tokens.extent, most), threads), 1);
+    job.blocks_across = ceil_div(job.tokens.extent, job.block);
     int64_t blocks = ndv_axes_volume(&job.varying) * job.blocks_across,
             groups = ndv_axes_volume(&job.shared);
     job.heads_per_task = ceil_div(groups, ceil_div(threads, blocks));
@@ -195,7 +196,8 @@ int ndv_cpu_rope(const ndv_instruction *in) {
     job.stage_offset =
         round_up(job.positions_offset + job.block * job.coordinates * 8, NDV_CACHE_LINE);
     int64_t stage_bytes =
-        max64(job.block, job.heads->extent) * job.channels * 8 + 2 * NDV_CACHE_LINE;
+        max64(job.block, job.heads.extent) * max64(2 * job.pairs, STAGED_CHANNELS) * 8 +
+        2 * NDV_CACHE_LINE;
     return ndv_run_job(&(ndv_job){run_task, &job, blocks * job.head_parts, threads,
                                   job.stage_offset + stage_bytes});
 }

@@ -13,7 +13,7 @@ typedef struct {
     const ndv_tile_job *job;
     const ndv_tensor *operands;
     ndv_axes outer;
-    const ndv_axis *down, *across;
+    ndv_axis down, across;
     int64_t tile_rows, tile_cols;
     int64_t band_cols; /* a unit of work is one row of tiles in one band */
     int64_t units_down, bands, units, units_per_task;
@@ -30,14 +30,14 @@ static void visit_units(const void *context, int64_t task, char *scratch) {
         int64_t band = unit / t->units_down, top = unit % t->units_down * t->tile_rows;
         ndv_axes_offsets(&t->outer, band / t->bands, offsets);
         int64_t left = band % t->bands * t->band_cols;
-        int64_t right = min64(left + t->band_cols, t->across->extent);
+        int64_t right = min64(left + t->band_cols, t->across.extent);
         for (; left < right; left += t->tile_cols) {
             for (int i = 0; i < count; i++) {
-                ndv_matrix whole = {t->operands[i].data + offsets[i], t->down->strides[i],
-                                    t->across->strides[i], t->operands[i].dtype};
+                ndv_matrix whole = {t->operands[i].data + offsets[i], t->down.strides[i],
+                                    t->across.strides[i], t->operands[i].dtype};
                 parts[i] = ndv_matrix_at(whole, top, left);
             }
-            tile.rows = min64(t->tile_rows, t->down->extent - top);
+            tile.rows = min64(t->tile_rows, t->down.extent - top);
             tile.cols = min64(t->tile_cols, right - left);
             t->job->visit(t->job->context, &tile);
             tile.fresh = false;
@@ -62,29 +62,34 @@ static int find_crossing_axis(const ndv_axes *axes, const ndv_axis *across) {
 int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int count) {
     tiling t;
     t.job = job, t.operands = operands;
-    ndv_collapse_axes(&t.outer, operands, count, 0);
+    int64_t room[operands->rank * count + 1];
+    ndv_collapse_axes_in(&t.outer, operands, count, 0, true, room);
     int64_t elements = ndv_axes_volume(&t.outer);
     t.across = ndv_take_axis(&t.outer, t.outer.rank - 1);
-    int crossing = find_crossing_axis(&t.outer, t.across);
+    int crossing = find_crossing_axis(&t.outer, &t.across);
     t.down = ndv_take_axis(&t.outer, crossing >= 0 ? crossing : t.outer.rank - 1);
     bool crossed = crossing >= 0;
-    if (t.across->extent <= SHORT_ROW && t.down->extent > 4 * t.across->extent) {
-        const ndv_axis *narrow = t.across;
+    if (t.across.extent <= SHORT_ROW && t.down.extent > 4 * t.across.extent) {
+        ndv_axis narrow = t.across;
         t.across = t.down, t.down = narrow, crossed = true;
     }
 
-    int64_t fewest_rows = crossed ? min64(CROSSED_ROWS, t.down->extent) : 1;
-    t.tile_cols = min64(t.across->extent, max64(job->tile_elements / fewest_rows & -16, 1));
+    int64_t fewest_rows = crossed ? min64(CROSSED_ROWS, t.down.extent) : 1;
+    t.tile_cols = min64(t.across.extent, max64(job->tile_elements / fewest_rows & -16, 1));
     t.tile_rows = job->tile_elements / t.tile_cols;
-    t.units_down = ceil_div(t.down->extent, t.tile_rows);
+    bool shaped = job->crossed_rows && crossing >= 0 && t.down.extent >= job->crossed_rows &&
+                  t.across.extent >= job->crossed_cols;
+    if (shaped) t.tile_rows = job->crossed_rows, t.tile_cols = job->crossed_cols;
+    t.units_down = ceil_div(t.down.extent, t.tile_rows);
 
     int threads = ndv_threads_for((double)elements * job->cycles_per_element);
     int64_t wanted = threads == 1 ? 1 : threads * TASKS_PER_THREAD;
     int64_t tile_rows_in_all = ndv_axes_volume(&t.outer) * t.units_down;
-    t.band_cols = even_piece(t.across->extent, ceil_div(wanted, tile_rows_in_all), t.tile_cols);
+    t.band_cols = even_piece(t.across.extent, ceil_div(wanted, tile_rows_in_all), t.tile_cols);
     if (crossed && t.units_down > 1)
         t.band_cols = min64(t.band_cols, round_up(CROSSED_SWEEP_COLS, t.tile_cols));
-    t.bands = ceil_div(t.across->extent, t.band_cols);
+    if (shaped) t.band_cols = t.tile_cols;
+    t.bands = ceil_div(t.across.extent, t.band_cols);
     t.units = tile_rows_in_all * t.bands;
     t.units_per_task = ceil_div(t.units, wanted);
     return ndv_run_job(&(ndv_job){visit_units, &t, ceil_div(t.units, t.units_per_task), threads,

@@ -17,6 +17,8 @@ typedef struct {
     int64_t tile_elements; /* at most */
     int64_t scratch_bytes;
     double cycles_per_element;
+    /* For a transposed operand, if not zero: the shape of tiles, which then sweep down strips. */
+    int64_t crossed_rows, crossed_cols;
 } ndv_tile_job;
 
 /* A tile's rows run along the first operand's memory. If another operand is contiguous along a

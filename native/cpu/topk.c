@@ -6,7 +6,7 @@
 #include "cpu/pool.h"
 #include "cpu/settings.h"
 
-enum { VALUES, INDICES, X, CHUNK = 512, LINES_PER_TASK_ELEMENTS = 16384 };
+enum { VALUES, INDICES, X, CHUNK = 512, ELEMENTS_PER_TASK = 16384 };
 
 typedef struct {
     int64_t key, index;
@@ -80,7 +80,7 @@ int ndv_cpu_topk(const ndv_instruction *in) {
     job.kernels = ndv_current_kernels()[ndv_arithmetic_type(x->dtype)], job.operands = in->operands;
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
     job.lines = ndv_axes_volume(&job.outer);
-    job.lines_per_task = ceil_div(LINES_PER_TASK_ELEMENTS, length);
+    job.lines_per_task = ceil_div(ELEMENTS_PER_TASK, length);
     int threads = ndv_threads_for((double)job.lines * (double)(2 * length + 100 * k));
     return ndv_run_job(&(ndv_job){run_lines, &job, ceil_div(job.lines, job.lines_per_task), threads,
                                   k * (int64_t)sizeof(entry)});

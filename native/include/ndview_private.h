@@ -37,6 +37,8 @@ typedef enum { NDV_CPU, NDV_CUDA } ndv_device_id;
 
 /* Each op's operands, outputs first and already broadcast to exact shapes; then its attributes. */
 typedef enum {
+    /* outputs of any shapes; does nothing, so it only checks that they are safe to write */
+    NDV_OP_CHECK,
     /* out, x */
     NDV_OP_COPY,
     /* out, a, b[, c]; none, or the bits of alpha and beta */

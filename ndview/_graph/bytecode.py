@@ -115,7 +115,7 @@ def plan_expressions(
         by_shape.setdefault(shape, []).append(place)
 
     operands = [Operand(len(inputs) + place, layout) for place, layout in enumerate(outputs)]
-    instructions = [overlap_check(x.slot, x.layout) for x in operands if len(by_shape) > 1]
+    instructions = [overlap_check(operands)] if len(by_shape) > 1 else []
     for shape, places in by_shape.items():
         code = compile_bytecode([results[place] for place in places])
         sources = [

@@ -61,7 +61,7 @@ def _plan(op: str, out: Layout | None, *inputs_and_axis: Any) -> Plan:
     dtype = common_dtype(op, [x.dtype for x in inputs])
     result = result_layout(op, out, (*before, total, *after), dtype)
 
-    instructions = [overlap_check(len(inputs), result)]
+    instructions = [overlap_check([Operand(len(inputs), result)])]
     for slot, (x, start) in enumerate(zip(inputs, starts, strict=True)):
         part = Operand(
             len(inputs), layout_of(x.shape, result.strides, dtype), start * result.strides[axis]

@@ -139,7 +139,8 @@ class Rope:
 
     def __repr__(self) -> str:
         axes = self._coordinates or 1
-        return f"<Rope: {len(self._freqs)} {self._pairing} pairs of {self._head_dim} channels, {axes}-D positions>"
+        pairs = f"{len(self._freqs)} {self._pairing} pairs"
+        return f"<Rope: {pairs} of {self._head_dim} channels, {axes}-D positions>"
 
 
 def _custom(freqs: Tensor, pairs: int) -> list[float]:

@@ -133,3 +133,12 @@ def test_a_refused_assignment_writes_nothing(handle, value, error):
         v[...] = value
     assert isinstance(caught.value, nd.Error)
     assert v.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((2100, 2112), f32), ((2101, 2099), f32), ((3000, 3008), f16), ((1536, 1500), f64)],
+)
+def test_large_transposes(isa, shape, dtype):
+    x = random_values(np.random.default_rng(0), shape[::-1], dtype)
+    assert_same_bits(nd.asarray(x).T.contiguous(), x.T)

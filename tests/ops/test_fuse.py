@@ -91,3 +91,10 @@ def test_a_traced_value_cannot_escape():
     nd.fuse(lambda x: kept.append(x) or x)(nd.ones(1))
     with pytest.raises(nd.TraceError, match="outside"):
         kept[0] + 1
+
+
+def test_outputs_of_different_shapes_may_not_overlap():
+    out = nd.zeros((2, 3))
+    with pytest.raises(nd.ShapeError, match="two outputs overlap"):
+        nd.fuse(lambda a, b: (a * 2, a + b))(nd.ones(3), nd.ones((2, 3)), out=(out[0], out))
+    assert not out.numpy().any()

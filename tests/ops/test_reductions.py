@@ -146,3 +146,13 @@ def test_topk(isa, seed, shape, dtype):
 def test_refusals(misuse, error):
     with pytest.raises(error):
         misuse(nd.ones((2, 3), i64))
+
+
+def test_a_moving_sum_in_place():
+    x = nd.arange(9)
+    nd.sum(x.as_strided((7, 3), (8, 8))[::-1], 1, out=x[:7])
+    assert x.tolist() == [21, 18, 15, 12, 9, 6, 3, 7, 8]
+
+
+def test_cumsum_keeps_a_negative_zero():
+    assert_same_bits(nd.cumsum([-0.0, 0.0], 0), np.array([-0.0, 0.0], f32))

@@ -31,7 +31,7 @@ shapes |= st.sampled_from([(0, 3), (1100, 5), (2, 9000), (2100, 35), (600, 3), (
 def assert_softmax(op, result, x, axis):
     shifted = x.astype(f64) - x.astype(f64).max(axis, keepdims=True, initial=-np.inf)
     with np.errstate(divide="ignore"):
-        logs = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+        logs = shifted - np.log(np.exp(shifted).sum(axis, np.longdouble, keepdims=True)).astype(f64)
     # Rounding x - max costs its magnitude; the sum's chains are at most 64 long.
     slack = (np.abs(shifted) + np.abs(logs) + 16) * working_epsilon(x.dtype)
     if op is nd.softmax:

@@ -76,23 +76,42 @@ INLINE vec power_of_two(bits n, int offset) {
     return (vec)(n + (bits)splat(1) + ((bits)(offset + (mask){0}) << FRACTION_BITS));
 }
 
-/* exp(x + low), for x from EXP_UNDERFLOW to EXP_OVERFLOW. */
-INLINE exponential split_exp(vec x, const vec *low) {
+/* x + low, less n ln 2 for the nearest integer n. `exponent` gets n + offset, shifted into place.
+ */
+INLINE vec reduce_by_ln2(vec x, const vec *low, int offset, bits *exponent) {
     /* Few enough bits that its product with n is exact even without a fused multiply-add. */
     const lane ln2_head = LANE_SIZE == 4 ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
-    const lane ln2_tail = (LN2[0] - ln2_head) + LN2[1];
-    vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(ROUNDER)), n = rounded - ROUNDER;
+    const lane ln2_tail = (LN2[0] - ln2_head) + LN2[1], rounder = ROUNDER + offset;
+    vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(rounder)), n = rounded - rounder;
+    *exponent = (bits)rounded << FRACTION_BITS;
     vec r = multiply_add(n, splat(-ln2_head), x);
-    r = low ? r + multiply_add(n, splat(-ln2_tail), *low) : multiply_add(n, splat(-ln2_tail), r);
-    return (exponential){multiply_add(r * r, SERIES(EXP_SERIES, r), r),
-                         (bits)rounded << FRACTION_BITS};
+    return low ? r + multiply_add(n, splat(-ln2_tail), *low) : multiply_add(n, splat(-ln2_tail), r);
 }
 
-/* For x <= 0, which is all that softmax needs. */
-INLINE vec exp_of_negative(vec x) {
-    exponential e = split_exp(x, NULL);
-    vec scale = power_of_two(e.n, LIFT);
-    return (vec)((mask)(multiply_add(e.excess, scale, scale) * LOWER) & ~(x < EXP_UNDERFLOW));
+/* exp(x + low), for x from EXP_UNDERFLOW to EXP_OVERFLOW. */
+INLINE exponential split_exp(vec x, const vec *low) {
+    bits n;
+    vec r = reduce_by_ln2(x, low, 0, &n);
+    return (exponential){multiply_add(r * r, SERIES(EXP_SERIES, r), r), n};
+}
+
+/* In place, for x <= 0, which is all that softmax needs. The series itself is lowered. */
+INLINE void exps_of_negatives(int count, vec *x) {
+    enum { TERMS = NDV_LENGTH(EXP_SERIES) };
+    vec r[BATCH], sum[BATCH];
+    UNROLL for (int v = 0; v < count; v++) {
+        bits lifted;
+        r[v] =
+            reduce_by_ln2(greater(splat(EXP_UNDERFLOW), x[v]), NULL, EXPONENT_BIAS + LIFT, &lifted);
+        x[v] =
+            (vec)((mask)lifted & ~(x[v] < EXP_UNDERFLOW)); /* underflowing is slow on some CPUs */
+        sum[v] = splat(EXP_SERIES[0] * LOWER);
+    }
+    UNROLL for (int i = 1; i < TERMS + 2; i++) {
+        vec coefficient = splat((i < TERMS ? EXP_SERIES[i] : 1) * LOWER);
+        UNROLL for (int v = 0; v < count; v++) sum[v] = multiply_add(sum[v], r[v], coefficient);
+    }
+    UNROLL for (int v = 0; v < count; v++) x[v] *= sum[v];
 }
 
 INLINE vec exp_of_sum(vec x, const vec *low) {

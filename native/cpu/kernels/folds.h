@@ -35,39 +35,37 @@ INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
                                  : maximum(a, b);
 }
 
-/* What `count` elements at x contribute. Exponentials are also stored, if there is a place. */
-INLINE vec terms(ndv_fold_kind kind, const char *x, int64_t count, vec shift, char *exps,
-                 int64_t offset) {
-    vec v = get_some(x, count);
+/* What `vectors` vectors contribute, of which `count` lanes each are wanted. They lie `step` apart
+ * in x. Exponentials are also stored, if `exps` is not null, from `offset` on. */
+INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *x, int64_t step,
+                       int64_t count, vec shift, ndv_rows exps, int64_t offset) {
+    UNROLL for (int v = 0; v < vectors; v++) terms[v] = get_some(x + v * step, count);
 #if LANE_IS_FLOAT
-    if (kind == NDV_FOLD_EXP_SUM) {
-        v = exp_of_negative(v - shift);
-        if (exps) put_some(exps + offset, v, count);
-    }
+    if (kind != NDV_FOLD_EXP_SUM) return;
+    UNROLL for (int v = 0; v < vectors; v++) terms[v] -= shift;
+    exps_of_negatives(vectors, terms);
+    if (!exps.data) return;
+    UNROLL for (int v = 0; v < vectors; v++)
+        put_some(exps.data + offset + v * exps.row, terms[v], count);
 #else
     (void)kind, (void)shift, (void)exps, (void)offset;
 #endif
-    return v;
 }
 
-INLINE lane fold_row(ndv_fold_kind kind, const char *x, int64_t length, vec shift, char *exps,
-                     int64_t ahead) {
-    vec partial[PARTIAL_VECTORS];
-    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[v] = identity(kind);
-    int64_t at = 0;
-    for (; length >= NDV_PARTIAL_SUMS; length -= NDV_PARTIAL_SUMS) {
-        if (kind == NDV_FOLD_EXP_SUM) __builtin_prefetch(x + at + ahead, 0, 2);
-        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES) {
-            partial[v] = combine(kind, partial[v], terms(kind, x + at, LANES, shift, exps, at));
+typedef vec partial_results[PARTIAL_VECTORS];
+
+/* Takes the rest of a line, from byte `at` on, into its partial results, and folds those. */
+INLINE lane finish_row(ndv_fold_kind kind, partial_results partial, const char *x, int64_t at,
+                       int64_t left, vec shift, ndv_rows exps) {
+    while (left > 0) {
+        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES, left -= LANES) {
+            if (left <= 0) break;
+            vec last;
+            read_terms(kind, 1, &last, x + at, 0, left, shift, exps, at);
+            mask present = lane_indices() < (int32_t)left;
+            partial[v] = combine(kind, partial[v], blend(present, last, identity(kind)));
         }
     }
-    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES, length -= LANES) {
-        if (length <= 0) break;
-        vec last = terms(kind, x + at, length, shift, exps, at);
-        mask present = lane_indices() < (int32_t)length;
-        partial[v] = combine(kind, partial[v], blend(present, last, identity(kind)));
-    }
-
     UNROLL for (int half = PARTIAL_VECTORS / 2; half > 0; half /= 2) {
         UNROLL for (int v = 0; v < half; v++) partial[v] =
             combine(kind, partial[v], partial[v + half]);
@@ -79,32 +77,82 @@ INLINE lane fold_row(ndv_fold_kind kind, const char *x, int64_t length, vec shif
     return folded[0];
 }
 
+/* While exp keeps the core busy, the lines `ahead` bytes on are fetched. */
+INLINE lane sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, int64_t ahead) {
+    const int round = (int)max64(PARTIAL_VECTORS, BATCH);
+    const ndv_rows stored = {exps, VECTOR_BYTES};
+    partial_results partial = {0};
+    int64_t at = 0;
+    for (; left >= round * LANES; left -= round * LANES) {
+        UNROLL for (int first = 0; first < round; first += BATCH, at += BATCH * VECTOR_BYTES) {
+            UNROLL for (int line = 0; line < BATCH * VECTOR_BYTES; line += NDV_CACHE_LINE) {
+                __builtin_prefetch(x + at + line + ahead);
+            }
+            vec terms[BATCH];
+            read_terms(NDV_FOLD_EXP_SUM, BATCH, terms, x + at, VECTOR_BYTES, LANES, shift, stored,
+                       at);
+            UNROLL for (int v = 0; v < BATCH; v++) partial[(first + v) % PARTIAL_VECTORS] +=
+                terms[v];
+        }
+    }
+    return finish_row(NDV_FOLD_EXP_SUM, partial, x, at, left, shift, stored);
+}
+
+/* Memory gives more to several streams than to one, so the cheap folds take rows side by side. */
+INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, int64_t left,
+                      char *values) {
+    partial_results partial[BATCH];
+    UNROLL for (int r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[r][v] = identity(kind);
+    }
+    int64_t at = 0;
+    for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS, at += NDV_PARTIAL_SUMS * LANE_SIZE) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
+                partial[r][v] =
+                    combine(kind, partial[r][v], get(x + r * row + at + v * VECTOR_BYTES));
+            }
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+        put_lane(values + r * LANE_SIZE,
+                 finish_row(kind, partial[r], x + r * row, at, left, splat(0), (ndv_rows){0}));
+    }
+}
+
 INLINE void fold_along(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block,
                        char *values) {
     const ndv_rows x = block->x, exps = f->exps;
     const int64_t lines = block->lines, length = block->length;
-    for (int64_t i = 0; i < lines; i++) {
-        vec shift = splat(kind == NDV_FOLD_EXP_SUM ? get_lane(f->shifts + i * LANE_SIZE) : 0);
-        /* While exp keeps the core busy, the lines that come next are fetched. */
-        put_lane(values + i * LANE_SIZE,
-                 fold_row(kind, x.data + i * x.row, length, shift,
-                          exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
+    int64_t i = 0;
+    if (kind == NDV_FOLD_EXP_SUM) {
+        for (; i < lines; i++)
+            put_lane(values + i * LANE_SIZE,
+                     sum_row_of_exps(x.data + i * x.row, length,
+                                     splat(get_lane(f->shifts + i * LANE_SIZE)),
+                                     exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
+        return;
     }
+    for (; i + BATCH <= lines; i += BATCH)
+        fold_rows(kind, BATCH, x.data + i * x.row, x.row, length, values + i * LANE_SIZE);
+    for (; i < lines; i++)
+        fold_rows(kind, 1, x.data + i * x.row, 0, length, values + i * LANE_SIZE);
 }
 
 /* Takes `depth` rows, NDV_PARTIAL_SUMS apart from `top` on, into one row of partial results. */
 INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
                               const ndv_piece *block, int64_t top, char *partial) {
-    const ndv_rows x = block->x, exps = f->exps;
-    const char *shifts = f->shifts;
+    const ndv_rows exps = {f->exps.data, NDV_PARTIAL_SUMS * f->exps.row};
+    const char *x = block->x.data + top * block->x.row, *shifts = f->shifts;
+    const int64_t row = block->x.row, exps_top = top * f->exps.row;
     for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
-        vec result = top < NDV_PARTIAL_SUMS ? identity(kind) : get(partial + at);
+        vec result = top < NDV_PARTIAL_SUMS ? identity(kind) : get(partial + at), terms[BATCH];
         vec shift = kind == NDV_FOLD_EXP_SUM ? get(shifts + at) : splat(0);
+        read_terms(kind, depth, terms, x + at, NDV_PARTIAL_SUMS * row, left, shift, exps,
+                   exps_top + at);
         UNROLL for (int d = 0; d < depth; d++) {
-            int64_t i = top + d * NDV_PARTIAL_SUMS;
-            result = combine(
-                kind, result,
-                terms(kind, x.data + i * x.row + at, left, shift, exps.data, i * exps.row + at));
+            if (depth > 1) __builtin_prefetch(x + (d * NDV_PARTIAL_SUMS + 1) * row + at);
+            result = combine(kind, result, terms[d]);
         }
         put(partial + at, result);
     }
@@ -112,12 +160,12 @@ INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
 
 INLINE void fold_down(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block, char *values,
                       char *partials) {
-    enum { DEPTH = 4, BAND = DEPTH * NDV_PARTIAL_SUMS };
+    enum { BAND = BATCH * NDV_PARTIAL_SUMS };
     const int64_t width = round_up(block->lines, LANES) * LANE_SIZE;
     int64_t top = 0;
     for (; top + BAND <= block->length; top += BAND)
         for (int p = 0; p < NDV_PARTIAL_SUMS; p++)
-            fold_into_partial(kind, DEPTH, f, block, top + p, partials + p * width);
+            fold_into_partial(kind, BATCH, f, block, top + p, partials + p * width);
     for (; top < block->length; top++)
         fold_into_partial(kind, 1, f, block, top, partials + top % NDV_PARTIAL_SUMS * width);
 

@@ -36,6 +36,7 @@ typedef JOIN(NDV_LANE, v) vec;
 enum {
     LANE_SIZE = sizeof(lane),
     LANES = VECTOR_BYTES / LANE_SIZE,
+    BATCH = 4, /* vectors worked on side by side, to hide the latency of a long chain of steps */
     QUAD_BYTES = 16,
     QUAD_LANES = QUAD_BYTES / LANE_SIZE,
 };

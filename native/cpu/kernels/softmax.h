@@ -12,33 +12,48 @@ static void softmax_factors(char *factors, const double *totals, int64_t lines, 
     }
 }
 
-INLINE vec softmax_value(ndv_softmax_end how, vec x, vec shift, vec factor) {
-    if (how == NDV_SUBTRACT_LOGS) return (x - shift) - factor;
-    return (how == NDV_SCALE_EXPS ? x : exp_of_negative(x - shift)) * factor;
+/* `vectors` vectors from byte `at` of a row on, each with `count` lanes. */
+INLINE void end_vectors(ndv_softmax_end how, int vectors, bool down, const char *x, char *out,
+                        int64_t at, int64_t count, const char *shifts, const char *factors) {
+    vec y[BATCH];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        y[v] = get_some(x + at + v * VECTOR_BYTES, count);
+        if (how != NDV_SCALE_EXPS)
+            y[v] -= down ? get(shifts + at + v * VECTOR_BYTES) : splat(get_lane(shifts));
+    }
+    if (how == NDV_SCALE_INPUTS) exps_of_negatives(vectors, y);
+    UNROLL for (int v = 0; v < vectors; v++) {
+        vec factor = down ? get(factors + at + v * VECTOR_BYTES) : splat(get_lane(factors));
+        y[v] = how == NDV_SUBTRACT_LOGS ? y[v] - factor : y[v] * factor;
+    }
+    UNROLL for (int v = 0; v < vectors; v++) put_some(out + at + v * VECTOR_BYTES, y[v], count);
+}
+
+INLINE void end_rows(ndv_softmax_end how, bool down, ndv_piece p, ndv_rows to, const char *shifts,
+                     const char *factors) {
+    for (int64_t i = 0; i < (down ? p.length : p.lines);
+         i++, p.x.data += p.x.row, to.data += to.row) {
+        int64_t at = 0, left = down ? p.lines : p.length, own = down ? 0 : i * LANE_SIZE;
+        for (; left >= BATCH * LANES; left -= BATCH * LANES, at += BATCH * VECTOR_BYTES) {
+            UNROLL for (int line = 0; line < BATCH * VECTOR_BYTES; line += NDV_CACHE_LINE) {
+                if (!down) break; /* rows of a strip are too short for the hardware to foresee */
+                __builtin_prefetch(p.x.data + 2 * p.x.row + at + line);
+                __builtin_prefetch(to.data + 2 * to.row + at + line, 1);
+            }
+            end_vectors(how, BATCH, down, p.x.data, to.data, at, LANES, shifts + own,
+                        factors + own);
+        }
+        for (; left > 0; left -= LANES, at += VECTOR_BYTES)
+            end_vectors(how, 1, down, p.x.data, to.data, at, left, shifts + own, factors + own);
+    }
 }
 
 INLINE void softmax_end_as(ndv_softmax_end how, ndv_piece p, ndv_rows to, const char *shifts,
                            const char *factors) {
-    for (int64_t i = 0; i < (p.down ? p.length : p.lines); i++) {
-        const char *x = p.x.data + i * p.x.row;
-        char *out = to.data + i * to.row;
-        int64_t at = 0;
-        if (p.down) {
-            for (int64_t left = p.lines; left > 0; left -= LANES, at += VECTOR_BYTES)
-                put_some(
-                    out + at,
-                    softmax_value(how, get_some(x + at, left), get(shifts + at), get(factors + at)),
-                    left);
-            continue;
-        }
-        vec shift = splat(get_lane(shifts + i * LANE_SIZE));
-        vec factor = splat(get_lane(factors + i * LANE_SIZE));
-        int64_t left = p.length;
-        for (; left >= LANES; left -= LANES, at += VECTOR_BYTES)
-            put(out + at, softmax_value(how, get(x + at), shift, factor));
-        if (left > 0)
-            put_some(out + at, softmax_value(how, get_some(x + at, left), shift, factor), left);
-    }
+    if (p.down)
+        end_rows(how, true, p, to, shifts, factors);
+    else
+        end_rows(how, false, p, to, shifts, factors);
 }
 
 static void softmax_end(ndv_softmax_end how, const ndv_piece *piece, ndv_rows to,

@@ -106,6 +106,12 @@ INLINE vec integer_power(vec base, vec exponent) {
     X(GREATER_EQUAL, 2, truth(a >= b))                                                             \
     X(WHERE, 3, blend(a != 0, b, c))
 
+/* A slow step has time to fetch what follows its operands, which is often the next tile. */
+INLINE void fetch_next_tile(const char *x, char *out) {
+    __builtin_prefetch(x + 4096);
+    __builtin_prefetch(out + 4096, 1);
+}
+
 #define STEP_ON(count, arity, expression)                                                          \
     {                                                                                              \
         vec a = get_some(x + offset, count), b = arity > 1 ? get_some(y + offset, count) : a;      \
@@ -117,7 +123,10 @@ INLINE vec integer_power(vec base, vec exponent) {
 #define DEFINE_STEP(name, arity, expression)                                                       \
     static void step_##name(char *out, const char *x, const char *y, const char *z, int64_t n) {   \
         int64_t offset = 0;                                                                        \
-        for (; n >= LANES; n -= LANES, offset += VECTOR_BYTES) STEP_ON(LANES, arity, expression)   \
+        for (; n >= LANES; n -= LANES, offset += VECTOR_BYTES) {                                   \
+            if (NDV_STEP_##name > NDV_STEP_DIVIDE) fetch_next_tile(x + offset, out + offset);      \
+            STEP_ON(LANES, arity, expression)                                                      \
+        }                                                                                          \
         if (n > 0) STEP_ON(n, arity, expression)                                                   \
     }
 FOR_EACH_STEP(DEFINE_STEP)

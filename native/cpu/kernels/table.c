@@ -15,6 +15,7 @@ const ndv_kernels NDV_TABLE = {
     .lanes = LANES,
     .load = load,
     .store = store,
+    .store_lines = store_lines,
     .tile_rows = TILE_ROWS,
     .panel_cols = PANEL_COLS,
     .pack = pack,

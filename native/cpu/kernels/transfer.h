@@ -104,3 +104,10 @@ static void store(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t col
                             cols);
     }
 }
+
+static void store_lines(ndv_rows to, const char *from, int64_t rows, int64_t bytes) {
+    for (; rows > 0; rows--, to.data += to.row)
+        for (int64_t at = 0; at < bytes; at += VECTOR_BYTES, from += VECTOR_BYTES)
+            store_uncached(to.data + at, (u32v)get(from));
+    finish_uncached_stores();
+}
