@@ -101,6 +101,20 @@ demo: all $(VENV)/has-demo
 test: all $(VENV)/has-test
 	$(BIN)/pytest -q $(ARGS)
 
+test-peers: all $(VENV)/has-test $(VENV)/has-peers
+	$(BIN)/pytest -q tests/ops/test_rope_transformers.py
+
+stress: all $(VENV)/has-test
+	$(BIN)/python -m tests.views.stress 1000000
+
+# The suite with no GIL. Without FREE_THREADED, micromamba fetches a Python 3.14t.
+FREE_THREADED ?= build/free-threaded-python/bin/python
+build/free-threaded-python/bin/python:
+	micromamba create -y -q -p $(CURDIR)/build/free-threaded-python -c conda-forge python-freethreading=3.14
+
+test-free-threaded: all $(FREE_THREADED)
+	+$(MAKE) test PYTHON=$(FREE_THREADED) VENV=build/free-threaded
+
 bench: all $(VENV)/has-bench
 	@$(BIN)/python -m ndview.bench $(ARGS)
 
@@ -115,4 +129,4 @@ lint: $(VENV)/has-lint
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all demo test bench lint clean
+.PHONY: all demo test test-peers test-free-threaded stress bench lint clean

@@ -49,8 +49,10 @@ from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
 from ._ops.softmax import log_softmax, softmax
 from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
+from ._threadpoolctl import register_when_imported as _register_when_imported
 from ._threads import get_num_threads, locked, set_num_threads
 from ._views import LocalView, SharedView, View
+from ._views import _restore_view as _restore_view
 
 __all__ = [
     "BorrowError",
@@ -136,3 +138,5 @@ __all__ = [
     "where",
     "zeros",
 ]
+
+_register_when_imported()

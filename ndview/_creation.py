@@ -9,7 +9,7 @@ import numpy as np
 from ._devices import require_device
 from ._dtypes import DTypeLike, as_dtype, float32, int64
 from ._errors import ArgumentError, DTypeError
-from ._handle import new_handle
+from ._handle import import_with, new_handle
 from ._layout import ShapeLike, as_ints, contiguous
 from ._ops.copy import assign
 from ._views import LocalView, View, as_view
@@ -40,7 +40,7 @@ def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None
     """
     if not hasattr(obj, "__dlpack__"):
         raise DTypeError(f"from_dlpack: {type(obj).__name__} has no __dlpack__ method")
-    return asarray(np.from_dlpack(obj), device=device, copy=copy)
+    return asarray(import_with(np.from_dlpack, obj), device=device, copy=copy)
 
 
 def _new(
@@ -79,7 +79,7 @@ def ones(shape: ShapeLike, dtype: DTypeLike = float32, *, device: str = "cpu") -
     [1.0, 1.0]
     """
     view = _new("ones", shape, dtype, device)
-    assign("ones", view, True)
+    assign("ones", view, True if view.dtype.kind == "b" else 1)
     return view
 
 
@@ -113,11 +113,13 @@ def arange(
     if stop is None:
         start, stop = 0, start
     try:
-        values = np.arange(start, stop, step)
+        values = np.arange(*(x.item() if isinstance(x, View) else x for x in (start, stop, step)))
     except (TypeError, ValueError, ZeroDivisionError) as error:
         raise ArgumentError(
             f"arange: no range from {start!r} to {stop!r} by {step!r}: {error}"
         ) from None
     if dtype is None:
         dtype = int64 if values.dtype.kind in "iu" else float32
+    if as_dtype(dtype).kind in "iu" and values.size:
+        asarray([int(values[0]), int(values[-1])], dtype)  # raises if they do not fit
     return asarray(values, dtype, device=device)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ._dtypes import DType, as_dtype, float32, float64
-from ._errors import DTypeError, RangeError, ReadOnlyError, ShapeError, ThreadOwnershipError
-from ._layout import Layout, Shape, layout_of
+from ._dtypes import DType, as_dtype, float32, float64, int64
+from ._errors import DTypeError, Error, RangeError, ReadOnlyError, ShapeError, ThreadOwnershipError
+from ._layout import MAX_RANK, Layout, Shape, layout_of
 from ._native import CData, ffi
 from ._storage import FROZEN, BorrowedStorage, Storage, allocate
 
@@ -105,19 +106,47 @@ def wrap(cls: type[H], array: Array, owner: object = None) -> H:
     return make_handle(cls, storage, pointer, layout, owner)
 
 
+def _refuse_masked(obj: object) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(obj, masked.MaskedArray):
+        raise DTypeError("a masked array would lose its mask; pass its .filled() or .data")
+
+
+def import_with(protocol: Callable[[Any], Array], obj: object) -> Array:
+    try:
+        return protocol(obj)
+    except Error:
+        raise
+    except (TypeError, RuntimeError, BufferError) as error:
+        raise DTypeError(
+            f"this {type(obj).__name__} does not export its memory: {error}"
+        ) from error
+
+
+def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
+    """What nested lists hold: the dtype of each thing that has one, and the type of the rest."""
+    if not isinstance(obj, (list, tuple, range)) or not depth:
+        _refuse_masked(obj)
+        if isinstance(obj, (Handle, np.ndarray, np.generic)):
+            return {obj._layout.dtype if isinstance(obj, Handle) else as_dtype(obj.dtype)}
+        return {type(obj)}
+    types: set[type | DType] = set(map(type, obj))
+    if types <= {bool, int, float}:
+        return types
+    return set().union(*(leaf_types(item, depth - 1) for item in obj))
+
+
 def expose(obj: object) -> Array | None:
     """An ndarray on the memory of `obj`, or None if it is plain Python data with none to share."""
     if isinstance(obj, np.ndarray):
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(obj, masked.MaskedArray):
-            raise DTypeError("a masked array would lose its mask; pass its .filled() or .data")
+        _refuse_masked(obj)
         return np.asarray(obj)
     if isinstance(obj, (list, tuple, int, float, np.generic)):
         return None
     if hasattr(obj, "__array__") or hasattr(obj, "__array_interface__"):
-        return np.asarray(obj)
+        return import_with(np.asarray, obj)
     if hasattr(obj, "__dlpack__"):
-        return np.from_dlpack(obj)
+        return import_with(np.from_dlpack, obj)
     try:
         return np.asarray(memoryview(obj))  # type: ignore[arg-type]
     except TypeError:
@@ -126,6 +155,8 @@ def expose(obj: object) -> Array | None:
 
 def from_python(obj: Any, dtype: DType | None = None) -> Array:
     """Nested sequences or a scalar as an ndarray. For bfloat16 it holds float64, to be cast."""
+    if isinstance(obj, np.integer) and dtype is not None:
+        obj = int(obj)  # NumPy checks the range only of a Python int
     try:
         array = np.array(obj, dtype if dtype is None or isinstance(dtype, np.dtype) else float64)
     except OverflowError as error:
@@ -142,11 +173,11 @@ def as_array(obj: Any) -> Array:
     """`obj` as an ndarray in native byte order, on its own memory where possible."""
     array = expose(obj)
     if array is None:
-        array = from_python(obj)
-        while isinstance(obj, (list, tuple)) and obj:
-            obj = obj[0]
-        if array.dtype == float64 and not hasattr(obj, "dtype"):  # only Python floats narrow
-            return array.astype(float32)
+        leaves = leaf_types(obj)
+        array = from_python(obj, int64 if leaves in ({int}, {int, bool}) else None)
+        if array.dtype == float64 and all(isinstance(leaf, type) for leaf in leaves):
+            with np.errstate(over="ignore"):  # only Python's floats narrow
+                return array.astype(float32)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

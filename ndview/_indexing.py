@@ -7,7 +7,7 @@ import numpy as np
 
 from ._dtypes import as_dtype
 from ._errors import ArgumentError, BoundsError
-from ._handle import Handle, Tensor, as_operand, dtype_of
+from ._handle import Tensor, as_operand, dtype_of
 from ._layout import Layout, contiguous, layout_of
 
 
@@ -34,7 +34,8 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int]:
 
 
 def _is_tensor(item: Any) -> bool:
-    return isinstance(item, (Handle, np.ndarray, list, tuple, range))
+    """A 0-d tensor is not one here: as in PyTorch, it acts as the int that it holds."""
+    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
 
 
 def holds_tensors(index: Any) -> bool:
@@ -45,12 +46,8 @@ def as_index_tensor(item: Any) -> Tensor:
     tensor = as_operand(list(item) if isinstance(item, range) else item)
     if not tensor.size and isinstance(item, (list, tuple, range)):
         return tensor.astype(np.int64)
-    kind = dtype_of(tensor).kind
-    if kind not in "iub" or (kind == "b" and not tensor.ndim):
-        raise BoundsError(
-            "an index tensor holds integers or is a mask with at least one axis, not "
-            f"{tensor.dtype} of shape {tensor.shape}"
-        )
+    if dtype_of(tensor).kind not in "iub":
+        raise BoundsError(f"an index tensor holds integers or is a mask, not {tensor.dtype}")
     return tensor
 
 
@@ -93,7 +90,7 @@ def _pick(item: slice, extent: int) -> range:
 
 def _position(item: Any, axis: int, extent: int) -> int:
     try:
-        if isinstance(item, bool):
+        if isinstance(item, bool) or "bool" in str(getattr(item, "dtype", "")):
             raise TypeError
         position = operator.index(item)
     except TypeError:

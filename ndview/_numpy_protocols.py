@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _exports
 from ._dispatch import each, execute, holding
-from ._dtypes import NUMBERS_AND_BOOL
+from ._dtypes import NUMBERS_AND_BOOL, bfloat16, float32
 from ._graph.expression import UFUNCS
 from ._graph.tracer import Symbol
 from ._handle import Handle, dtype_of
@@ -27,13 +27,7 @@ _WRITE_THEIR_FIRST_ARGUMENT = (
 )
 
 
-def call_ufunc(
-    ufunc: np.ufunc,
-    method: str,
-    inputs: Sequence[Any],
-    options: dict[str, Any],
-    for_arrays: type[Handle],
-) -> Any:
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if any(isinstance(x, Symbol) for x in inputs):
         return NotImplemented
     name = ufunc.__name__
@@ -45,8 +39,8 @@ def call_ufunc(
         return call_on_arrays(getattr(ufunc, method), inputs, options, writes_first=method == "at")
     (out,) = options.get("out", [None])
     if name == "matmul":
-        return execute(name, plan_matmul, inputs, (), out, for_arrays)
-    return apply(UFUNCS[name], inputs, out, for_arrays)
+        return execute(name, plan_matmul, inputs, (), out)
+    return apply(UFUNCS[name], inputs, out)
 
 
 def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
@@ -66,7 +60,7 @@ def call_on_arrays(
         return NotImplemented
     targets = each(options.get("out"))
     if writes_first or function in _WRITE_THEIR_FIRST_ARGUMENT:
-        targets += tuple(arguments[:1])
+        targets += (*arguments[:1], options.get("dst"))
     written = tuple(x for x in targets if isinstance(x, Handle))
     views: list[Handle] = []
     _substitute([*arguments, *options.values()], views.append)
@@ -75,9 +69,16 @@ def call_on_arrays(
         lent = {id(x): borrows.enter_context(_exports.borrow(x, writable=True)) for x in written}
 
         def as_array(view: Handle) -> Any:
-            return lent[id(view)] if id(view) in lent else _exports.to_numpy(view, None)
+            if id(view) in lent:
+                return lent[id(view)]
+            if (
+                dtype_of(view) is bfloat16
+            ):  # ml_dtypes sums in bfloat16, so 1000 ones would give 256
+                return _exports.snapshot(function.__name__, view, float32)
+            return _exports.to_numpy(view, None)
 
-        result = function(
+        # Without NumPy's dispatch, which a view in some other container would send back here.
+        result = getattr(function, "__wrapped__", function)(
             *_substitute(list(arguments), as_array),
             **{name: _substitute(value, as_array) for name, value in options.items()},
         )

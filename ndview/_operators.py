@@ -12,10 +12,8 @@ def _unary(op: str) -> Callable[[Any], Any]:
 
 def _binary(op: str) -> _Binary:
     def method(self: Any, other: Any) -> Any:
-        # So that `view == None` and `view in [None, "text"]` are simply false.
-        return (
-            NotImplemented if other is None or type(other) is str else self._apply(op, self, other)
-        )
+        # So that `view == None` is simply false.
+        return NotImplemented if other is None else self._apply(op, self, other)
 
     return method
 

@@ -25,7 +25,7 @@ def locked(
     ...     b[0] = a[0]
     ...     b[1] = a[1]
     """
-    readers = [read] if isinstance(read, View) else list(read)
+    readers = list(read) if isinstance(read, Iterable) and not isinstance(read, View) else [read]
     for view in (*write, *readers):
         if not isinstance(view, View):
             raise DTypeError(f"locked: only views have locks, not {type(view).__name__}")

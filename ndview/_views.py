@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import pickle
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Self, TypeVar, final
+from typing import Any, Self, SupportsIndex, TypeVar, final
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from . import _exports, _numpy_protocols
 from ._devices import require_device
 from ._dispatch import execute
 from ._dtypes import DType, DTypeLike, as_dtype, bfloat16, float32
-from ._errors import ArgumentError, DTypeError, ShapeError
+from ._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ._handle import (
     Array,
     Tensor,
@@ -119,6 +120,15 @@ class View(Strided, Operators):
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        raw = _copy_to_local("pickle", self, self.dtype)
+        data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
+        payload = (
+            pickle.PickleBuffer(data.data) if operator.index(protocol) >= 5 else data.tobytes()
+        )
+        dtype = "bfloat16" if self.dtype is bfloat16 else self.dtype
+        return _restore_view, (self.shape, dtype, self.is_frozen, payload)
+
     # Elements
 
     def __getitem__(self, index: Any) -> Self:
@@ -140,9 +150,9 @@ class View(Strided, Operators):
     def __contains__(self, value: Any) -> bool:
         return bool(self.size and (self == value).max())
 
-    def fill(self, value: Any) -> None:
+    def fill(self, x: Any) -> None:
         """Sets every element."""
-        assign("fill", self, value)
+        assign("fill", self, x)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -169,7 +179,7 @@ class View(Strided, Operators):
         return self._values("numpy").astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return _numpy_protocols.call_ufunc(ufunc, method, inputs, options, LocalView)
+        return _numpy_protocols.call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return _numpy_protocols.call_on_arrays(function, arguments, options)
@@ -198,6 +208,12 @@ class View(Strided, Operators):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
@@ -318,3 +334,15 @@ def as_view(op: str, obj: Any, dtype: DType | None = None, copy: bool | None = N
     if converts or (copy and not copied):
         return _copy_to_local(op, view, view.dtype if dtype is None else dtype)
     return view
+
+
+def _restore_view(shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any) -> SharedView:
+    """Saved pickles call this as ndview._restore_view, so that name and signature must stay."""
+    layout, raw = contiguous(shape, as_dtype(dtype)), np.frombuffer(data, np.uint8)
+    if raw.nbytes != layout.nbytes:
+        raise FormatError(f"unpickling: {raw.nbytes} bytes are not {layout.dtype} of shape {shape}")
+    view = as_view("unpickling", raw, copy=True)._with_layout(layout)
+    return view.freeze() if frozen else view.share()
+
+
+_restore_view.__module__ = "ndview"

@@ -129,10 +129,10 @@ def assert_same_bits_everywhere(compute):
             assert_same_bits(result, expected)
 
 
-def in_threads(*functions):
+def in_threads(*functions, timeout=60):
     """Runs the functions at once, each in a thread of its own, and returns their results."""
     with ThreadPoolExecutor(len(functions)) as pool:
-        return [future.result(60) for future in [pool.submit(f) for f in functions]]
+        return [future.result(timeout) for future in [pool.submit(f) for f in functions]]
 
 
 def run_python(code, **environment):

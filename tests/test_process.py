@@ -1,6 +1,8 @@
 """How the library treats the process that it lives in."""
 
 import platform
+import sys
+import sysconfig
 
 import pytest
 
@@ -30,55 +32,6 @@ def test_a_bad_thread_count_is_refused(count):
         nd.set_num_threads(count)
 
 
-def test_the_pool_obeys_affinity_and_openmp():
-    report = "import ndview as nd; print(nd.get_num_threads())"
-    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
-    assert python_output(pin + report, NDVIEW_NUM_THREADS="") == "1"
-    assert python_output(report, OMP_NUM_THREADS="1", NDVIEW_NUM_THREADS="") == "1"
-
-
-def test_idle_workers_sleep():
-    code = """
-        import pathlib, time
-        import ndview as nd
-        nd.ones((512, 512)) @ nd.ones((512, 512))
-        time.sleep(0.5)
-        tasks = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/stat")]
-        print(*[task.split()[2] for task in tasks if "(ndview)" in task])
-    """
-    assert python_output(code, NDVIEW_NUM_THREADS="3") == "S S"
-
-
-def test_a_forked_child_has_a_pool_and_knows_what_was_half_written():
-    code = """
-        import os, threading, warnings
-        import ndview as nd
-        warnings.simplefilter("ignore")
-        x, busy = nd.ones((300, 300)).share(), nd.ones(1).share()
-        held, done = threading.Event(), threading.Event()
-
-        def hold():
-            with nd.locked(busy, read=[x]):
-                held.set()
-                done.wait()
-
-        x @ x
-        threading.Thread(target=hold).start()
-        held.wait()
-        if os.fork() == 0:
-            x @= x
-            try:
-                busy.item()
-            except nd.BorrowError as error:
-                print(x[0, 0].item(), "forked" in str(error), flush=True)
-            os._exit(0)
-        os.wait()
-        done.set()
-        print((x @ x)[0, 0].item(), busy.item())
-    """
-    assert python_output(code, NDVIEW_NUM_THREADS="3").split() == ["300.0", "True", "300.0", "1.0"]
-
-
 def test_the_callers_rounding_mode_is_ignored_and_kept():
     upward = {"x86_64": 0x800, "aarch64": 0x400000}[platform.machine()]
     code = f"""
@@ -93,33 +46,11 @@ def test_the_callers_rounding_mode_is_ignored_and_kept():
     assert python_output(code).split() == ["True"] * 3
 
 
-def test_the_cache_of_freed_blocks_is_capped():
-    for megabytes in range(20, 120, 7):
-        nd.empty(megabytes << 20, "u1")
-    assert 0 < nd.info()["cached_bytes"] <= 256 << 20
-
-
-def test_working_memory_does_not_grow_with_the_operands():
-    code = """
-        import re
-        import ndview as nd
-
-        def peak():
-            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
-
-        a = nd.ones((24000, 1200), nd.float16)[:, ::2]
-        b, out = nd.ones((600, 600), nd.float16).T, nd.ones((24000, 600), nd.float16)
-        before = peak()
-        nd.matmul(a, b, out=out)
-        nd.matmul(a.T, out, out=b)
-        print(peak() - before)
-    """
-    assert int(python_output(code, NDVIEW_NUM_THREADS="2")) <= 2 * 16
-
-
 def test_importing_loads_nothing_optional():
     nd.info()  # a fresh checkout parses the headers on its first import only
-    code = "import sys, ndview; print({'ml_dtypes', 'pycparser', 'torch'} & set(sys.modules))"
+    code = (
+        "import sys, ndview; print({'ml_dtypes', 'pycparser', 'threadpoolctl'} & set(sys.modules))"
+    )
     assert python_output(code) == "set()"
 
 
@@ -136,3 +67,8 @@ def test_ops_fit_on_a_small_thread_stack():
         threading.Thread(target=work).start()
     """
     assert python_output(code) == "4098.0"
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_gil_stays_off():
+    assert not sys._is_gil_enabled()

@@ -33,7 +33,7 @@ OPS: dict[str, frozenset[DType]] = {
     op: dtypes
     for ops, dtypes in [
         (("add", "subtract", "multiply", "floor_divide", "remainder", "power"), NUMBERS),
-        (("negative", "positive", "abs", "relu"), NUMBERS),
+        (("negative", "positive", "abs", "relu", "square"), NUMBERS),
         (("maximum", "minimum", "clip", "where", *COMPARISONS), NUMBERS_AND_BOOL),
         (("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), NUMBERS_AND_BOOL - FLOATS),
         (("divide", "sqrt", "rsqrt", "exp", "log", "sin", "cos"), FLOATS),
@@ -43,7 +43,11 @@ OPS: dict[str, frozenset[DType]] = {
 }
 
 #: NumPy's ufuncs that are one of those ops, by name.
-UFUNCS = {op: op for op in OPS if op != "clip"} | {"absolute": "abs", "expit": "sigmoid"}
+UFUNCS = {op: op for op in OPS if op != "clip"} | {
+    "absolute": "abs",
+    "fabs": "abs",
+    "expit": "sigmoid",
+}
 
 
 def build(op: str, arguments: Sequence[Node]) -> Node:
@@ -55,6 +59,8 @@ def build(op: str, arguments: Sequence[Node]) -> Node:
         raise DTypeError(f"where: the condition must be bool, not {arguments[0].dtype}")
     if op == "clip":
         return build("minimum", [build("maximum", arguments[:2]), arguments[2]])
+    if op == "square":
+        return build("multiply", [arguments[0]] * 2)
     if op == "positive":
         return arguments[0]
     if op == "invert" and dtype == bool_:

@@ -11,13 +11,14 @@ import numpy as np
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
 from .._handle import Constant, Tensor, as_operand, this_thread
+from .._native import ffi
 from .._operators import Operators
 from .._scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
-from .expression import COMPARISONS, UFUNCS, Node, build, scalar_dtypes
+from .expression import UFUNCS, Node, build, scalar_dtypes
 
 MAX_OPERATIONS = 10_000
 
-#: Gives an input of the recording from the arguments of a call.
+#: Gives an input of the recording from a call's values: its arguments, then the derived scalars.
 Source: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
@@ -33,11 +34,13 @@ _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
 class Trace:
     """One recording. While it is entered, it is this thread's current one."""
 
-    def __init__(self, name: str, capture: Callable[[Tensor], Constant]) -> None:
+    def __init__(self, name: str, arguments: int, capture: Callable[[Tensor], Constant]) -> None:
         self.name = name
         self.inputs: dict[Node, Source] = {}
+        self.derived: list[Source] = []  # how to compute each scalar that follows the arguments
+        self._arguments = arguments
         self._capture = capture
-        self._known: dict[object, tuple[Node, object]] = {}
+        self._known: dict[object, Node] = {}
         self._operations = 0
 
     def __enter__(self) -> Trace:
@@ -46,6 +49,7 @@ class Trace:
 
     def __exit__(self, *exception: object) -> None:
         this_thread.trace = self._outer
+        self._known.clear()
 
     def add_input(self, dtype: DType, source: Source) -> Node:
         node = Node("input", (), dtype)
@@ -61,19 +65,39 @@ class Trace:
         """The node of any operand. `dtype` is the one that it takes if it is a scalar."""
         if isinstance(x, TracedTensor):
             return x.node
-        key = (repr(x) if is_scalar(x) else id(x), dtype)
-        if key not in self._known:  # x is kept, so that its id stays its own
-            self._known[key] = self._new_input(op, x, dtype), x
-        return self._known[key][0]
-
-    def _new_input(self, op: str, x: Any, dtype: DType) -> Node:
         if isinstance(x, TracedScalar):
             require_scalar_fits(op, x.kind, dtype)
-            return self.add_input(
-                dtype, lambda call: scalar_operand(op, as_scalar(x.source(call)), dtype)
+            place = x.place
+            return self._once(
+                (place, dtype),
+                dtype,
+                lambda call: scalar_operand(op, as_scalar(call[place]), dtype),
             )
         fixed = scalar_operand(op, x, dtype) if is_scalar(x) else self._capture(x)
-        return self.add_input(fixed.layout.dtype, lambda call: fixed)
+        # By value, since the function may have changed a tensor since it last used it.
+        key = fixed.layout, ffi.buffer(fixed.pointer, fixed.layout.nbytes)[:]
+        return self._once(key, fixed.layout.dtype, lambda call: fixed)
+
+    def _once(self, key: object, dtype: DType, source: Source) -> Node:
+        if key not in self._known:
+            self._known[key] = self.add_input(dtype, source)
+        return self._known[key]
+
+    def derive(self, function: Callable[..., Any], operands: Sequence[Any]) -> TracedScalar:
+        """A scalar that each call computes from others, just as the untraced function would."""
+        self.count_operation()
+        with np.errstate(all="ignore"):  # a trial on ones shows the type of the result
+            trial = function(*(_kind(x)(1) for x in operands))
+        places = [x.place if isinstance(x, TracedScalar) else None for x in operands]
+        self.derived.append(
+            lambda call: function(
+                *(
+                    x if place is None else call[place]
+                    for x, place in zip(operands, places, strict=True)
+                )
+            )
+        )
+        return TracedScalar(type(as_scalar(trial)), self._arguments + len(self.derived) - 1)
 
 
 class Symbol(Operators):
@@ -93,7 +117,19 @@ class Symbol(Operators):
     __bool__ = __int__ = __float__ = __index__ = __array__ = __len__ = _has_no_value
     __getitem__ = __setitem__ = __iter__ = __matmul__ = __rmatmul__ = _has_no_value
 
+    __round__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _has_no_value
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise TraceError(
+            f"{self.trace.name}: .{name} cannot be traced; a traced tensor has only .dtype and "
+            ".astype()"
+        )
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and ufunc.nout == 1 and _all_scalars(inputs):
+            return _current_trace(inputs).derive(ufunc, inputs)
         if method != "__call__" or options or ufunc.__name__ not in UFUNCS:
             raise TraceError(f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced")
         return record(UFUNCS[ufunc.__name__], inputs)
@@ -129,37 +165,25 @@ class TracedTensor(Symbol):
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         return record(op, operands, self if in_place else None)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise TraceError(
-            f"{self.trace.name}: a traced tensor has .dtype and .astype(), but no .{name}"
-        )
-
 
 class TracedScalar(Symbol):
     """A number among the arguments. Python redoes arithmetic among such numbers at each call."""
 
-    __slots__ = ("kind", "source")
+    __slots__ = ("kind", "place")
 
-    def __init__(self, kind: type, source: Source) -> None:
+    def __init__(self, kind: type, place: int) -> None:
         super().__init__()
         self.kind = kind
-        self.source = source
+        self.place = place  # among a call's values
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
-        if not all(isinstance(x, TracedScalar) or is_scalar(x) for x in operands):
-            return record(op, operands)
-        _current_trace(operands).count_operation()
-        function, kinds = _SCALAR_OPERATORS[op], [_kind(x) for x in operands]
-        kind = bool if op in COMPARISONS else type(function(*(kind(1) for kind in kinds)))
+        if _all_scalars(operands):
+            return _current_trace(operands).derive(_SCALAR_OPERATORS[op], operands)
+        return record(op, operands)
 
-        def evaluate(call: Sequence[Any]) -> Any:
-            return function(
-                *(x.source(call) if isinstance(x, TracedScalar) else x for x in operands)
-            )
 
-        return TracedScalar(kind, evaluate)
+def _all_scalars(operands: Sequence[Any]) -> bool:
+    return all(isinstance(x, TracedScalar) or is_scalar(x) for x in operands)
 
 
 def _kind(x: Any) -> type:

@@ -60,9 +60,6 @@ def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | 
     if not inputs:
         raise ArgumentError(f"{_OP}: needs at least one input")
     wanted = None if dtype is None else as_dtype(dtype)
-    if isinstance(f, Fused):
-        return (f if wanted is None else f._giving(wanted))(*inputs, out=out)
-
     operands: list[Any] = [as_scalar(x) if is_scalar(x) else as_operand(x) for x in inputs]
     tensors = [x for x in operands if not is_scalar(x)] or [as_operand(operands[0])]
     if wanted is None:
@@ -71,18 +68,26 @@ def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | 
             if out is None
             else dtype_of(as_operand(out))
         )
+    shape = broadcast_shapes(_OP, [x.shape for x in tensors])
+    if isinstance(f, Fused):
+        return f._giving(wanted)(*(_broadcast(x, shape) for x in operands), out=out)
     if (address := _c_address(f, wanted, len(inputs))) is not None:
         operands = [scalar_operand(_OP, x, wanted) if is_scalar(x) else x for x in operands]
         return execute(_OP, _plan_call, operands, (wanted, address), out)
     if not callable(f):
         raise DTypeError(f"{_OP}: f must be a function, not {type(f).__name__}")
 
-    shape = broadcast_shapes(_OP, [x.shape for x in tensors])
     if out is not None:
         result_layout(_OP, locate(as_operand(out))[0], shape, wanted)  # refused before any call
     with holding(_OP, tensors, out):
         results = _call_each(f, operands, shape, wanted)
         return execute(_OP, _plan_delivery, [*tensors, Constant(*locate(results))], (), out)
+
+
+def _broadcast(x: Any, shape: Shape) -> Any:
+    if is_scalar(x) or x.shape == shape:
+        return x
+    return np.broadcast_to(x, shape) if isinstance(x, np.ndarray) else x.broadcast_to(shape)
 
 
 def _values(x: Any, shape: Shape) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._dtypes import common_dtype
-from .._errors import ShapeError
+from .._errors import DTypeError, ShapeError
 from .._handle import Tensor, as_operand
 from .._layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
 from .._native import lib
@@ -15,13 +15,17 @@ from .._program import Instruction, Operand, Plan, overlap_check, result_layout,
 from .copy import execute_in_steps
 
 
-def concat(tensors: Iterable[Tensor], axis: int = 0, *, out: Tensor | None = None) -> Any:
+def concat(tensors: Iterable[Tensor], axis: int | None = 0, *, out: Tensor | None = None) -> Any:
     """The tensors joined along an axis, which is the only one on which they may differ.
 
     >>> nd.concat([nd.arange(2), nd.arange(3)]).tolist()
     [0, 1, 0, 1, 2]
     """
+    if not isinstance(tensors, Iterable):
+        raise DTypeError(f"concat: takes a sequence of tensors, not {type(tensors).__name__}")
     operands = [as_operand(x) for x in tensors]
+    if axis is None:
+        operands, axis = [x.reshape(-1) for x in operands], 0
     if not operands:
         raise ShapeError("concat: needs at least one tensor")
     return execute_in_steps("concat", _plan, operands, (as_int("concat", axis),), out)

@@ -19,6 +19,7 @@ from .._handle import (
     dtype_of,
     expose,
     from_python,
+    leaf_types,
     locate,
     new_handle,
 )
@@ -44,11 +45,11 @@ def plan_copy(op: str, out: Layout | None, x: Layout, dtype: DType | None = None
 
 @rule
 def _plan_assign(op: str, out: Layout, x: Layout) -> Plan:
-    _require_no_loss_of_kind(op, x.dtype, out.dtype)
+    require_no_loss_of_kind(op, x.dtype, out.dtype)
     return plan_copy(op, out, x)
 
 
-def _require_no_loss_of_kind(op: str, source: DType, target: DType) -> None:
+def require_no_loss_of_kind(op: str, source: DType, target: DType) -> None:
     if _KIND_ORDER.get(source.kind, 0) > _KIND_ORDER.get(target.kind, 2):
         raise DTypeError(f"{op}: cannot store {source} in {target}; convert with .astype()")
 
@@ -62,19 +63,25 @@ def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
     if isinstance(value, (Handle, np.ndarray)) or expose(value) is not None:
         return value
     # Python numbers go straight to the target's dtype; by way of float32 they would lose digits.
-    if is_castable(dtype):
-        natural = from_python(value) if type(value) is not int else from_python(0)
-        if natural.dtype.kind not in _KIND_ORDER:
+    for kind in leaf_types(value) if is_castable(dtype) else ():
+        natural = _natural_dtype(kind)
+        if natural.kind not in _KIND_ORDER:
             raise DTypeError(f"{op}: cannot store {value!r:.60} in {dtype}")
-        if natural.size:
-            _require_no_loss_of_kind(op, natural.dtype, dtype)
-    return from_python(value.item() if isinstance(value, np.integer) else value, dtype)
+        require_no_loss_of_kind(op, natural, dtype)
+    return from_python(value, dtype)
+
+
+def _natural_dtype(leaf: type | DType) -> DType:
+    if not isinstance(leaf, type):
+        return leaf
+    python = next((kind for kind in (bool, int, float) if issubclass(leaf, kind)), object)
+    return np.dtype(python)
 
 
 def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
     """`value` in `dtype`, by the rules of assignment."""
     source = as_operand(_as_source(op, value, dtype))
-    _require_no_loss_of_kind(op, dtype_of(source), dtype)
+    require_no_loss_of_kind(op, dtype_of(source), dtype)
     if dtype_of(source) == dtype:
         return source
     return private_copy(op, source, dtype)

@@ -36,6 +36,8 @@ def apply(
 
 
 def _as_tensors(op: str, operands: Sequence[Any]) -> list[Tensor]:
+    if all(map(is_scalar, operands)):  # with no tensor to follow, NumPy's scalars keep their dtype
+        operands = [np.asarray(x) if isinstance(x, np.generic) else x for x in operands]
     values: list[Any] = [as_scalar(x) if is_scalar(x) else as_operand(x) for x in operands]
     kinds = [type(x) if isinstance(x, (int, float)) else dtype_of(x) for x in values]
     return [

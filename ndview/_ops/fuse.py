@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._dispatch import Outputs, each, execute
 from .._dtypes import DType
@@ -16,7 +19,7 @@ from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, o
 from .._handle import Constant, Handle, Tensor, as_operand, dtype_of, expose, locate
 from .._program import Plan, rule
 from .._scalars import as_scalar, is_scalar
-from .copy import execute_in_steps, private_copy
+from .copy import execute_in_steps, private_copy, require_no_loss_of_kind
 
 _MOST_SIGNATURES = 128
 
@@ -24,8 +27,8 @@ _MOST_SIGNATURES = 128
 class _Setting(NamedTuple):
     """An argument that is neither a tensor nor a number. Each value gets a trace of its own."""
 
-    kind: type
     value: object
+    spelling: object  # tells apart values that are equal, such as (0,), (0.0,) and (-0.0,)
 
 
 class _Recording:
@@ -33,6 +36,7 @@ class _Recording:
         used = set(in_order(results))
         self.inputs = [node for node in trace.inputs if node in used]
         self.sources: list[Source] = [trace.inputs[node] for node in self.inputs]
+        self.derived = trace.derived
         self.results = results
         self.several = several
 
@@ -59,11 +63,18 @@ class Fused:
         given = (*positional, *named.values())
         if any(isinstance(x, Symbol) for x in given):  # within another fused function
             result = self._function(*positional, **named)
-            return result if out is None else overwrite(self.__name__, out, result.node)
+            if out is not None:
+                nodes = [x.node for x in each(result)]
+                for target, node in zip(each(out), nodes, strict=True):
+                    overwrite(self.__name__, target, node)
+            return result if out is None else out
 
         arguments, signature = zip(*map(self._classify, given), strict=True) if given else ((), ())
         recording = self._record(signature, tuple(named))
-        inputs = [source(arguments) for source in recording.sources]
+        values = list(arguments)
+        for derive in recording.derived:
+            values.append(derive(values))
+        inputs = [source(values) for source in recording.sources]
         if not recording.several:
             return execute(self.__name__, _plan, inputs, (recording,), out)
         count = len(recording.results)
@@ -73,17 +84,23 @@ class Fused:
         return tuple(each(execute_in_steps(self.__name__, _plan, inputs, (recording,), outs)))
 
     def _giving(self, dtype: DType) -> Fused:
-        """The same function, with its result cast."""
+        """The same function, with its one result cast as an assignment would."""
+
+        def cast(*inputs: Any) -> Any:
+            result = self(*inputs)
+            if not isinstance(result, TracedTensor):
+                raise TraceError(f"elementwise: {self.__name__} must return one tensor")
+            require_no_loss_of_kind("elementwise", result.dtype, dtype)
+            return result.astype(dtype)
+
         if dtype not in self._casting:
-            cast = functools.wraps(self._function)(lambda *inputs: self(*inputs).astype(dtype))
-            self._casting[dtype] = Fused(cast)
+            self._casting[dtype] = Fused(functools.wraps(self._function)(cast))
         return self._casting[dtype]
 
     def _classify(self, x: Any) -> tuple[Any, Any]:
         """The argument as a call uses it, and its part of the signature."""
-        if is_scalar(x):
-            x = as_scalar(x)
-            return x, _Setting(bool, x) if type(x) is bool else type(x).__name__
+        if is_scalar(x) and not isinstance(x, (bool, np.bool_, enum.Enum)):
+            return x, type(as_scalar(x)).__name__
         if isinstance(x, (Handle, list)) or (
             not isinstance(x, (type, bytes)) and expose(x) is not None
         ):
@@ -93,13 +110,13 @@ class Fused:
             hash(x)
         except TypeError:
             raise TraceError(
-                f"{self.__name__}: an argument is a tensor, a number or hashable, not "
-                f"{type(x).__name__}"
+                f"{self.__name__}: pass each tensor as an argument of its own; any other argument "
+                f"must be hashable, which this {type(x).__name__} is not"
             ) from None
-        return x, _Setting(type(x), x)
+        return x, _Setting(x, repr(x) if isinstance(x, (tuple, frozenset)) else type(x))
 
     def _trace(self, signature: tuple[Any, ...], names: tuple[str, ...]) -> _Recording:
-        with Trace(self.__name__, self._snapshot) as trace:
+        with Trace(self.__name__, len(signature), self._snapshot) as trace:
             symbols = [_stand_in(trace, place, part) for place, part in enumerate(signature)]
             split = len(symbols) - len(names)
             returned = self._function(
@@ -125,7 +142,7 @@ def _stand_in(trace: Trace, place: int, part: Any) -> Any:
     if isinstance(part, _Setting):
         return part.value
     if isinstance(part, str):
-        return TracedScalar(int if part == "int" else float, operator.itemgetter(place))
+        return TracedScalar(int if part == "int" else float, place)
     return TracedTensor(trace.add_input(part[0], operator.itemgetter(place)), is_argument=True)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from .._dispatch import execute
 from .._dtypes import NUMBERS, DType, arithmetic_dtype, common_dtype, require_dtype
 from .._errors import DTypeError, RangeError, ShapeError
-from .._handle import Tensor
+from .._handle import Tensor, as_operand, dtype_of
 from .._layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
 from .._native import lib
 from .._program import Instruction, Operand, Plan, result_layout, rule
+from .._scalars import as_scalar, is_scalar, scalar_operand
 
 
 def matmul(
@@ -66,6 +67,11 @@ def gemm(
     attributes = bool(trans_a), bool(trans_b), _factor("alpha", alpha), _factor("beta", beta)
     if c is None:
         return execute("gemm", _plan_scaled, (a, b), attributes, out)
+    if is_scalar(c):
+        a, b = as_operand(a), as_operand(b)
+        dtype = common_dtype("gemm", [dtype_of(a), dtype_of(b)], widen_halves=True)
+        require_dtype("gemm", dtype, NUMBERS)
+        c = scalar_operand("gemm", as_scalar(c), dtype)
     return execute("gemm", _plan_gemm, (a, b, c), attributes, out)
 
 

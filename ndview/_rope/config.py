@@ -87,16 +87,17 @@ def read_config(
     config: Mapping[str, Any], pairing: str | None, layer_type: str | None
 ) -> dict[str, Any]:
     """The arguments of `Rope`."""
+    if isinstance(config, Mapping):
+        config = config.get("text_config") or config
     if not isinstance(config, Mapping):
         raise ArgumentError(f"{_OP}: takes config.json as a dict, not {type(config).__name__}")
-    config = config.get("text_config") or config
-    model_type = config.get("model_type")
+    model_type = str(config.get("model_type"))
     if pairing is None and model_type not in MODELS:
         raise ArgumentError(
             f"{_OP}: the pairing of model type {model_type!r} is not known; pass pairing='half' or "
             "'adjacent'"
         )
-    model = MODELS.get(str(model_type), _Model(""))
+    model = MODELS.get(model_type, _Model(""))
 
     top, scaling = _stated(config), _for_layer(config, layer_type)
     if config.get("rope_scaling") and _THETA in (config.get("rope_parameters") or {}):

@@ -74,9 +74,7 @@ class Rope:
 
         theta = positive_number(_OP, "theta", theta)
         plain = scheme_frequencies(scheme, sizes, theta) if freqs is None else _custom(freqs, pairs)
-        _require_agreement(
-            scaling or {}, theta, 2 * pairs, head_dim, None if sections is None else sizes
-        )
+        _require_agreement(scaling or {}, theta, 2 * pairs, head_dim, sizes, scheme)
         scaler = Scaling(
             scaling or {}, theta, None if length is None else as_int(_OP, length, "length")
         )
@@ -156,7 +154,12 @@ def _custom(freqs: Tensor, pairs: int) -> list[float]:
 
 
 def _require_agreement(
-    scaling: Mapping[str, Any], theta: float, rotary_dim: int, head_dim: int, sections: Any
+    scaling: Mapping[str, Any],
+    theta: float,
+    rotary_dim: int,
+    head_dim: int,
+    sections: Any,
+    scheme: str | None,
 ) -> None:
     """A config's dict can hold more than the scaling, and none of that may be dropped silently."""
     if not isinstance(scaling, Mapping):
@@ -164,8 +167,19 @@ def _require_agreement(
     partial, listed = scaling.get("partial_rotary_factor"), scaling.get("mrope_section")
     for key, argument, disagrees in [
         ("rope_theta", "theta", scaling.get("rope_theta") not in (None, theta)),
-        ("partial_rotary_factor", "rotary_dim", partial and int(head_dim * partial) != rotary_dim),
-        ("mrope_section", "sections", listed and tuple(listed) != sections),
+        (
+            "partial_rotary_factor",
+            "rotary_dim",
+            partial
+            and int(head_dim * positive_number(_OP, "partial_rotary_factor", partial))
+            != rotary_dim,
+        ),
+        ("mrope_section", "sections", listed and as_ints(_OP, listed, "mrope_section") != sections),
+        (
+            "mrope_interleaved",
+            "scheme",
+            scaling.get("mrope_interleaved") and scheme != "mrope_interleaved",
+        ),
     ]:
         if disagrees:
             raise ArgumentError(

@@ -9,11 +9,11 @@ from typing import Any
 from .._errors import Error
 from .._info import info
 from .._threads import get_num_threads, set_num_threads
-from . import _elementwise, _limits, _matmul, _peers, _report, _softmax_rope
+from . import _elementwise, _limits, _matmul, _peers, _report, _softmax_rope, _threads
 from ._contest import Row
 from ._timing import race
 
-ROWS = [*_matmul.ROWS, *_softmax_rope.ROWS, *_elementwise.ROWS]
+ROWS = [*_matmul.ROWS, *_softmax_rope.ROWS, *_elementwise.ROWS, *_threads.ROWS]
 
 # These hold OpenBLAS to older kernels, and it reads them only when it loads.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

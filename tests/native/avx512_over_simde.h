@@ -33,6 +33,7 @@ static inline __m512 widen_floats(__m256i v) {
     return wide;
 }
 
+#undef _mm512_stream_si512
 #undef _mm512_maskz_loadu_epi32
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtph_ps
@@ -43,3 +44,4 @@ static inline __m512 widen_floats(__m256i v) {
 #define _mm512_cvtph_ps widen_floats
 #define _mm512_cvtepu16_epi32(v) ((__m512i) __builtin_convertvector((halves16)(v), words16))
 #define _mm512_cvtepi32_epi16(v) ((__m256i) __builtin_convertvector((words16)(v), halves16))
+#define _mm512_stream_si512 _mm512_store_si512

@@ -80,6 +80,8 @@ class Twin:
         slots = [encode(len(b), -low) + b[:] for b, (low, _) in zip(ours, spans, strict=True)]
         written = [slot for slot in range(words[1]) if words[3 + slot]]
         status = lib.ndv_run(program, pointers)
+        if status == lib.NDV_ERROR_OVERLAP:  # the twin gives each slot a buffer of its own
+            return status
 
         inputs = b"".join(data for slot, data in enumerate(slots) if slot not in written)
         with self.lock:
@@ -89,8 +91,9 @@ class Twin:
             self.seen.add(digest)
             self.process.stdin.write(header + b"".join(slots))
             self.process.stdin.flush()
-            assert self.process.stdout.read(8) == encode(status), "the twin failed or died"
+            their_status = self.process.stdout.read(8)
             theirs = {slot: self.process.stdout.read(len(ours[slot])) for slot in written}
+        assert their_status == encode(status), "the twin failed or died"
 
         for x in operands:
             if x.written and x.code in DTYPES and x.slot in theirs and status == 0:

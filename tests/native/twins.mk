@@ -2,10 +2,10 @@
 # every native call mirrored there and compared bit for bit.
 
 twin_build = $(MAKE) BUILD=build/$1 $2 build/$1/twin
-twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --twin "$2 build/$1/twin" --twin-isa $3
+twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3
 only = ISAS=$(filter $1:%,$(ISAS))
 
-$(BUILD)/twin: tests/native/twin.c $(OBJECTS)
+$(addprefix $(BUILD)/,twin random_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
 	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^ -lm
 
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
@@ -24,7 +24,13 @@ test-avx512: all $(VENV)/has-test
 # AddressSanitizer and UBSan, on the AVX2 kernels.
 SANITIZED := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 test-sanitized: all $(VENV)/has-test
-	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" $(call only,avx2))
+	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" $(call only,avx2) build/sanitized/random_calls)
+	build/sanitized/random_calls
 	$(call twin_test,sanitized,,avx2)
 
-.PHONY: test-neon test-avx512 test-sanitized
+# ThreadSanitizer, on the pool and the locks. It needs a fixed address space on recent kernels.
+test-races:
+	+$(MAKE) BUILD=build/races CFLAGS="-O1 -fsanitize=thread" KERNEL_FLAGS=-fno-sanitize=thread $(call only,avx2) build/races/races
+	setarch -R build/races/races
+
+.PHONY: test-races test-neon test-avx512 test-sanitized

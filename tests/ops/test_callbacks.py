@@ -8,7 +8,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import f64
+from ..support import f32, f64
 
 # A C function's address means nothing in another process.
 pytestmark = pytest.mark.usefixtures("no_twin")
@@ -76,3 +76,11 @@ def test_a_fused_function_takes_the_fast_path():
     double = nd.fuse(lambda x: x + x)
     result = nd.elementwise(double, nd.ones(200_000), dtype=f64)  # a warning would be an error
     assert result.dtype == f64 and result.sum().item() == 400_000
+
+
+@pytest.mark.parametrize("wrap", [nd.fuse, lambda f: f], ids=["fused", "plain"])
+def test_one_rule_for_dtype_and_shape(wrap):
+    result = nd.elementwise(wrap(lambda x, y: x > 0), nd.arange(2.0), nd.ones((2, 1)))
+    assert (result.dtype, result.tolist()) == (f32, [[0, 1], [0, 1]])
+    with pytest.raises(nd.DTypeError):
+        nd.elementwise(wrap(lambda x: x + 0.5), nd.ones(1), dtype=nd.int32)

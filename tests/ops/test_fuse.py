@@ -1,5 +1,7 @@
 """Tracing: what is fixed, what is read at each call, and what is refused."""
 
+import enum
+import functools
 import math
 
 import numpy as np
@@ -66,7 +68,7 @@ def test_numpy_functions_nesting_and_in_place_updates():
         (lambda x, s: x * math.sqrt(s), "not known"),
         (lambda x, s: nd.sum(x), "elementwise"),
         (lambda x, s: x[0], "elementwise"),
-        (lambda x, s: x.T, r"no \.T"),
+        (lambda x, s: x.T, r"\.T cannot be traced"),
         (lambda x, s: np.arctan(x), "arctan"),
         (lambda x, s: nd.exp(x, out=x), "intermediate"),
         (lambda x, s: s, "must return"),
@@ -98,3 +100,36 @@ def test_outputs_of_different_shapes_may_not_overlap():
     with pytest.raises(nd.ShapeError, match="two outputs overlap"):
         nd.fuse(lambda a, b: (a * 2, a + b))(nd.ones(3), nd.ones((2, 3)), out=(out[0], out))
     assert not out.numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("body", "scalar"),
+    [
+        (lambda x, s: x * (np.float64(1) - s), 1 - 1e-9),
+        (lambda x, s: x / np.sqrt(s) * np.arctan(s), 80),
+        (lambda x, s: x * (1 - s), np.float32(0.1)),
+        (lambda x, s: x * functools.reduce(lambda r, _: (r + s / r) / 2, range(1500), s), 2.0),
+    ],
+)
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+def test_numpy_scalars_and_long_scalar_chains(body, scalar, dtype):
+    x = nd.arange(3, dtype=dtype)
+    assert_same_bits(nd.fuse(body)(x, scalar), body(x, scalar))
+
+
+def test_a_temporary_that_changes_while_tracing():
+    def body(x):
+        factor, total = np.ones(1, f32), x * 0
+        for _ in range(3):
+            factor *= 2
+            total = total + x * factor
+        return total
+
+    assert nd.fuse(body)(nd.ones(1)).item() == 14
+
+
+def test_settings_that_are_equal_but_not_the_same():
+    divide = nd.fuse(lambda x, by: x / by[0])
+    assert [divide(nd.ones(1), (zero,)).item() for zero in (0.0, -0.0)] == [np.inf, -np.inf]
+    flag = enum.IntEnum("Flag", "on")
+    assert nd.fuse(lambda x, mode: x * 2 if mode is flag.on else x)(nd.ones(1), flag.on).item() == 2

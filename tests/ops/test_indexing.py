@@ -140,3 +140,23 @@ def test_concat_and_split_refusals():
     with pytest.raises(nd.ShapeError, match="overlaps itself"):
         nd.concat([nd.ones(1), nd.ones(1)], out=out.broadcast_to(2))
     assert out.item() == 0
+
+
+def test_a_0d_tensor_acts_as_an_int():
+    x = nd.arange(24).reshape(2, 3, 4)
+    assert x[nd.argmax(nd.asarray([0, 1])), :, [0, 1]].tolist() == x[1, :, [0, 1]].tolist()
+    with pytest.raises(nd.BoundsError):
+        x[np.array(True)]
+
+
+def test_a_foreign_array_is_an_index_tensor():
+    class Foreign:
+        ndim = 1
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1])
+
+        def __index__(self):
+            return 1
+
+    assert nd.arange(3)[Foreign()].tolist() == [1]

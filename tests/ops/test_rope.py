@@ -143,6 +143,7 @@ def test_both_spellings_of_a_config():
         ({"theta": 0}, "theta"),
         ({"freqs": [1.0]}, "4 pairs"),
         ({"scaling": {"rope_type": "magic"}}, "magic"),
+        ({"scaling": {"mrope_interleaved": True}}, "disagrees with scheme"),
         ({"scaling": {"factor": 2}}, "no rope_type"),
         ({"scaling": {"type": "yarn", "factor": 2}}, "original_max_position_embeddings"),
         ({"scaling": {"rope_theta": 5e5}}, "disagrees with theta"),

@@ -130,3 +130,25 @@ def test_repr():
     assert "shape=(1000000, 1000000)" in repr(nd.ones(1).broadcast_to((10**6, 10**6)))
     local = nd.ones(1)
     assert "another thread" in in_threads(lambda: repr(local))[0]
+
+
+def test_no_digits_are_lost_in_silence():
+    assert nd.asarray([0.1, np.float64(0.1)]).tolist() == [0.1, 0.1]
+    assert nd.sqrt(np.float64(5)) == np.sqrt(5)
+    for overflow in [
+        lambda: nd.asarray([2**63, 1]),
+        lambda: nd.full(2, np.int64(2**40), nd.int32),
+        lambda: nd.arange(2**31 - 1, 2**31 + 1, dtype=nd.int32),
+    ]:
+        with pytest.raises(OverflowError):
+            overflow()
+    with pytest.raises(nd.DTypeError, match="mask"):
+        nd.asarray([np.ma.ones(2)])
+
+
+def test_scalars_of_every_kind():
+    view, wide = nd.zeros(2, nd.bfloat16), nd.zeros(2, "u8")
+    view[0], wide[...] = bf16.type(1.5), [2**63 + 1, 1]
+    assert f"{view.sum():.2f}" == "1.50" and round(view[0]) == 2 and wide[0].item() == 2**63 + 1
+    assert nd.arange(wide[1]).tolist() == [0]
+    assert nd.gemm(view, view, 1.0).dtype is nd.bfloat16

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -37,10 +39,18 @@ def test_other_functions_still_give_the_right_answer(handle):
 
 def test_numpy_can_write_to_a_view(handle):
     view = handle([1.0, 4.0])
-    assert np.square(view, out=view) is view
+    assert np.hypot(view * view, 0, out=view) is view
     np.add.at(view, [0, 0], 1)
     assert view.tolist() == [3, 16]
     np.copyto(view, 2)
     assert view.tolist() == [2, 2]
     with pytest.raises(nd.ReadOnlyError):
         np.add.at(view.freeze(), [0], 1)
+
+
+def test_bfloat16_is_widened_for_numpy():
+    assert np.sum(nd.ones(1000, nd.bfloat16)) == 1000
+
+
+def test_views_in_other_containers():
+    assert np.concatenate(collections.deque([nd.ones(1), nd.zeros(1)])).tolist() == [1, 0]

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import ndview as nd
+from ndview import _dispatch
+from ndview._locks import Hold
 
 from ..support import assert_same_bits, f32, in_threads, python_output, random_values
+from . import stress
 
 
 def is_free(view):
@@ -182,3 +185,66 @@ def test_interrupts_strand_no_lock():
 def test_bad_arguments_to_locked(arguments):
     with pytest.raises(nd.Error, match="locked"):
         nd.locked(**arguments)
+
+
+def test_a_mix_of_every_op():
+    assert stress.run(16_000) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "replacement"),
+    [(_dispatch, "_run_locked", _dispatch._run), (Hold, "_acquire", lambda hold: None)],
+    ids=["ops", "with-blocks"],
+)
+def test_the_mix_fails_without_locks(monkeypatch, owner, name, replacement):
+    monkeypatch.setattr(owner, name, replacement)
+    assert any(stress.run(8_000, seed) != (0, 0) for seed in range(20))
+
+
+def test_nested_holds_release_one_at_a_time():
+    outer, inner = nd.zeros(1).share(), nd.zeros(1).share()
+    with nd.locked(outer):
+        with nd.locked(inner, outer), outer.borrow_mut(), inner.borrow():
+            assert not is_free(inner)
+        assert is_free(inner) and not is_free(outer)
+    assert is_free(outer)
+
+
+def test_a_timeout_takes_nothing_and_leaves_the_queue():
+    busy, idle = nd.zeros(1).share(), nd.zeros(1).share()
+
+    def give_up():
+        with pytest.raises(TimeoutError, match=r"after 0\.1 s"), nd.locked(idle, busy, timeout=0.1):
+            pass
+        with nd.locked(read=[busy], timeout=0):
+            return is_free(idle)
+
+    with busy.borrow():
+        assert in_threads(give_up) == [True]
+
+
+@pytest.mark.parametrize("wait", ["view.fill(1)", "nd.locked(view).__enter__()"])
+def test_ctrl_c_ends_a_wait_that_never_would(wait):
+    code = f"""
+        import os, signal, threading
+        import ndview as nd
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        view, held = nd.zeros(1).share(), threading.Event()
+
+        def hog():
+            with view.borrow():
+                held.set()
+                threading.Event().wait()
+
+        threading.Thread(target=hog, daemon=True).start()
+        held.wait()
+        try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {wait}
+        except KeyboardInterrupt:
+            reader = threading.Thread(target=lambda: print(view.item()))  # no writer is left queued
+            reader.start()
+            reader.join()
+    """
+    assert python_output(code) == "0.0"

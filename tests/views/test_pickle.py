@@ -1,0 +1,47 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import ROOT, bf16, f32
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("dtype", [f32, bf16, "i1,f8", "M8[s]"], ids=str)
+@pytest.mark.parametrize("index", [np.s_[::-1, ::2], np.s_[:0], np.s_[1, 1]], ids=str)
+def test_a_view_comes_back_shared_and_writable(handle, protocol, dtype, index):
+    view = handle(np.arange(12).reshape(3, 4).astype(dtype))[index]
+    restored = pickle.loads(pickle.dumps(view, protocol))
+    assert (type(restored), restored.shape, restored.dtype) == (
+        nd.SharedView,
+        view.shape,
+        view.dtype,
+    )
+    assert restored.tolist() == view.tolist()
+    restored[...] = view
+
+
+def test_out_of_band_buffers_are_snapshots():
+    view, buffers = nd.arange(4).share(), []
+    data = pickle.dumps(view, 5, buffer_callback=buffers.append)
+    view.fill(0)
+    assert len(buffers) == 1
+    assert pickle.loads(data, buffers=[bytes(buffers[0])]).tolist() == [0, 1, 2, 3]
+
+
+def test_the_first_format_still_opens():
+    saved = pickle.loads((ROOT / "tests/fixtures/views-1.pickle").read_bytes())
+    assert [(x.tolist(), x.dtype, x.is_frozen) for x in saved] == [
+        ([[0, 2], [1, 3]], nd.int64, False),
+        ([1.5], nd.bfloat16, True),
+    ]
+
+
+def test_copies_keep_their_kind(handle):
+    view = handle([1, 2])
+    for duplicate in (copy.copy(view), copy.deepcopy([view])[0]):
+        duplicate.fill(0)
+        assert type(duplicate) is type(view) and view.tolist() == [1, 2]
