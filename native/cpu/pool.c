@@ -17,7 +17,7 @@
 #include "cpu/machine.h"
 
 /* A thread's share must outweigh the couple of microseconds that it costs to hand over. */
-static const double CYCLES_PER_THREAD = 20000;
+static const double CYCLES_PER_THREAD = 20000, CYCLES_FOR_AN_AWAKE_WORKER = 16000;
 
 /* Bridges the gaps between the ops of a Python loop, without burning an idle core. */
 static const int64_t SPIN_NANOSECONDS = 100000;
@@ -142,9 +142,18 @@ static void run_with_workers(const ndv_job *job, char *scratch) {
         inside = await_change(&pool.joined, inside);
 }
 
+/* In a tight loop a worker stays awake from call to call, and then smaller jobs are worth sharing. */
+static bool follows_closely(void) {
+    static _Thread_local int64_t previous;
+    int64_t before = previous;
+    previous = now();
+    return previous - before < SPIN_NANOSECONDS / 2;
+}
+
 int ndv_threads_for(double cycles) {
-    if (cycles < 2 * CYCLES_PER_THREAD) return 1;
+    if (cycles < CYCLES_FOR_AN_AWAKE_WORKER) return 1;
     int most = ndv_get_num_threads();
+    if (cycles < 2 * CYCLES_PER_THREAD) return most > 1 && follows_closely() ? 2 : 1;
     return cycles >= most * CYCLES_PER_THREAD ? most : (int)(cycles / CYCLES_PER_THREAD);
 }
 

@@ -14,7 +14,7 @@ enum {
     IN_PLACE_B_BYTES = 32 << 10, /* a b this compact is as good as packed */
 
     STREAM_DEPTH = 64 * NDV_CHAIN_LENGTH,
-    CYCLES_PER_TASK = 500000, /* below this, more tasks lose more to set-up than balance wins */
+    CYCLES_PER_TASK = 2000000, /* below this, more tasks lose more to set-up than balance wins */
     MOST_TASKS_PER_THREAD = 8,
 };
 
