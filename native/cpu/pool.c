@@ -142,7 +142,8 @@ static void run_with_workers(const ndv_job *job, char *scratch) {
         inside = await_change(&pool.joined, inside);
 }
 
-/* In a tight loop a worker stays awake from call to call, and then smaller jobs are worth sharing. */
+/* In a tight loop a worker stays awake from call to call, and then smaller jobs are worth sharing.
+ */
 static bool follows_closely(void) {
     static _Thread_local int64_t previous;
     int64_t before = previous;

@@ -146,9 +146,11 @@ static bool should_convert_a(const plan *plan) {
     const ndv_product *p = plan->first;
     if (p->a.dtype != p->kernels->dtype) return true;
     if (p->a.col == p->kernels->lane_size) return false;
-    /* The tile kernel takes any strides, which is cheaper while `a` is small or little reused. */
-    return is_stream(plan->method) || abs64(p->a.col) * plan->depth > IN_PLACE_B_BYTES ||
-           p->n > 4 * p->kernels->panel_cols;
+    if (is_stream(plan->method)) return true;
+    /* The tile kernel takes any strides, which is cheaper while `a` is dense enough for L1, or
+     * small and little reused. */
+    if (abs64(p->a.col) <= 2 * p->kernels->lane_size) return false;
+    return abs64(p->a.col) * plan->depth > IN_PLACE_B_BYTES || p->n > 4 * p->kernels->panel_cols;
 }
 
 static int64_t most_tile_cols(const plan *plan) {
