@@ -75,8 +75,12 @@ static void run_tile(const void *context, const ndv_tile *tile) {
                            ? x[0]
                            : dense_source(m, tile, sources[i], step->dtype);
             bool direct = is_dense(tile, target);
-            m->kernels[step->dtype]->steps[step->code](direct ? target->data : own.data, x[0], x[1],
-                                                       x[2], tile->rows * tile->cols);
+            char *out = direct ? target->data : own.data;
+            int64_t count = tile->rows * tile->cols;
+            if (step->dtype == NDV_BOOL)
+                m->kernels[NDV_INT32]->combine_masks(step->code, out, x[0], x[1], count);
+            else
+                m->kernels[step->dtype]->steps[step->code](out, x[0], x[1], x[2], count);
             if (!direct) cast(m, tile, target, &own);
         }
         dtypes[step->target] = (uint8_t)step->dtype;
@@ -92,7 +96,10 @@ static double step_cycles(const ndv_step *step) {
 int ndv_cpu_elementwise(const ndv_instruction *in) {
     machine m = {ndv_current_kernels(), in, (const ndv_bytecode *)in->attributes,
                  ndv_step_count(in)};
-    int64_t elements = max64(L1_ELEMENTS / m.code->registers & -256, FEWEST_TILE_ELEMENTS);
+    int64_t widest = 1;
+    for (int i = 0; i < in->count; i++) widest = max64(widest, in->operands[i].item_size);
+    int64_t elements =
+        max64((widest == 1 ? 4 : 1) * L1_ELEMENTS / m.code->registers & -256, FEWEST_TILE_ELEMENTS);
     m.slots_offset = round_up(in->count * sizeof(staging), NDV_CACHE_LINE);
     m.slot_bytes = elements * sizeof(double) + NDV_CACHE_LINE; /* staggers their cache sets */
     ndv_tile_job job = {run_tile, &m, elements,

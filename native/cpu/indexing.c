@@ -24,9 +24,11 @@ static void check_tile(const void *context, const ndv_tile *tile) {
     int64_t values[CHUNK];
     ndv_current_kernels()[NDV_INT64]->load((ndv_rows){(char *)values, tile->cols * 8},
                                            tile->operands, tile->rows, tile->cols);
-    for (int64_t i = 0; i < tile->rows * tile->cols && !check->found; i++)
-        if (values[i] < check->least || values[i] >= check->end)
-            check->found = true, check->stray = values[i];
+    const uint64_t least = check->least, count = check->end - check->least;
+    uint64_t strays = 0;
+    for (int64_t i = 0; i < tile->rows * tile->cols; i++) strays |= values[i] - least >= count;
+    for (int64_t i = 0; strays && !check->found; i++)
+        if (values[i] - least >= count) check->found = true, check->stray = values[i];
 }
 
 bool ndv_find_stray_index(const ndv_tensor *indices, int64_t least, int64_t end, char text[24]) {
@@ -184,16 +186,18 @@ int ndv_cpu_nonzero(const ndv_instruction *in) {
     const ndv_tensor *out = &in->operands[0], *mask = &in->operands[1];
     const int last = mask->rank - 1;
     const int64_t width = mask->shape[last], step = mask->strides[last], room = out->shape[0];
+    const int64_t down = out->strides[0], across = out->strides[1];
+    char *const columns = out->data;
     int64_t index[NDV_MAX_RANK] = {0}, found = 0, offset = 0;
     for (int64_t left = ndv_element_count(mask); left > 0; left -= width) {
         /* Writing every candidate, and keeping it only if it is set, avoids a hard branch. */
-        for (int64_t j = 0; j < width && found < room;
-             found += mask->data[offset + j++ * step] != 0) {
-            index[last] = j;
-            for (int axis = 0; axis <= last; axis++)
-                memcpy(out->data + found * out->strides[0] + axis * out->strides[1], &index[axis],
-                       sizeof *index);
-        }
+        const char *row = mask->data + offset;
+        int64_t first = found;
+        for (int64_t j = 0; j < width && found < room; found += row[j++ * step] != 0)
+            memcpy(columns + last * across + found * down, &j, sizeof j);
+        for (int axis = 0; axis < last; axis++)
+            for (int64_t i = first; i < found; i++)
+                memcpy(columns + axis * across + i * down, &index[axis], sizeof *index);
         for (int axis = last - 1; axis >= 0; axis--) {
             offset += mask->strides[axis];
             if (++index[axis] < mask->shape[axis]) break;

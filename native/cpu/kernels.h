@@ -141,6 +141,8 @@ typedef struct {
     void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
 
     ndv_step_kernel steps[NDV_STEP_COUNT];
+    void (*combine_masks)(ndv_step_code code, char *out, const char *a, const char *b,
+                          int64_t count);
 
     /* The next five exist only for floats. */
     void (*softmax_factors)(char *factors, const double *totals, int64_t lines, bool logarithms);

@@ -1,5 +1,7 @@
 /* Rotary position embedding. A task gets the sines and cosines of a few tokens into L1, from tables
  * or from angles, and applies them to every head that has those positions. */
+#include <string.h>
+
 #include "core/attributes.h"
 #include "core/axes.h"
 #include "cpu/convert.h"
@@ -44,29 +46,39 @@ static void look_up(const rope_job *job, const int64_t *position, char *cos, cha
                           : 0;
         for (int t = 0; t < 2; t++) {
             ndv_matrix from = channels_of(&tables[t], row * tables[t].strides[0], 0);
-            job->kernels->load((ndv_rows){(t ? cos : sin) + at}, &from, 1, section.pairs);
+            char *to = (t ? cos : sin) + at;
+            if (ndv_is_rows(job->kernels, &from))
+                memcpy(to, from.data, section.pairs * from.col);
+            else
+                job->kernels->load((ndv_rows){to}, &from, 1, section.pairs);
         }
         at += section.pairs * job->kernels->lane_size;
     }
 }
 
 /* Angles are formed in float64: in float32, position 10^5 would be off by 0.004 radians. */
-static void compute(const rope_job *job, const double *position, char *cos, char *sin,
+static void compute(const rope_job *job, const double *positions, int64_t tokens, char *tables,
                     char *stage) {
     const ndv_kernels *wide = job->all[NDV_FLOAT64];
-    double *sines = (double *)stage, *cosines = sines + round_up(job->pairs, wide->lanes),
-           *angle = sines;
-    ndv_matrix frequencies = channels_of(&job->in->operands[NDV_ROPE_FREQUENCIES], 0, 0);
-    wide->load((ndv_rows){stage}, &frequencies, 1, job->pairs);
-    for (int64_t s = 0; s < ndv_section_count(job->in); s++) {
-        ndv_section section = job->rope->sections[s];
-        double coordinate = position[section.axis];
-        for (int64_t j = 0; j < section.pairs; j++) *angle++ *= coordinate;
+    const int64_t pairs = job->pairs, count = round_up(tokens * pairs, wide->lanes);
+    double *sines = (double *)stage, *cosines = sines + count, *angle = sines;
+    ndv_matrix given = channels_of(&job->in->operands[NDV_ROPE_FREQUENCIES], 0, 0);
+    wide->load((ndv_rows){stage, pairs * sizeof(double)}, &given, tokens, pairs);
+    for (int64_t t = 0; t < tokens; t++, positions += job->coordinates) {
+        for (int64_t s = 0; s < ndv_section_count(job->in); s++) {
+            ndv_section section = job->rope->sections[s];
+            double coordinate = positions[section.axis];
+            for (int64_t j = 0; j < section.pairs; j++) *angle++ *= coordinate;
+        }
     }
     while (angle < cosines) *angle++ = 0;
-    wide->sin_cos(stage, (char *)cosines, job->rope->scale, job->pairs);
-    ndv_matrix both = ndv_matrix_of(job->kernels, (ndv_rows){sin, cos - sin});
-    wide->store(&both, (ndv_rows){stage, (char *)cosines - stage}, 2, job->pairs);
+    wide->sin_cos(stage, (char *)cosines, job->rope->scale, count);
+    for (int half = 0; half < 2; half++) {
+        ndv_matrix to = ndv_matrix_of(
+            job->kernels, (ndv_rows){tables + half * job->table_row / 2, job->table_row});
+        wide->store(&to, (ndv_rows){(char *)(half ? sines : cosines), pairs * sizeof(double)},
+                    tokens, pairs);
+    }
 }
 
 static void fill_tables(const rope_job *job, int64_t offset, int64_t tokens, char *scratch) {
@@ -75,13 +87,11 @@ static void fill_tables(const rope_job *job, int64_t offset, int64_t tokens, cha
     ndv_matrix given =
         channels_of(&job->in->operands[POSITIONS], offset, job->tokens.strides[POSITIONS]);
     job->all[tables ? NDV_INT64 : NDV_FLOAT64]->load(positions, &given, tokens, job->coordinates);
+    if (!tables)
+        compute(job, (const double *)positions.data, tokens, scratch, scratch + job->stage_offset);
     for (int64_t t = 0; t < tokens; t++) {
         char *cos = scratch + t * job->table_row, *sin = cos + job->table_row / 2;
-        const void *position = positions.data + t * positions.row;
-        if (tables)
-            look_up(job, position, cos, sin);
-        else
-            compute(job, position, cos, sin, scratch + job->stage_offset);
+        if (tables) look_up(job, (const int64_t *)(positions.data + t * positions.row), cos, sin);
         if (job->rope->pairing == NDV_PAIRS_ADJACENT)
             job->kernels->spread_angles(cos, sin, job->pairs);
     }

@@ -6,6 +6,7 @@ enum {
     CROSSED_ROWS = 32,        /* of a tile with a transposed operand: two lines of float32 */
     CROSSED_SWEEP_COLS = 256, /* such tiles go down a band this wide before moving right */
     SHORT_ROW = 4,            /* narrower tiles are turned on their side */
+    WIDEST_VECTOR = 16,
     TASKS_PER_THREAD = 8,
 };
 
@@ -75,7 +76,10 @@ int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int c
     }
 
     int64_t fewest_rows = crossed ? min64(CROSSED_ROWS, t.down.extent) : 1;
-    t.tile_cols = min64(t.across.extent, max64(job->tile_elements / fewest_rows & -16, 1));
+    int64_t widest = max64(job->tile_elements / fewest_rows & -WIDEST_VECTOR, WIDEST_VECTOR);
+    t.tile_cols =
+        min64(t.across.extent,
+              even_piece(t.across.extent, ceil_div(t.across.extent, widest), WIDEST_VECTOR));
     t.tile_rows = job->tile_elements / t.tile_cols;
     bool shaped = job->crossed_rows && crossing >= 0 && t.down.extent >= job->crossed_rows &&
                   t.across.extent >= job->crossed_cols;

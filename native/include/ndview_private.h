@@ -69,7 +69,7 @@ typedef enum {
 typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv_reduction;
 
 /* The operations of the elementwise bytecode. All but the cast take and give one arithmetic type,
- * so truth is 1 or 0 in that type. */
+ * so truth is 1 or 0 in that type. The logical ones also take stored masks. */
 typedef enum {
     NDV_STEP_CAST,
     NDV_STEP_BITWISE_AND, /* from here, for integers */

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._dtypes import HALVES, DType, arithmetic_dtype, native_code
+from .._dtypes import HALVES, DType, arithmetic_dtype, bool_, native_code
 from .._errors import TraceError
 from .._layout import Layout, Shape, broadcast_shapes, contiguous
 from .._native import lib
 from .._program import Instruction, Operand, Plan, overlap_check, result_layout
 from .expression import Node, in_order
+
+_LOGIC = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_not")
 
 
 class Bytecode(NamedTuple):
@@ -37,7 +39,10 @@ def _lower(results: Sequence[Node]) -> list[Node]:
         elif node.op == "astype":
             steps[node] = cast(steps[node.arguments[0]], node.dtype)
         else:
-            lanes = arithmetic_dtype(node.arguments[-1].dtype)
+            stored_masks = node.op in _LOGIC and all(
+                steps[x].dtype == bool_ for x in node.arguments
+            )
+            lanes = bool_ if stored_masks else arithmetic_dtype(node.arguments[-1].dtype)
             step = Node(node.op, tuple(cast(steps[x], lanes) for x in node.arguments), lanes)
             steps[node] = cast(step, node.dtype) if node.dtype in HALVES else step
 

@@ -62,13 +62,14 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
         with holding(op, [tensor], None):
             count = reduce("sum", tensor, None, False, None).item()
             coordinates = execute(op, _plan_nonzero, (tensor,), (count,))
-        indices |= {axis + place: coordinates[:, place] for place in range(tensor.ndim)}
+        indices |= {axis + place: coordinates[place] for place in range(tensor.ndim)}
     return indices
 
 
 @rule
 def _plan_nonzero(op: str, out: None, mask: Layout, count: int) -> Plan:
-    return single(lib.NDV_OP_NONZERO, contiguous((count, mask.ndim), int64), [mask])
+    by_axis = contiguous((mask.ndim, count), int64)
+    return single(lib.NDV_OP_NONZERO, by_axis, [mask], seen_as=by_axis.swapped())
 
 
 class _Picking:

@@ -216,3 +216,20 @@ def test_refusals_write_nothing(handle, misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(x)
     assert x.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+@pytest.mark.parametrize("function", [op.floordiv, op.mod])
+def test_float_division_agrees_with_numpy_at_every_scale(isa, dtype, function):
+    rng = np.random.default_rng(0)
+    b = (rng.standard_normal(40_000) * 10 ** rng.uniform(-44, 15, 40_000)).astype(dtype)
+    ratios = rng.standard_normal(40_000) * np.logspace(-2, 18, 40_000)
+    for a in (b * ratios.astype(dtype), b * ratios.round().astype(dtype)):
+        with np.errstate(all="ignore"):
+            assert_same_bits(function(nd.asarray(a), b), function(a, b))
+
+
+@pytest.mark.parametrize("function", [op.and_, op.or_, op.xor, op.eq, lambda a, b: ~a])
+def test_any_nonzero_byte_is_true(isa, function):
+    a, b = np.random.default_rng(0).integers(0, 3, (2, 5000), np.uint8)
+    assert_same_bits(function(nd.asarray(a.view(bool)), b.view(bool)), function(a != 0, b != 0))

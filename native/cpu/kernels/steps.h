@@ -5,7 +5,7 @@
 
 INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
 
-/* No instruction set divides integers or takes exact remainders in vectors. */
+/* For what no instruction set does in vectors. */
 #define EACH_LANE(function, a, b)                                                                  \
     ({                                                                                             \
         vec each = a;                                                                              \
@@ -18,25 +18,38 @@ INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/trigonometry.h"
 
-#define LIBM(name) _Generic((lane)0, float: name##f, double: name)
+static lane slow_remainder(lane a, lane b) { return _Generic(a, float: fmodf, double: fmod)(a, b); }
+
+/* Exactly C's fmod. While the quotient is small, one fused step finds it. */
+INLINE vec truncated_remainder(vec a, vec b) {
+    vec x = magnitude(a), y = magnitude(b), quotient = x / y;
+    if (any(~((quotient < ROUNDER / 8) & (y < INFINITY)))) return EACH_LANE(slow_remainder, a, b);
+    vec rest = fused(ROUNDER - (quotient + ROUNDER), y, x);
+    return flip_sign(blend(rest < 0, rest + y, magnitude(rest)), sign_of(a));
+}
+
+INLINE mask opposes(vec rest, vec b) { return (rest != 0) & ((rest < 0) ^ (b < 0)); }
 
 /* As in Python, a remainder has the divisor's sign. */
-static lane floor_remainder(lane a, lane b) {
-    lane rest = LIBM(fmod)(a, b);
-    return rest == 0 ? LIBM(copysign)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+INLINE vec vector_remainder(vec a, vec b) {
+    vec rest = truncated_remainder(a, b);
+    return blend(rest == 0, (vec)sign_of(b), blend(opposes(rest, b), rest + b, rest));
 }
 
 /* Consistent with the remainder, which floor(a / b) is not: 1 // 0.1 is 9. */
-static lane floor_quotient(lane a, lane b) {
-    if (b == 0) return a / b;
-    lane rest = LIBM(fmod)(a, b);
-    lane quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
-    if (quotient == 0) return LIBM(copysign)(0, a / b);
-    lane below = LIBM(floor)(quotient);
-    return quotient - below > (lane)0.5 ? below + 1 : below;
+INLINE vec vector_floor_quotient(vec a, vec b) {
+    const lane all_integers = (lane)(INT64_C(1) << FRACTION_BITS);
+    vec rest = truncated_remainder(a, b), quotient = (a - rest) / b - truth(opposes(rest, b));
+    vec size = magnitude(quotient);
+    vec whole = flip_sign(blend(size < all_integers, (size + all_integers) - all_integers, size),
+                          sign_of(quotient));
+    whole -= truth(whole - quotient == 0.5); /* NumPy rounds a tie down */
+    return blend(b == 0, a / b, blend(quotient == 0, (vec)sign_of(a / b), whole));
 }
 
 #define FOR_EACH_STEP_OF_THIS_KIND(X)                                                              \
+    X(FLOOR_DIVIDE, 2, vector_floor_quotient(a, b))                                                \
+    X(REMAINDER, 2, vector_remainder(a, b))                                                        \
     X(POWER, 2, vector_power(a, b))                                                                \
     X(ABS, 1, magnitude(a))                                                                        \
     X(DIVIDE, 2, a / b)                                                                            \
@@ -77,6 +90,8 @@ INLINE vec integer_power(vec base, vec exponent) {
 }
 
 #define FOR_EACH_STEP_OF_THIS_KIND(X)                                                              \
+    X(FLOOR_DIVIDE, 2, EACH_LANE(floor_quotient, a, b))                                            \
+    X(REMAINDER, 2, EACH_LANE(floor_remainder, a, b))                                              \
     X(POWER, 2, integer_power(a, b))                                                               \
     X(ABS, 1, maximum(a, -a))                                                                      \
     X(BITWISE_AND, 2, (a & b))                                                                     \
@@ -92,8 +107,6 @@ INLINE vec integer_power(vec base, vec exponent) {
     X(ADD, 2, a + b)                                                                               \
     X(SUBTRACT, 2, a - b)                                                                          \
     X(MULTIPLY, 2, (a * b))                                                                        \
-    X(FLOOR_DIVIDE, 2, EACH_LANE(floor_quotient, a, b))                                            \
-    X(REMAINDER, 2, EACH_LANE(floor_remainder, a, b))                                              \
     X(NEGATIVE, 1, -a)                                                                             \
     X(RELU, 1, (vec)((mask)a & ~(a <= 0)))                                                         \
     X(MAXIMUM, 2, maximum(a, b))                                                                   \
@@ -132,3 +145,15 @@ INLINE void fetch_next_tile(const char *x, char *out) {
 FOR_EACH_STEP(DEFINE_STEP)
 
 #define STEP_ENTRY(name, arity, expression) [NDV_STEP_##name] = step_##name,
+
+/* Logic on masks as they are stored, a byte each. The compiler vectorises these loops. */
+static void combine_masks(ndv_step_code code, char *out, const char *a, const char *b, int64_t n) {
+    if (code == NDV_STEP_BITWISE_AND)
+        for (int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) & (b[i] != 0);
+    if (code == NDV_STEP_BITWISE_OR)
+        for (int64_t i = 0; i < n; i++) out[i] = (a[i] | b[i]) != 0;
+    if (code == NDV_STEP_BITWISE_XOR)
+        for (int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) ^ (b[i] != 0);
+    if (code == NDV_STEP_LOGICAL_NOT)
+        for (int64_t i = 0; i < n; i++) out[i] = a[i] == 0;
+}

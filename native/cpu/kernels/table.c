@@ -30,6 +30,7 @@ const ndv_kernels NDV_TABLE = {
     .accumulate = accumulate,
     .sort_keys = sort_keys,
     .steps = {FOR_EACH_STEP(STEP_ENTRY)},
+    .combine_masks = combine_masks,
 #if LANE_IS_FLOAT
     .softmax_factors = softmax_factors,
     .softmax_end = softmax_end,
