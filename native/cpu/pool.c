@@ -138,7 +138,7 @@ static void run_with_workers(const ndv_job *job, char *scratch) {
     for (int seat = 1; seat < threads; seat++) add_and_wake(&pool.posted[seat], 1);
 
     work(0);
-    for (unsigned inside = (pool.joined.value &= ~OPEN); inside;)
+    for (unsigned inside = atomic_fetch_and(&pool.joined.value, ~OPEN) - OPEN; inside;)
         inside = await_change(&pool.joined, inside);
 }
 
@@ -183,9 +183,9 @@ int ndv_run_job(const ndv_job *request) {
 /* A forked child has none of the other threads; it starts its own when it needs them. */
 static void forget_other_threads(void) {
     for (int seat = 1; seat <= pool.workers; seat++)
-        pool.posted[seat].value = pool.posted[seat].sleepers = 0;
-    pool.joined.value = pool.joined.sleepers = 0;
-    pool.workers = pool.callers = 0;
+        pool.posted[seat].value = 0, pool.posted[seat].sleepers = 0;
+    pool.joined.value = 0, pool.joined.sleepers = 0;
+    pool.workers = 0, pool.callers = 0;
     pool.owned = false;
 }
 
