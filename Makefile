@@ -40,7 +40,8 @@ field = $(word $1,$(subst :, ,$2))
 BUILT_ISAS := $(foreach isa,$(ISAS),$(if $(filter $(MACHINE),$(call field,2,$(isa))),$(call field,1,$(isa))))
 features = $(subst +, ,$(call field,3,$(filter $1:%,$(ISAS))))
 isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
-isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(call features,$1),HAS($(feature)) &&)) true
+# Clang cannot test for f16c, which every CPU with AVX2 has.
+isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features,$1)),HAS($(feature)) &&)) true
 
 LANES := f32 f64 i32 i64
 SOURCES := $(wildcard native/core/*.c native/cpu/*.c) native/cuda/absent.c

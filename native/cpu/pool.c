@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -182,10 +183,10 @@ int ndv_run_job(const ndv_job *request) {
 
 /* A forked child has none of the other threads; it starts its own when it needs them. */
 static void forget_other_threads(void) {
-    for (int seat = 1; seat <= pool.workers; seat++)
-        pool.posted[seat].value = 0, pool.posted[seat].sleepers = 0;
-    pool.joined.value = 0, pool.joined.sleepers = 0;
-    pool.workers = 0, pool.callers = 0;
+    memset(pool.posted, 0, (pool.workers + 1) * sizeof *pool.posted);
+    memset(&pool.joined, 0, sizeof pool.joined);
+    pool.workers = 0;
+    pool.callers = 0;
     pool.owned = false;
 }
 
