@@ -125,7 +125,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(shell find native tests -name '*.[ch]')
 
--include tests/native/twins.mk
+-include $(wildcard tests/*/*.mk)
 
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py

@@ -41,6 +41,24 @@ enum {
     NDV_ROPE_COS
 };
 
+/* A weight and a bias have x's shape. Where out is float32, any input may be a half type. */
+typedef struct {
+    double epsilon;
+    int64_t centred; /* layer norm subtracts the mean; RMS norm does not */
+    int64_t has_weight, has_bias;
+} ndv_norm;
+
+/* After the same batch axes, out is (heads, queries, value_dim), q is (heads, queries, dim), k is
+ * (kv_heads, keys, dim), v is (kv_heads, keys, value_dim) and a mask is (heads, queries, keys).
+ * Lengths are integers from 0 to `keys`, and have only the batch axes. Where out is float32, any
+ * input may be a half type. False or -inf in a mask excludes a key. */
+typedef struct {
+    double scale;
+    int64_t causal, has_mask, has_lengths;
+} ndv_attention;
+
+enum { NDV_ATTENTION_OUT, NDV_QUERIES, NDV_KEYS, NDV_VALUES, NDV_MASK };
+
 #define NDV_WORDS(type) ((int64_t)(sizeof(type) / sizeof(int64_t)))
 
 static inline int64_t ndv_step_count(const ndv_instruction *in) {

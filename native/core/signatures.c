@@ -31,6 +31,11 @@ static bool same_items(const ndv_tensor *a, const ndv_tensor *b) {
     return a->dtype == b->dtype && a->item_size == b->item_size;
 }
 
+/* Whether an op that gives `result` may read `dtype`. */
+static bool feeds(ndv_dtype dtype, ndv_dtype result) {
+    return dtype == result || (result == NDV_FLOAT32 && ndv_is_half(dtype));
+}
+
 static int check_nothing(const ndv_instruction *in) {
     return require_attributes(in->attribute_count == 0);
 }
@@ -54,10 +59,7 @@ static int check_matmul(const ndv_instruction *in) {
     NDV_TRY(require_shapes(shapes_agree));
 
     bool dtypes_agree = (int)out->dtype < NDV_ARITHMETIC_TYPES || ndv_is_half(out->dtype);
-    for (int i = 1; i < in->count; i++) {
-        ndv_dtype dtype = in->operands[i].dtype;
-        dtypes_agree &= dtype == out->dtype || (out->dtype == NDV_FLOAT32 && ndv_is_half(dtype));
-    }
+    for (int i = 1; i < in->count; i++) dtypes_agree &= feeds(in->operands[i].dtype, out->dtype);
     return require_dtypes(dtypes_agree);
 }
 
@@ -216,6 +218,43 @@ static int check_nonzero(const ndv_instruction *in) {
     return require_dtypes(out->dtype == NDV_INT64 && mask->dtype == NDV_BOOL);
 }
 
+static int check_norm(const ndv_instruction *in) {
+    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_norm)));
+    const ndv_norm *norm = (const ndv_norm *)in->attributes;
+    int count = 2 + !!norm->has_weight + !!norm->has_bias;
+    NDV_TRY(require_operands(in, count, count));
+    NDV_TRY(require_one_shape(in));
+    NDV_TRY(require_shapes(in->operands[0].rank > 0));
+    ndv_dtype result = in->operands[0].dtype;
+    for (int i = 1; i < count; i++) NDV_TRY(require_dtypes(feeds(in->operands[i].dtype, result)));
+    return require_dtypes(ndv_is_float(result));
+}
+
+static int check_attention(const ndv_instruction *in) {
+    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention)));
+    const ndv_attention *options = (const ndv_attention *)in->attributes;
+    int matrices = NDV_MASK + !!options->has_mask, count = matrices + !!options->has_lengths;
+    NDV_TRY(require_operands(in, count, count));
+    const ndv_tensor *out = in->operands, *q = out + NDV_QUERIES, *k = out + NDV_KEYS,
+                     *v = out + NDV_VALUES, *mask = out + NDV_MASK, *lengths = out + matrices;
+    const int head = out->rank - 3, row = head + 1, col = head + 2;
+    for (const ndv_tensor *x = q; x < out + matrices; x++) {
+        NDV_TRY(
+            require_shapes(head >= 0 && x->rank == out->rank && ndv_same_extents(x, out, head)));
+        NDV_TRY(require_dtypes(feeds(x->dtype, out->dtype) || (x == mask && x->dtype == NDV_BOOL)));
+    }
+    int64_t heads = out->shape[head], kv_heads = k->shape[head];
+    NDV_TRY(require_shapes(ndv_same_extents(q, out, col) && ndv_same_extents(k, v, col) &&
+                           k->shape[col] == q->shape[col] && v->shape[col] == out->shape[col] &&
+                           (kv_heads > 0 ? heads % kv_heads == 0 : heads == 0)));
+    NDV_TRY(require_shapes(!options->has_mask || (ndv_same_extents(mask, out, col) &&
+                                                  mask->shape[col] == k->shape[row])));
+    NDV_TRY(require_shapes(!options->has_lengths ||
+                           (lengths->rank == head && ndv_same_extents(lengths, out, head))));
+    return require_dtypes(ndv_is_float(out->dtype) &&
+                          (!options->has_lengths || ndv_is_integer(lengths->dtype)));
+}
+
 #define OPERAND(place) (UINT64_C(1) << (place))
 
 const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
@@ -232,4 +271,6 @@ const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
     [NDV_OP_GATHER] = {check_indexing, .runs_when_empty = true},
     [NDV_OP_SCATTER] = {check_indexing, .runs_when_empty = true},
     [NDV_OP_NONZERO] = {check_nonzero},
+    [NDV_OP_NORM] = {check_norm, .in_place = OPERAND(1)},
+    [NDV_OP_ATTENTION] = {check_attention},
 };

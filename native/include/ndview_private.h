@@ -63,6 +63,10 @@ typedef enum {
     NDV_OP_SCATTER,
     /* coordinates (count, rank), mask */
     NDV_OP_NONZERO,
+    /* out, x[, weight][, bias], along the last axis; see ndv_norm in core/attributes.h */
+    NDV_OP_NORM,
+    /* out, q, k, v[, mask][, lengths]; see ndv_attention in core/attributes.h */
+    NDV_OP_ATTENTION,
     NDV_OP_COUNT
 } ndv_opcode;
 
