@@ -16,7 +16,9 @@ from ._errors import (
     ThreadOwnershipError,
     TraceError,
 )
+from ._files import load, save
 from ._info import __version__, get_include, info, library_path
+from ._ops.attention import attention
 from ._ops.callbacks import elementwise
 from ._ops.concat import concat, split
 from ._ops.elementwise import (
@@ -45,6 +47,7 @@ from ._ops.elementwise import (
 from ._ops.fuse import fuse
 from ._ops.gather import take
 from ._ops.matmul import gemm, linear, matmul, matmul_shape
+from ._ops.norm import layer_norm, rms_norm
 from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
 from ._ops.softmax import log_softmax, softmax
 from ._rope.embedding import Rope
@@ -77,6 +80,7 @@ __all__ = [
     "argmax",
     "argmin",
     "asarray",
+    "attention",
     "bfloat16",
     "bool",
     "clip",
@@ -101,8 +105,10 @@ __all__ = [
     "info",
     "int32",
     "int64",
+    "layer_norm",
     "library_path",
     "linear",
+    "load",
     "locked",
     "log",
     "log_softmax",
@@ -118,10 +124,12 @@ __all__ = [
     "pos_2d_qwen2vl_vit",
     "pos_nd",
     "relu",
+    "rms_norm",
     "rope_m",
     "rope_nd",
     "rope_permute",
     "rsqrt",
+    "save",
     "set_num_threads",
     "sigmoid",
     "silu",

@@ -1,0 +1,11 @@
+"""Not written yet."""
+
+
+def load() -> None:
+    """Not written yet."""
+    raise NotImplementedError
+
+
+def save() -> None:
+    """Not written yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""Not written yet."""
+
+
+def attention() -> None:
+    """Not written yet."""
+    raise NotImplementedError
