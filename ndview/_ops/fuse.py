@@ -6,7 +6,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._graph.bytecode import plan_expressions
 from .._graph.expression import Node, in_order
 from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, overwrite
 from .._handle import Constant, Handle, Tensor, as_operand, dtype_of, expose, locate
+from .._pickling import reduce_decorated
 from .._program import Plan, rule
 from .._scalars import as_scalar, is_scalar
 from .copy import execute_in_steps, private_copy, require_no_loss_of_kind
@@ -58,6 +59,9 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"<fused function {self.__name__}>"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return reduce_decorated(self, fuse, protocol)
 
     def __call__(self, *positional: Any, out: Any = None, **named: Any) -> Any:
         given = (*positional, *named.values())
@@ -168,3 +172,6 @@ def fuse(function: Callable[..., Any]) -> Fused:
     if not callable(function):
         raise TraceError(f"fuse: takes a function, not {type(function).__name__}")
     return Fused(function)
+
+
+fuse.__module__ = "ndview"  # as pickles name it

@@ -12,7 +12,7 @@ import numpy as np
 from .._creation import asarray
 from .._dispatch import execute
 from .._dtypes import float64
-from .._errors import ArgumentError, ShapeError
+from .._errors import ArgumentError, FormatError, ShapeError
 from .._handle import Tensor, constant
 from .._layout import Layout, ShapeLike, as_int, as_ints
 from .._program import Plan, rule
@@ -22,6 +22,7 @@ from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
 
 _OP = "Rope"
 _MOST_CHANNELS = 1 << 16
+_PICKLE_FORMAT = 1
 
 
 @final
@@ -38,6 +39,7 @@ class Rope:
     [-1.984, 1.96, 2.462, 4.02]
     """
 
+    __module__ = "ndview"  # as pickles name it
     __slots__ = ("_coordinates", "_freqs", "_head_dim", "_pairing", "_runs", "_scale")
 
     def __init__(
@@ -126,8 +128,16 @@ class Rope:
         settings = self._head_dim, self._pairing, self._coordinates, self._runs, self._scale
         return execute(_OP, _plan, (x, pos, constant(self._freqs)), settings, out)
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a Rope cannot be pickled; keep the arguments or the config that made it")
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What the arguments came to, so that every machine turns by the very same angles."""
+        geometry = self._head_dim, self._pairing, self._coordinates, self._runs
+        return _PICKLE_FORMAT, *geometry, self._scale, self.freqs
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if state[0] != _PICKLE_FORMAT:
+            raise FormatError(f"unpickling: a Rope of format {state[0]} needs a newer ndview")
+        _, self._head_dim, self._pairing, self._coordinates, self._runs, self._scale, freqs = state
+        self._freqs = np.array(freqs, float64)
 
     def __copy__(self) -> Rope:
         return self
