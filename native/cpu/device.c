@@ -16,6 +16,8 @@ static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
     [NDV_OP_GATHER] = ndv_cpu_gather,
     [NDV_OP_SCATTER] = ndv_cpu_scatter,
     [NDV_OP_NONZERO] = ndv_cpu_nonzero,
+    [NDV_OP_NORM] = ndv_cpu_norm,
+    [NDV_OP_ATTENTION] = ndv_cpu_attention,
 };
 
 static int launch(const ndv_instruction *instruction, void *stream) {

@@ -153,6 +153,10 @@ typedef struct {
     void (*spread_angles)(char *cos, char *sin, int64_t pairs);
     void (*rotate)(const ndv_rotation *rotation);
 
+    /* Null unless the lanes are floats; see norm.h and attention.h. */
+    const struct ndv_norm_kernels *norm;
+    const struct ndv_attention_kernels *attention;
+
     /* Returns the number of operations done. */
     int64_t (*spin_fma)(int64_t rounds);
 } ndv_kernels;

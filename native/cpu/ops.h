@@ -15,3 +15,5 @@ int ndv_cpu_topk(const ndv_instruction *instruction);
 int ndv_cpu_gather(const ndv_instruction *instruction);
 int ndv_cpu_scatter(const ndv_instruction *instruction);
 int ndv_cpu_nonzero(const ndv_instruction *instruction);
+int ndv_cpu_norm(const ndv_instruction *instruction);
+int ndv_cpu_attention(const ndv_instruction *instruction);

@@ -5,6 +5,8 @@
 #include "cpu/kernels/scans.h"
 #include "cpu/kernels/steps.h"
 #if LANE_IS_FLOAT
+#include "cpu/kernels/attention.h"
+#include "cpu/kernels/norm.h"
 #include "cpu/kernels/rope.h"
 #include "cpu/kernels/softmax.h"
 #endif
@@ -37,6 +39,8 @@ const ndv_kernels NDV_TABLE = {
     .sin_cos = sin_cos,
     .spread_angles = spread_angles,
     .rotate = rotate,
+    .norm = &norm_kernels,
+    .attention = &attention_kernels,
 #endif
     .spin_fma = spin_fma,
 };
