@@ -77,7 +77,9 @@ def _format_of(start: bytes, name: str) -> Callable[[Reader], Any]:
         return npz.read
     if start.startswith(b"version https://git-lfs"):
         raise FormatError("it is a Git LFS pointer, not the data; run `git lfs pull`")
-    if re.match(rb"\x80[\x02-\x05](?!\0{6})", start):
+    if re.match(rb"\s*<(!doctype|html)", start, re.IGNORECASE):
+        raise FormatError("it is a web page, not the data; download it again")
+    if re.match(rb"\x80[\x02-\x05](?!\0{6})", start) or name.endswith((".pickle", ".pkl")):
         raise FormatError(f"it is a pickle, {_NEVER_UNPICKLES}")
     for suffix, read in [
         (".npy", npy.read),
