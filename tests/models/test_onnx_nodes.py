@@ -1,0 +1,149 @@
+"""The node tests that the onnx package generates, each at its own tolerance."""
+
+import collections
+import importlib
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import bf16, f32
+
+onnx = pytest.importorskip("onnx")
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Lacking(Exception):
+    """Something that ndview's function does not offer."""
+
+
+def gemm(outputs, a, b, c=None, *, transA=0, transB=0, **factors):
+    return [nd.gemm(a, b, c, trans_a=transA, trans_b=transB, **factors)]
+
+
+def norm(function):
+    def run(outputs, x, *parameters, axis=-1, epsilon=1e-5):
+        """Layer norm's mean and inverse deviation are for training, and are not compared."""
+        lines = x.reshape(*x.shape[:axis], -1)
+        flat = [np.broadcast_to(each, x.shape[axis:]).ravel() for each in parameters]
+        return [function(lines, *flat, eps=epsilon).reshape(x.shape)]
+
+    return run
+
+
+def split_heads(x, heads):
+    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(y, like):
+    return y if like.ndim == 4 else y.swapaxes(1, 2).reshape(*like.shape[:2], -1)
+
+
+def rotary_embedding(
+    outputs, x, cos, sin, pos=None, *, interleaved=0, num_heads=0, rotary_embedding_dim=0
+):
+    y = split_heads(x.copy(), num_heads)
+    rope = nd.rope_nd if interleaved else nd.rope_m
+    for item, heads in enumerate(y):
+        turned = heads[..., : rotary_embedding_dim or None]
+        if pos is None:
+            rope(turned, nd.pos_nd(turned.shape[1:2]), sin[item], cos[item])
+        else:
+            rope(turned, pos[item, :, None], sin, cos)
+    return [join_heads(y, x)]
+
+
+def attention(
+    outputs, q, k, v, mask=None, past_k=None, past_v=None, kv_len=None, *, is_causal=0, scale=None,
+    q_num_heads=None, kv_num_heads=None, softcap=0, left_window_size=-1, right_window_size=-1,
+    qk_matmul_output_mode=0, softmax_precision=None,
+):  # fmt: skip
+    if softcap:
+        raise Lacking("softcap")
+    if len(outputs) > 3:
+        raise Lacking("scores as an output")
+    if max(left_window_size, right_window_size) >= 0:
+        raise Lacking("sliding window")
+    k, v, past = split_heads(k, kv_num_heads), split_heads(v, kv_num_heads), 0
+    if past_k is not None:
+        k, v, past = nd.concat([past_k, k], 2), nd.concat([past_v, v], 2), past_k.shape[2]
+    heads = split_heads(q, q_num_heads)
+    if is_causal and kv_len is None:  # ONNX aligns the first query with the first new key
+        kv_len = past + heads.shape[2]
+    keys = k.shape[2] if mask is None else mask.shape[-1]  # a short mask excludes the rest
+    y = nd.attention(
+        heads,
+        k[:, :, :keys],
+        v[:, :, :keys],
+        mask=mask,
+        causal=is_causal,
+        kv_len=kv_len,
+        scale=scale,
+    )
+    return [join_heads(y, q), k, v][: len(outputs)]
+
+
+OPERATORS = {
+    "MatMul": lambda outputs, a, b: [nd.matmul(a, b)],
+    "Gemm": gemm,
+    "Softmax": lambda outputs, x, axis=-1: [nd.softmax(x, axis)],
+    "LogSoftmax": lambda outputs, x, axis=-1: [nd.log_softmax(x, axis)],
+    "RotaryEmbedding": rotary_embedding,
+    "RMSNormalization": norm(nd.rms_norm),
+    "LayerNormalization": norm(nd.layer_norm),
+    "Attention": attention,
+}
+
+#: With onnx 1.24, as docs/transformers.md states them.
+OUTCOMES = {
+    "MatMul": {"passed": 7},
+    "Gemm": {"passed": 22},
+    "Softmax": {"passed": 7},
+    "LogSoftmax": {"passed": 14, "relative accuracy next to 0": 6},
+    "RotaryEmbedding": {"passed": 8},
+    "RMSNormalization": {"passed": 19},
+    "LayerNormalization": {"passed": 19},
+    "Attention": {"passed": 58, "scores as an output": 15, "softcap": 11, "sliding window": 9},
+}
+
+
+def cases_of(operator):
+    """Importing a module generates its cases; importing all of them takes minutes."""
+    importlib.import_module(f"onnx.backend.test.case.node.{operator.lower()}")
+    cases = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
+    return [
+        case
+        for case in cases
+        if "_expanded" not in case.name and case.model.graph.node[0].op_type == operator
+    ]
+
+
+def check(case):
+    if "small_log_probability_float32" in case.name or "small_log_probability_float64" in case.name:
+        raise Lacking("relative accuracy next to 0")  # log(1 + 3e-8) is 0 here, as in PyTorch
+    (node,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
+    given, expected = iter(inputs), iter(outputs)
+    operands = [next(given) if name else None for name in node.input]
+    options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    results = OPERATORS[node.op_type](node.output, *operands, **options)
+    for result, wanted in zip(results, expected, strict=False):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), case.name
+        rtol = case.rtol
+        if wanted.dtype == bf16:  # as onnx's own runner does
+            result, wanted, rtol = result.astype(f32), wanted.astype(f32), max(rtol, 2**-6)
+        np.testing.assert_allclose(result, wanted, rtol, case.atol, err_msg=case.name)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_generated_cases(operator):
+    outcomes = collections.Counter()
+    for case in cases_of(operator):
+        try:
+            check(case)
+            outcomes["passed"] += 1
+        except Lacking as option:
+            outcomes[str(option)] += 1
+    assert outcomes["passed"] > 0
+    if onnx.__version__.startswith("1.24."):
+        assert outcomes == OUTCOMES[operator]
