@@ -1,5 +1,6 @@
 """Builds the library with the Makefile. Everything else is in pyproject.toml."""
 
+import os
 import runpy
 import shutil
 import subprocess
@@ -12,9 +13,12 @@ from setuptools.command.build_py import build_py
 class BuildWithMake(build_py):
     def run(self) -> None:
         if not shutil.which("make"):
-            raise SystemExit("ndview is built from source, which needs make and a C compiler")
-        subprocess.run(["make"], check=True)
+            raise SystemExit("ndview is built from source: install make, and gcc or clang")
+        if subprocess.run(["make", f"-j{len(os.sched_getaffinity(0))}"]).returncode:
+            raise SystemExit("ndview's library did not build; make's message above says why")
         runpy.run_path("ndview/_native/declare.py")["write_declarations"]()
+        # Or a module that has been removed since the last build would still be installed.
+        shutil.rmtree(os.path.join(self.build_lib, "ndview"), ignore_errors=True)
         super().run()
 
 

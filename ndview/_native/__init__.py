@@ -5,13 +5,13 @@ import os
 from typing import Any, TypeAlias
 
 from .. import _errors
-from .declare import write_declarations
+from .declare import HEADERS, INCLUDE, write_declarations
 
 #: A cffi pointer or array.
 CData: TypeAlias = Any
 
-LIBRARY_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libndview.so")
-_REBUILD = "Run `make` in ndview's source folder, or install it again."
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+LIBRARY_PATH = os.path.join(_PACKAGE, "libndview.so")
 
 
 def _load_declarations() -> Any:
@@ -26,14 +26,49 @@ def _load_declarations() -> Any:
     return importlib.import_module(name).ffi
 
 
+def _unusable(cause: str) -> ImportError:
+    return ImportError(
+        f"{LIBRARY_PATH} {cause}. Run `make` in ndview's source folder, or install it again."
+    )
+
+
+def _content(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+def _require_built_from_these_sources() -> None:
+    """The private interface changes with no new ABI version, so a pull can outdate the library.
+
+    `make` copies the headers that it built from. Outside a checkout there are only those copies.
+    """
+    for header in HEADERS:
+        built_from = _content(os.path.join(INCLUDE, header))
+        if built_from is None or not os.path.exists(LIBRARY_PATH):
+            raise _unusable("has not been built")
+        source = os.path.join(os.path.dirname(_PACKAGE), "native", "include", header)
+        if _content(source) not in (None, built_from):
+            raise _unusable(f"is older than {source}")
+
+
 def _open() -> tuple[Any, Any]:
-    if not os.path.exists(LIBRARY_PATH):
-        raise ImportError(f"{LIBRARY_PATH} has not been built. {_REBUILD}")
+    _require_built_from_these_sources()
     ffi = _load_declarations()
-    lib = ffi.dlopen(LIBRARY_PATH)
-    found, wanted = lib.ndv_abi_version(), lib.NDV_ABI_VERSION
-    if found != wanted:
-        raise ImportError(f"{LIBRARY_PATH} has ABI version {found}, not {wanted}. {_REBUILD}")
+    try:
+        lib = ffi.dlopen(LIBRARY_PATH)
+    except OSError as error:
+        raise _unusable(f"does not load: {error}") from None
+    try:
+        found, wanted = lib.ndv_abi_version(), lib.NDV_ABI_VERSION
+        if found != wanted:
+            raise _unusable(f"has ABI version {found}, not {wanted}")
+        for name in dir(lib):  # cffi would otherwise miss a function only when it is first used
+            getattr(lib, name)
+    except ffi.error as error:
+        raise _unusable(f"belongs to another release: {error}") from None
     return ffi, lib
 
 

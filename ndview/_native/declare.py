@@ -8,6 +8,7 @@ import re
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 INCLUDE = os.path.join(os.path.dirname(_HERE), "include")
+HEADERS = ("ndview.h", "ndview_private.h")
 
 
 def read_header(path: str) -> str:
@@ -21,7 +22,7 @@ def write_declarations(folder: str = _HERE) -> None:
     import cffi
 
     ffi = cffi.FFI()
-    for header in ("ndview.h", "ndview_private.h"):
+    for header in HEADERS:
         ffi.cdef(read_header(os.path.join(INCLUDE, header)))
     ffi.set_source("_declarations", None)
     ffi.compile(tmpdir=folder, verbose=False)
