@@ -13,6 +13,7 @@ from .._graph.bytecode import plan_expressions
 from .._graph.expression import Node, build, scalar_dtypes
 from .._graph.tracer import Symbol, record
 from .._handle import Handle, Tensor, as_operand, dtype_of
+from .._kinds import of_one, of_several
 from .._layout import Layout
 from .._program import Plan, rule
 from .._scalars import as_scalar, is_scalar, scalar_operand
@@ -52,6 +53,7 @@ def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
     return plan_expressions(op, [out], inputs, nodes, [build(op, nodes)])
 
 
+@of_several
 def add(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """a + b.
 
@@ -61,6 +63,7 @@ def add(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("add", (a, b), out)
 
 
+@of_several
 def subtract(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """a - b.
 
@@ -70,6 +73,7 @@ def subtract(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("subtract", (a, b), out)
 
 
+@of_several
 def multiply(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """a * b.
 
@@ -79,6 +83,7 @@ def multiply(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("multiply", (a, b), out)
 
 
+@of_several
 def divide(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """a / b, for floats.
 
@@ -88,6 +93,7 @@ def divide(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("divide", (a, b), out)
 
 
+@of_several
 def maximum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """The greater of a and b, or NaN if either is.
 
@@ -97,6 +103,7 @@ def maximum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("maximum", (a, b), out)
 
 
+@of_several
 def minimum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """The lesser of a and b, or NaN if either is.
 
@@ -106,6 +113,7 @@ def minimum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("minimum", (a, b), out)
 
 
+@of_one
 def exp(x: Tensor, *, out: Tensor | None = None) -> Any:
     """e to the power x.
 
@@ -115,6 +123,7 @@ def exp(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("exp", (x,), out)
 
 
+@of_one
 def log(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The natural logarithm.
 
@@ -124,6 +133,7 @@ def log(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("log", (x,), out)
 
 
+@of_one
 def sqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The square root.
 
@@ -133,6 +143,7 @@ def sqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("sqrt", (x,), out)
 
 
+@of_one
 def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
     """1 / sqrt(x).
 
@@ -142,6 +153,7 @@ def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("rsqrt", (x,), out)
 
 
+@of_one
 def tanh(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The hyperbolic tangent.
 
@@ -151,6 +163,7 @@ def tanh(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("tanh", (x,), out)
 
 
+@of_one
 def sin(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The sine of x in radians.
 
@@ -160,6 +173,7 @@ def sin(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("sin", (x,), out)
 
 
+@of_one
 def cos(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The cosine of x in radians.
 
@@ -169,6 +183,7 @@ def cos(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("cos", (x,), out)
 
 
+@of_one
 def erf(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The error function.
 
@@ -178,6 +193,7 @@ def erf(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("erf", (x,), out)
 
 
+@of_one
 def sigmoid(x: Tensor, *, out: Tensor | None = None) -> Any:
     """1 / (1 + exp(-x)).
 
@@ -187,6 +203,7 @@ def sigmoid(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("sigmoid", (x,), out)
 
 
+@of_one
 def silu(x: Tensor, *, out: Tensor | None = None) -> Any:
     """x * sigmoid(x).
 
@@ -196,6 +213,7 @@ def silu(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("silu", (x,), out)
 
 
+@of_one
 def relu(x: Tensor, *, out: Tensor | None = None) -> Any:
     """maximum(x, 0).
 
@@ -205,6 +223,7 @@ def relu(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("relu", (x,), out)
 
 
+@of_one
 def abs(x: Tensor, *, out: Tensor | None = None) -> Any:
     """The absolute value.
 
@@ -214,6 +233,7 @@ def abs(x: Tensor, *, out: Tensor | None = None) -> Any:
     return apply("abs", (x,), out)
 
 
+@of_one
 def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> Any:
     """x times the normal distribution at x, or with `approximate="tanh"` GPT-2's form of that.
 
@@ -225,6 +245,7 @@ def gelu(x: Tensor, approximate: str = "none", *, out: Tensor | None = None) -> 
     return apply("gelu" if approximate == "none" else "gelu_tanh", (x,), out)
 
 
+@of_several
 def clip(
     x: Tensor, min: Tensor | None = None, max: Tensor | None = None, *, out: Tensor | None = None
 ) -> Any:
@@ -238,6 +259,7 @@ def clip(
     return apply("maximum", (x, min), out) if max is None else apply("clip", (x, min, max), out)
 
 
+@of_several
 def where(condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """a where the boolean `condition` is true, and b elsewhere.
 

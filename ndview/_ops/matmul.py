@@ -12,12 +12,14 @@ from .._dispatch import execute
 from .._dtypes import NUMBERS, DType, arithmetic_dtype, common_dtype, require_dtype
 from .._errors import DTypeError, RangeError, ShapeError
 from .._handle import Tensor, as_operand, dtype_of
+from .._kinds import of_several
 from .._layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
 from .._native import lib
 from .._program import Instruction, Operand, Plan, result_layout, rule
 from .._scalars import as_scalar, is_scalar, scalar_operand
 
 
+@of_several
 def matmul(
     a: Tensor, b: Tensor, *, trans_a: bool = False, trans_b: bool = False, out: Tensor | None = None
 ) -> Any:
@@ -46,6 +48,7 @@ def matmul_shape(
     return _product_shape("matmul_shape", a, b, trans_a, trans_b)
 
 
+@of_several
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -68,13 +71,11 @@ def gemm(
     if c is None:
         return execute("gemm", _plan_scaled, (a, b), attributes, out)
     if is_scalar(c):
-        a, b = as_operand(a), as_operand(b)
-        dtype = common_dtype("gemm", [dtype_of(a), dtype_of(b)], widen_halves=True)
-        require_dtype("gemm", dtype, NUMBERS)
-        c = scalar_operand("gemm", as_scalar(c), dtype)
+        c = _scalar_addend("gemm", a, b, c)
     return execute("gemm", _plan_gemm, (a, b, c), attributes, out)
 
 
+@of_several
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
 ) -> Any:
@@ -85,9 +86,17 @@ def linear(
     >>> nd.linear(nd.ones((1, 3)), nd.ones((2, 3), nd.bfloat16)).tolist()
     [[3.0, 3.0]]
     """
-    return execute(
-        "linear", _plan_linear, (x, weight) if bias is None else (x, weight, bias), (), out
-    )
+    if bias is None:
+        return execute("linear", _plan_linear, (x, weight), (), out)
+    if is_scalar(bias):
+        bias = _scalar_addend("linear", x, weight, bias)
+    return execute("linear", _plan_linear, (x, weight, bias), (), out)
+
+
+def _scalar_addend(op: str, a: Tensor, b: Tensor, value: Any) -> Tensor:
+    dtype = common_dtype(op, [dtype_of(as_operand(x)) for x in (a, b)], widen_halves=True)
+    require_dtype(op, dtype, NUMBERS)
+    return scalar_operand(op, as_scalar(value), dtype)
 
 
 def _product_shape(op: str, a: Shape, b: Shape, trans_a: bool, trans_b: bool) -> Shape:

@@ -9,11 +9,13 @@ from .._dispatch import execute
 from .._dtypes import FLOATS, NUMBERS_AND_BOOL, DType, int64, require_dtype
 from .._errors import ShapeError
 from .._handle import Tensor
+from .._kinds import of_one
 from .._layout import Axes, Layout, Shape, as_int, as_ints, contiguous, resolve_axes, resolve_axis
 from .._native import lib
 from .._program import Instruction, Operand, Plan, result_layout, rule, single
 
 
+@of_one
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
     """The sum. Integers and masks give int64.
 
@@ -23,6 +25,7 @@ def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | N
     return reduce("sum", x, axis, keepdims, out)
 
 
+@of_one
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
     """The mean, for floats.
 
@@ -32,6 +35,7 @@ def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | 
     return reduce("mean", x, axis, keepdims, out)
 
 
+@of_one
 def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
     """The greatest element, or NaN if there is one.
 
@@ -41,6 +45,7 @@ def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | N
     return reduce("max", x, axis, keepdims, out)
 
 
+@of_one
 def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
     """The least element, or NaN if there is one.
 
@@ -50,6 +55,7 @@ def min(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | N
     return reduce("min", x, axis, keepdims, out)
 
 
+@of_one
 def argmax(
     x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
 ) -> Any:
@@ -61,6 +67,7 @@ def argmax(
     return reduce("argmax", x, axis, keepdims, out)
 
 
+@of_one
 def argmin(
     x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
 ) -> Any:
@@ -72,6 +79,7 @@ def argmin(
     return reduce("argmin", x, axis, keepdims, out)
 
 
+@of_one
 def cumsum(x: Tensor, axis: int, *, out: Tensor | None = None) -> Any:
     """Running sums along an axis. Integers and masks give int64.
 

@@ -7,11 +7,13 @@ from typing import Any
 from .._dispatch import execute
 from .._dtypes import FLOATS, require_dtype
 from .._handle import Tensor
+from .._kinds import of_one
 from .._layout import Layout, as_int, resolve_axis
 from .._native import lib
 from .._program import Plan, result_layout, rule, single
 
 
+@of_one
 def softmax(x: Tensor, axis: int = -1, *, out: Tensor | None = None) -> Any:
     """exp(x) / sum(exp(x)) along an axis, with the maximum subtracted first.
 
@@ -23,6 +25,7 @@ def softmax(x: Tensor, axis: int = -1, *, out: Tensor | None = None) -> Any:
     return execute("softmax", _plan, (x,), (as_int("softmax", axis),), out)
 
 
+@of_one
 def log_softmax(x: Tensor, axis: int = -1, *, out: Tensor | None = None) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from .._program import Plan, rule
 from .config import read_config
 from .frequencies import SCHEMES, Scaling, positive_number, scheme_axes, scheme_frequencies
 from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
+
+if TYPE_CHECKING:
+    from .._kinds import CallOfSeveral
 
 _OP = "Rope"
 _MOST_CHANNELS = 1 << 16
@@ -122,11 +125,16 @@ class Rope:
         """What the scaling multiplies sines and cosines by."""
         return self._scale
 
-    def __call__(self, x: Tensor, pos: Tensor, *, out: Tensor | None = None) -> Any:
+    def _rotate(self, x: Tensor, pos: Tensor, *, out: Tensor | None = None) -> Any:
         """Turns x, (..., heads, tokens, head_dim). `pos` is (tokens,) or (batch, tokens), and with
         sections has a last axis of coordinates."""
         settings = self._head_dim, self._pairing, self._coordinates, self._runs, self._scale
         return execute(_OP, _plan, (x, pos, constant(self._freqs)), settings, out)
+
+    if TYPE_CHECKING:  # under `of_several`, mypy would not accept a Rope as a Callable
+        __call__ = CallOfSeveral.__call__
+    else:
+        __call__ = _rotate
 
     def __getstate__(self) -> tuple[Any, ...]:
         """What the arguments came to, so that every machine turns by the very same angles."""

@@ -1,0 +1,98 @@
+# mypy: disable-error-code="overload-overlap"
+"""The rule for a result's kind, as type checkers see it. The decorators do nothing at run time.
+
+Whether a SharedView is frozen is not part of its type, so beside an ndarray it gives a union.
+Whatever no overload foresees gives Any.
+
+mypy answers Any if an argument with Any in its type fits overloads that name different types for
+it. That is right for an untyped argument, but every ndarray's type has Any in it too. So wherever
+an ndarray fits, the parameter is a type variable of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+if TYPE_CHECKING:
+    from ._handle import Array
+    from ._views import LocalView, SharedView, View
+
+    P = ParamSpec("P")
+    Out = TypeVar("Out", bound=View | Array)
+    Option = TypeVar("Option")
+    Other = TypeVar("Other")
+    A = TypeVar("A")
+    B = TypeVar("B")
+    C = TypeVar("C")
+    ArrayA = TypeVar("ArrayA", bound=Array | float)
+    ArrayB = TypeVar("ArrayB", bound=Array | float)
+    ArrayC = TypeVar("ArrayC", bound=Array | float)
+    EitherA = TypeVar("EitherA", bound=View | Array | float)
+    EitherB = TypeVar("EitherB", bound=View | Array | float)
+    EitherC = TypeVar("EitherC", bound=View | Array | float)
+
+    class OpOfOne(Protocol[P]):
+        __name__: str
+
+        @overload
+        def __call__(self, x: A, *args: Any, out: Out, **options: Any) -> Out: ...
+        @overload
+        def __call__(self, x: A, *args: Any, out: Other, **options: Any) -> Any: ...
+        @overload
+        def __call__(self, x: LocalView, *args: P.args, **options: P.kwargs) -> LocalView: ...
+        @overload
+        def __call__(self, x: SharedView, *args: P.args, **options: P.kwargs) -> SharedView: ...
+        @overload
+        def __call__(self, x: View, *args: P.args, **options: P.kwargs) -> View: ...
+        @overload
+        def __call__(self, x: ArrayA, *args: P.args, **options: P.kwargs) -> Array: ...
+        @overload
+        def __call__(self, x: A, *args: P.args, **options: P.kwargs) -> Any: ...
+
+    class CallOfSeveral(Protocol):
+        @overload
+        def __call__(
+            self, a: A, b: B = ..., c: C = ..., /, *, out: Out, **options: Option
+        ) -> Out: ...
+        @overload
+        def __call__(
+            self, a: LocalView, b: B = ..., c: C = ..., /, *, out: None = None, **options: Option
+        ) -> LocalView: ...
+        @overload
+        def __call__(
+            self, a: A, b: LocalView, c: C = ..., /, *, out: None = None, **options: Option
+        ) -> LocalView: ...
+        @overload
+        def __call__(
+            self, a: A, b: B, c: LocalView, /, *, out: None = None, **options: Option
+        ) -> LocalView: ...
+        @overload
+        def __call__(
+            self, a: ArrayA, b: ArrayB = ..., c: ArrayC = ..., /, **options: float
+        ) -> Array: ...
+        @overload
+        def __call__(self, *operands: SharedView | float, **options: float) -> SharedView: ...
+        @overload
+        def __call__(self, *operands: View | float, **options: float) -> View: ...
+        @overload
+        def __call__(
+            self, a: EitherA, b: EitherB, c: EitherC = ..., /, **options: float
+        ) -> View | Array: ...
+        @overload
+        def __call__(
+            self, a: A = ..., b: B = ..., c: C = ..., /, *, out: Other = ..., **options: Option
+        ) -> Any: ...
+
+    class OpOfSeveral(CallOfSeveral, Protocol):
+        __name__: str
+
+
+def of_one(op: Callable[Concatenate[Any, P], Any]) -> OpOfOne[P]:
+    """For an op whose only tensor comes first, and is named x."""
+    return cast("OpOfOne[P]", op)
+
+
+def of_several(op: Callable[..., Any]) -> OpOfSeveral:
+    """For an op of up to three positional operands, where a number has no say in the kind."""
+    return cast("OpOfSeveral", op)
