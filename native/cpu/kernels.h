@@ -11,7 +11,7 @@
 enum { NDV_CHAIN_LENGTH = 256 };
 
 /* Products of at most this many rows read b in place; see stream_rows and stream_cols. */
-enum { NDV_ROW_STREAM_ROWS = 12, NDV_COL_STREAM_ROWS = 4 };
+enum { NDV_ROW_STREAM_ROWS = 12, NDV_COL_STREAM_ROWS = 8 };
 
 typedef struct {
     char *data;
@@ -32,7 +32,7 @@ typedef struct {
     ndv_rows sums;
     int64_t m, n, k;
     bool add;
-    char *chains; /* aligned room for the streams, which say how much they need */
+    char *chains; /* aligned room for stream_rows */
 } ndv_block;
 
 /* Same bits: a line is summed in blocks of this many elements. In a block, element i goes to
@@ -111,8 +111,7 @@ typedef struct {
 
     /* For a few rows and any k: b is read once, in place, along its rows or along its columns,
      * whose elements are adjacent lanes or halves. The panel that ends at column n must exist, even
-     * if it starts before column 0. stream_rows needs room for m x n lanes, in whole panels, and
-     * stream_cols for NDV_COL_STREAM_ROWS rows of a panel for each chain. */
+     * if it starts before column 0. stream_rows needs room for m x n lanes, in whole panels. */
     void (*stream_rows)(const ndv_block *block);
     void (*stream_cols)(const ndv_block *block);
 

@@ -158,7 +158,7 @@ static int64_t most_tile_cols(const plan *plan) {
     int64_t size = p->kernels->lane_size;
     /* Long runs of b matter more to stream_rows than keeping its chains in L1. */
     if (plan->method == STREAM_ROWS) return ndv_l2_bytes() / 2 / (p->m * size);
-    if (plan->method == STREAM_COLS) return 4096;
+    if (plan->method == STREAM_COLS) return 16384;
     return ndv_l2_bytes() / 2 / (max64(plan->depth, 32) * size);
 }
 
@@ -207,7 +207,7 @@ static int64_t lay_out_scratch(plan *plan) {
                        : panel_cols;
     if (plan->method == B_IN_PLACE && !packed_cols(plan, p->n)) cols = 0;
     int64_t rows = plan->method == STREAM_ROWS ? p->m : plan->depth;
-    if (plan->method == STREAM_COLS) rows = NDV_COL_STREAM_ROWS * ceil_div(rows, NDV_CHAIN_LENGTH);
+    if (plan->method == STREAM_COLS) rows = 0;
     plan->a_offset = round_up(rows * cols * size, NDV_CACHE_LINE);
     plan->a_row = padded_row(plan->depth * size);
     plan->sums_offset = plan->a_offset + (plan->convert_a ? band * plan->a_row : 0);

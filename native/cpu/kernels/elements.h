@@ -92,6 +92,12 @@ INLINE void scatter(ndv_dtype dtype, char *p, int64_t stride, vec v, int64_t cou
 
 INLINE int quad_elements(ndv_dtype dtype) { return QUAD_BYTES / element_size(dtype); }
 
+/* Prefetches for a loop of read_columns. A line lasts it four turns, so each takes a quarter of the
+ * rows. */
+INLINE void fetch_columns(const char *p, int64_t row, int64_t turn) {
+    UNROLL for (int i = 0; i < LANES; i += 4) __builtin_prefetch(p + (i + (turn & 3)) * row);
+}
+
 /* Reads 16 bytes from each of LANES rows, as quad_elements(dtype) columns. Halves are transposed in
  * pairs and widened afterwards, which takes half the shuffles. */
 INLINE void read_columns(ndv_dtype dtype, const char *p, int64_t row, vec *columns) {

@@ -76,6 +76,15 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
 #endif
 }
 
+/* The same, for sums that fill most of the registers and must stay where they are. */
+INLINE vec add_product(vec sum, vec a, vec b) {
+#if LANE_IS_FLOAT && defined(VECTOR_HAS_FMA_IN_PLACE)
+    return JOIN(fma_in_place_, NDV_LANE)(a, b, sum);
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
+
 #if LANE_IS_FLOAT
 /* These give b if either is NaN. */
 INLINE vec greater(vec a, vec b) { return JOIN(greater_, NDV_LANE)(a, b); }
@@ -98,6 +107,13 @@ INLINE lane get_lane(const void *p) { return *(const loose_lane *)p; }
 INLINE void put_lane(void *p, lane x) { *(loose_lane *)p = x; }
 INLINE vec get(const void *p) { return *(const loose_vec *)p; }
 INLINE void put(void *p, vec v) { *(loose_vec *)p = v; }
+
+/* Hides how a loop's pointer advances. Otherwise GCC gives each of the addresses that are derived
+ * from it a counter of its own, and runs out of registers. */
+INLINE const char *opaque(const char *p) {
+    __asm__("" : "+r"(p));
+    return p;
+}
 
 /* The first `count` lanes, or all of them if there are that many. */
 INLINE vec get_some(const char *p, int64_t count) {

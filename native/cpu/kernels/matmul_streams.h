@@ -73,85 +73,118 @@ static void stream_rows(const ndv_block *block) {
     WITH_CONSTANT_DTYPE(block->b.dtype, stream_rows_as(DTYPE, block))
 }
 
-/* Columns in flight at once. Two chains hide half of a multiply-add's latency, which is enough to
- * keep up with memory. */
+/* Two chains hide half of a multiply-add's latency, which is enough to keep up with memory. */
 enum { GROUP_VECTORS = 2, GROUP_COLS = GROUP_VECTORS * LANES };
 
-typedef vec group_sums[NDV_COL_STREAM_ROWS][GROUP_VECTORS];
+typedef vec group_sums[GROUP_VECTORS][NDV_COL_STREAM_ROWS];
 
-INLINE void extend_vector(int rows, group_sums sums, int v, const char *a, int64_t a_row, vec b) {
-    UNROLL for (int r = 0; r < rows; r++) {
-        sums[r][v] = multiply_add(splat(get_lane(a + r * a_row)), b, sums[r][v]);
+/* Where a vector has got to: at term `start` of its first lane's column. */
+typedef struct {
+    int64_t column, start;
+} cursor;
+
+/* Extends a chain for each row of a by `depth` terms. */
+INLINE void extend_rows(int rows, int depth, vec *sums, const char *a, int64_t a_row,
+                        const vec *b) {
+    const char *each[NDV_COL_STREAM_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
+    UNROLL for (int d = 0; d < depth; d++) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            sums[r] = add_product(sums[r], splat(get_lane(each[r] + d * LANE_SIZE)), b[d]);
+        }
     }
 }
 
-/* Vector v of a group computes chain number which[v], into that entry of `chains`. */
-INLINE void stream_group(ndv_dtype dtype, int rows, const ndv_block *block, const char *columns,
-                         const int64_t *which, int64_t length, group_sums *chains,
-                         const char *ahead) {
+/* One chain for each lane of each vector. The lanes' columns are `stride` bytes apart. */
+INLINE void stream_chains(ndv_dtype dtype, int rows, int vectors, const ndv_block *block,
+                          const cursor *at, int64_t stride, group_sums chains) {
     const int depth = quad_elements(dtype), size = element_size(dtype);
-    const int64_t a_row = block->a.row, b_col = block->b.col;
+    const int64_t a_row = block->a.row, length = min64(NDV_CHAIN_LENGTH, block->k - at->start);
     const char *a[GROUP_VECTORS], *b[GROUP_VECTORS];
-    UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-        a[v] = block->a.data + which[v] * NDV_CHAIN_LENGTH * LANE_SIZE;
-        b[v] = columns + v * LANES * b_col + which[v] * NDV_CHAIN_LENGTH * size;
+    group_sums sums;
+    UNROLL for (int v = 0; v < vectors; v++) {
+        a[v] = block->a.data + at[v].start * LANE_SIZE;
+        b[v] = block->b.data + at[v].column * block->b.col + at[v].start * size;
+        UNROLL for (int r = 0; r < rows; r++) sums[v][r] = splat(0);
     }
-    group_sums sums = {0};
-    int64_t p = 0;
-    for (; p + depth <= length; p += depth) {
-        if (ahead) {
-            UNROLL for (int i = 0; i < GROUP_COLS * QUAD_BYTES; i += NDV_CACHE_LINE) {
-                __builtin_prefetch(ahead + p * size * GROUP_COLS + i, 0, 2);
-            }
-        }
-        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
+    for (int64_t quads = length / depth; quads > 0; quads--) {
+        UNROLL for (int v = 0; v < vectors; v++) {
             vec piece[MOST_QUAD_ELEMENTS];
-            read_columns(dtype, b[v] + p * size, b_col, piece);
-            UNROLL for (int d = 0; d < depth; d++) {
-                extend_vector(rows, sums, v, a[v] + (p + d) * LANE_SIZE, a_row, piece[d]);
-            }
+            read_columns(dtype, b[v], stride, piece);
+            fetch_columns(b[v] + 4 * NDV_CACHE_LINE, stride, quads);
+            extend_rows(rows, depth, sums[v], a[v], a_row, piece);
+            a[v] = opaque(a[v] + depth * LANE_SIZE), b[v] = opaque(b[v] + QUAD_BYTES);
         }
     }
-    for (; p < length; p++) {
-        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
-            extend_vector(rows, sums, v, a[v] + p * LANE_SIZE, a_row,
-                          gather(dtype, b[v] + p * size, b_col, LANES));
+    for (int64_t p = 0; p < length % depth; p++) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec piece = gather(dtype, b[v] + p * size, stride, LANES);
+            extend_rows(rows, 1, sums[v], a[v] + p * LANE_SIZE, a_row, &piece);
         }
     }
-    UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int v = 0; v < GROUP_VECTORS; v++) chains[which[v]][r][v] = sums[r][v];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        UNROLL for (int r = 0; r < rows; r++) chains[v][r] = sums[v][r];
     }
 }
 
-INLINE void stream_cols_as(ndv_dtype dtype, const ndv_block *block) {
-    group_sums *chains = (group_sums *)block->chains;
-    const int64_t whole = block->k / NDV_CHAIN_LENGTH, count = ceil_div(block->k, NDV_CHAIN_LENGTH);
-    /* Many short runs defeat the hardware's prefetcher. If the next group is one run that fits in
-     * L2 beside this one, it is fetched in order meanwhile, which doubles the speed. */
-    const int size = element_size(dtype);
-    const bool fetch_ahead =
-        block->b.col == block->k * size && GROUP_COLS * block->b.col <= 128 << 10;
-    for (int64_t j = 0; j < block->n; j += GROUP_COLS) {
-        const char *b = block->b.data + min64(j, block->n - GROUP_COLS) * block->b.col;
-        for (int64_t c = 0; c < count; c++) {
-            /* Columns a power of two apart all fall in one cache set, which has too few ways for a
-             * whole group. So the second vector runs one chain ahead. */
-            int64_t which[GROUP_VECTORS] = {c, c == whole ? c : c + 1 == whole ? 0 : c + 1};
-            int64_t length = min64(NDV_CHAIN_LENGTH, block->k - c * NDV_CHAIN_LENGTH);
-            const char *ahead =
-                fetch_ahead ? b + GROUP_COLS * (block->b.col + c * NDV_CHAIN_LENGTH * size) : NULL;
-            UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
-                if (rows == block->m)
-                    stream_group(dtype, rows, block, b, which, length, chains, ahead);
-            }
+/* Adds a vector's chains to its totals, and moves its cursor on. At the end of the columns, which
+ * are `apart`, it stores the totals of those from `fresh` on. */
+INLINE void commit_chains(int rows, const ndv_block *block, cursor *at, int64_t apart,
+                          int64_t fresh, const vec *chains, vec *totals) {
+    const bool first = at->start == 0, last = at->start + NDV_CHAIN_LENGTH >= block->k;
+    const int64_t skipped = max64(fresh - at->column, 0), step = apart * LANE_SIZE;
+    char *sums = block->sums.data + at->column * LANE_SIZE;
+    for (int r = 0; r < rows; r++, sums += block->sums.row) {
+        for (int64_t i = skipped; first && block->add && i < LANES; i++)
+            totals[r][i] = get_lane(sums + i * step);
+        totals[r] = first && !block->add ? chains[r] : totals[r] + chains[r];
+        for (int64_t i = skipped; last && i < LANES; i++) put_lane(sums + i * step, totals[r][i]);
+    }
+    *at = last ? (cursor){at->column + 1, 0} : (cursor){at->column, at->start + NDV_CHAIN_LENGTH};
+}
+
+/* Addresses this far apart fall in one set of L1, which has ways for the lanes of one vector. */
+enum { L1_WAY_BYTES = 4096 };
+
+/* Neighbouring columns in one vector would make many short runs, which defeat the hardware's
+ * prefetcher. So each lane takes `apart` columns of its own, and reads them as one long run. */
+INLINE void stream_stretches(ndv_dtype dtype, int rows, int vectors, const ndv_block *block,
+                             int64_t first, int64_t apart, int64_t fresh) {
+    const int64_t stride = apart * block->b.col,
+                  count = apart * ceil_div(block->k, NDV_CHAIN_LENGTH);
+    /* If all lanes would share a set, the second vector stays half a way behind. Before its start
+     * and after the first one's end, a vector shadows the other. */
+    const bool collide = stride % L1_WAY_BYTES == 0 && block->k % NDV_CHAIN_LENGTH == 0;
+    const int64_t half_way = L1_WAY_BYTES / 2 / (NDV_CHAIN_LENGTH * element_size(dtype));
+    const int64_t lag = vectors > 1 && collide && count > 2 * half_way ? half_way : 0;
+
+    cursor at[GROUP_VECTORS] = {{first}, {first + LANES * apart}};
+    group_sums chains, totals = {0};
+    for (int64_t step = 0; step < count + lag; step++) {
+        const bool active[GROUP_VECTORS] = {step < count, step >= lag};
+        const cursor reading[GROUP_VECTORS] = {at[!active[0]], at[active[1]]};
+        stream_chains(dtype, rows, vectors, block, reading, stride, chains);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            if (active[v]) commit_chains(rows, block, &at[v], apart, fresh, chains[v], totals[v]);
         }
-        for (int64_t c = 0; c < count; c++)
-            commit_panel(block, (const char *)chains[c], j, GROUP_COLS, block->add || c > 0);
+    }
+}
+
+INLINE void stream_cols_as(ndv_dtype dtype, int rows, const ndv_block *block) {
+    const int vectors = rows <= 2 ? GROUP_VECTORS : 1, width = vectors * LANES;
+    for (int64_t done = 0, apart; done < block->n; done += apart * width) {
+        int64_t first = min64(done, block->n - width); /* the last ones overlap their neighbours */
+        apart = (block->n - first) / width;
+        if (apart * block->b.col % (L1_WAY_BYTES / 2) == 0) apart = (apart - 1) | 1;
+        stream_stretches(dtype, rows, vectors, block, first, apart, done);
     }
 }
 
 static void stream_cols(const ndv_block *block) {
-    WITH_CONSTANT_DTYPE(block->b.dtype, stream_cols_as(DTYPE, block))
+    UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
+        if (rows == block->m)
+            WITH_CONSTANT_DTYPE(block->b.dtype, stream_cols_as(DTYPE, rows, block))
+    }
 }
 
 /* One chain cannot be vectorised without reordering it, so each lane takes a different product. */

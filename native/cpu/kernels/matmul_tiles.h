@@ -6,6 +6,7 @@
 /* Three quarters of the registers hold sums; the rest, a row of b and an element of a. */
 enum {
     TILE_ROWS = 6,
+    TILE_DEPTH = 4,
     PANEL_VECTORS = VECTOR_REGISTERS / 8,
     PANEL_COLS = PANEL_VECTORS * LANES,
     PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES,
@@ -50,14 +51,15 @@ static void pack(char *panels, const ndv_matrix *b, int64_t k, int64_t n) {
 
 typedef vec tile_sums[TILE_ROWS][PANEL_VECTORS];
 
-INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const char *a, int64_t a_row,
-                              const char *b) {
+/* Takes the lane at index `at` of each row of a. */
+INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const char *const *a,
+                              int64_t at, const char *b) {
     vec b_row[PANEL_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) b_row[v] = get(b + v * VECTOR_BYTES);
     UNROLL for (int r = 0; r < rows; r++) {
-        vec factor = splat(get_lane(a + r * a_row));
+        vec factor = splat(get_lane(a[r] + at * LANE_SIZE));
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = multiply_add(factor, b_row[v], sums[r][v]);
+            sums[r][v] = add_product(sums[r][v], factor, b_row[v]);
         }
     }
 }
@@ -69,12 +71,23 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
     const int64_t c_row = block->sums.row;
     tile_sums sums;
     UNROLL for (int r = 0; r < rows; r++) {
+        __builtin_prefetch(c + r * c_row + vectors * VECTOR_BYTES - 1, 1);
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     }
 
-    /* Unrolling this loop costs 8% on Zen 3, and tempts GCC to spill. */
-    for (int64_t left = block->k; left > 0; left--, a += a_col, b += b_row) {
-        add_outer_product(rows, vectors, sums, a, a_row, b);
+    /* Unrolling matters when another hardware thread takes half of the core's decoding. */
+    int64_t left = block->k;
+    const char *each[TILE_ROWS];
+    for (; a_col == LANE_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
+        UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
+        UNROLL for (int d = 0; d < TILE_DEPTH; d++, b = opaque(b + b_row)) {
+            add_outer_product(rows, vectors, sums, each, d, b);
+        }
+        a = opaque(a + TILE_DEPTH * LANE_SIZE);
+    }
+    for (; left > 0; left--, a += a_col, b += b_row) {
+        UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
+        add_outer_product(rows, vectors, sums, each, 0, b);
     }
 
     const bool add = block->add;
@@ -130,15 +143,15 @@ static void multiply(const ndv_block *block) {
 
 static int64_t spin_fma(int64_t rounds) {
     enum { CHAINS = TILE_ROWS * PANEL_VECTORS };
-    volatile lane opaque = 0;
-    vec factor = splat(opaque), chains[CHAINS], total = {0};
-    for (int i = 0; i < CHAINS; i++) chains[i] = splat(opaque);
+    volatile lane unknown = 0;
+    vec factor = splat(unknown), chains[CHAINS], total = {0};
+    for (int i = 0; i < CHAINS; i++) chains[i] = splat(unknown);
     for (int64_t round = 0; round < rounds; round++) {
         UNROLL for (int i = 0; i < CHAINS; i++) {
             chains[i] = multiply_add(chains[i], factor, factor);
         }
     }
     for (int i = 0; i < CHAINS; i++) total += chains[i];
-    opaque = total[0];
+    unknown = total[0];
     return rounds * CHAINS * LANES * 2;
 }

@@ -46,6 +46,7 @@ INLINE int64_t load_transposing(ndv_dtype dtype, ndv_rows to, ndv_matrix from, i
         for (int64_t i = 0; i < rows; i += height, source += QUAD_BYTES) {
             vec lines[MOST_QUAD_ELEMENTS];
             read_columns(dtype, source, from.col, lines);
+            fetch_columns(source + LANES * from.col, from.col, i / height);
             UNROLL for (int r = 0; r < height; r++, target += to.row) put(target, lines[r]);
         }
     }

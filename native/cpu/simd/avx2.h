@@ -11,6 +11,19 @@ INLINE __m128i load_quad(const char *p) { return _mm_loadu_si128((const __m128i_
 
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm256_fmadd_pd(a, b, c); }
+
+/* Left to choose among the instruction's forms, GCC moves sums between registers until it spills.
+ */
+#define VECTOR_HAS_FMA_IN_PLACE
+INLINE f32v fma_in_place_f32(f32v a, f32v b, f32v sum) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+INLINE f64v fma_in_place_f64(f64v a, f64v b, f64v sum) {
+    __asm__("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
 INLINE f32v greater_f32(f32v a, f32v b) { return _mm256_max_ps(a, b); }
 INLINE f64v greater_f64(f64v a, f64v b) { return _mm256_max_pd(a, b); }
 INLINE f32v lesser_f32(f32v a, f32v b) { return _mm256_min_ps(a, b); }
