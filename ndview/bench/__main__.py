@@ -4,70 +4,81 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from .._errors import Error
 from .._info import info
 from .._threads import get_num_threads, set_num_threads
-from . import _elementwise, _limits, _matmul, _peers, _report, _softmax_rope, _threads
-from ._contest import Row
-from ._timing import race
-
-ROWS = [*_matmul.ROWS, *_softmax_rope.ROWS, *_elementwise.ROWS, *_threads.ROWS]
+from . import _chart, _limits, _peers, _report, _scaling, _sweep, _table
 
 # These hold OpenBLAS to older kernels, and it reads them only when it loads.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
-def _parse_arguments() -> argparse.Namespace:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m ndview.bench", description=__doc__)
-    parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
-    parser.add_argument("--list", action="store_true", help="name the rows and stop")
+    parser.add_argument(
+        "filters",
+        nargs="*",
+        help="run only rows whose name holds one of these; in a sweep, ops or draws (rope:17)",
+    )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--sweep", action="store_true", help="race random shapes, layouts and dtypes")
+    mode.add_argument("--scaling", action="store_true", help="time ndview at ten times the work")
+    mode.add_argument("--chart", metavar="FILE", help="also draw the table here, as SVG")
+    parser.add_argument("--list", action="store_true", help="name the cases and stop")
     parser.add_argument("--threads", type=int, default=get_num_threads(), help="for all contenders")
     parser.add_argument("--rounds", type=int, default=7, help="turns that each contender takes")
+    parser.add_argument("--draws", type=int, default=40, help="of each op, in a sweep")
+    parser.add_argument("--seed", type=int, default=0, help="which set of draws")
     parser.add_argument("--json", metavar="FILE", help="also write every timing here")
-    options = parser.parse_args()
+    return parser
 
-    options.rows = [
-        row
-        for row in ROWS
-        if any(text.lower() in row.name.lower() for text in options.filters or [""])
-    ]
-    if not options.rows:
-        parser.error(f"no row matches {' or '.join(options.filters)}; --list names them")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+
+def _matching(names: Iterable[str], filters: list[str]) -> list[str]:
+    found = [x for x in names if any(text.lower() in x.lower() for text in filters or [""])]
+    if not found:
+        raise ValueError(f"no row matches {' or '.join(filters)}; --list names them")
+    return found
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_intermixed_args()
+    for name, least in (("rounds", 1), ("draws", 1), ("seed", 0)):
+        if getattr(options, name) < least:
+            parser.error(f"--{name} must be at least {least}")
     try:
+        if options.sweep:
+            options.cases = _sweep.select(options.filters, options.seed, options.draws)
+        else:
+            names = _scaling.CASES if options.scaling else _table.ROWS
+            options.cases = _matching(names, options.filters)
         set_num_threads(options.threads)
-        if options.json:  # fail now, and not after the run
-            open(options.json, "a").close()
-    except (Error, OSError) as error:
+        for path in filter(None, [options.json, options.chart]):  # fail now, not after the run
+            open(path, "a").close()
+    except (Error, OSError, ValueError) as error:
         parser.error(str(error))
     return options
 
 
-def _run(row: Row, limits: _limits.Limits, rounds: int) -> dict[str, Any]:
-    contest = row.prepare()
-    contest.verify()
-    seconds = race({"ndview": contest.ours, **contest.peers}, rounds)
-    fastest = min(contest.peers, key=seconds.__getitem__)
-    share, limit = limits.share(contest.flops, contest.bytes_moved, seconds["ndview"])
-    return {
-        "name": row.name,
-        "seconds": seconds,
-        "fastest_peer": fastest,
-        "ratio": seconds[fastest] / seconds["ndview"],
-        "target": row.target,
-        "share_of_limit": share,
-        "limit": limit,
-    }
-
-
-def _show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
-    elif text and not sys.stdout.isatty():
-        print(text, file=sys.stderr, flush=True)
+def _run(options: argparse.Namespace) -> dict[str, Any]:
+    if options.scaling:
+        return {"scaling": _scaling.run(options.cases, options.threads, options.rounds)}
+    limits = _limits.measure()
+    machine = {"cpu": _report.cpu_name(), "isa": info()["isa"], "threads": options.threads}
+    machine |= {"peers": _peers.versions(), **limits._asdict()}
+    _peers.set_threads(options.threads)
+    if options.sweep:
+        print(_report.preamble(machine))
+        return {
+            "machine": machine,
+            "sweep": _sweep.run(options.cases, options.threads, options.rounds),
+        }
+    print(_report.heading(machine), flush=True)
+    return {"machine": machine, "rows": _table.run(options.cases, limits, options.rounds)}
 
 
 def main() -> None:
@@ -75,29 +86,15 @@ def main() -> None:
         os.execv(sys.executable, sys.orig_argv)
     options = _parse_arguments()
     if options.list:
-        print("\n".join(row.name for row in options.rows))
+        print("\n".join(_sweep.describe(options.cases) if options.sweep else options.cases))
         return
 
-    limits = _limits.measure()
-    machine = {"cpu": _report.cpu_name(), "isa": info()["isa"], "threads": options.threads}
-    machine |= {"peers": _peers.versions(), **limits._asdict()}
-    _peers.set_threads(options.threads)
-    print(_report.heading(machine), flush=True)
-
-    results = []
-    for number, row in enumerate(options.rows, 1):
-        _show_progress(f"[{number}/{len(options.rows)}] {row.name}")
-        try:
-            results.append(_run(row, limits, options.rounds))
-            line = _report.row(results[-1])
-        except Error as error:  # such as bfloat16 data without ml_dtypes
-            line = f"| {row.name} | skipped: {error} |"
-        _show_progress("")
-        print(line, flush=True)
-
+    results = _run(options)
     if options.json:
-        with open(options.json, "w", encoding="utf-8") as file:
-            json.dump({"machine": machine, "rows": results}, file, indent=2)
+        Path(options.json).write_text(json.dumps(results, indent=2), "utf-8")
+    if options.chart:
+        chart = _chart.draw(results["rows"], _report.hardware(results["machine"]))
+        Path(options.chart).write_text(chart, "utf-8")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 from .._creation import asarray
 from .._dtypes import DTypeLike, as_dtype, float64, numpy_dtype
 from .._handle import Array
-from ._timing import Call
+from ._timing import TURN_SECONDS, Call, race
 
 # Of the largest expected value: a few roundings of a half type, or a long sum's of the others.
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-13}
@@ -37,9 +37,15 @@ class Row:
     prepare: Callable[[], Contest]
 
 
+def score(contest: Contest, rounds: int, turn: float = TURN_SECONDS) -> dict[str, Any]:
+    seconds = race({"ndview": contest.ours, **contest.peers}, rounds, turn)
+    peer = min(contest.peers, key=seconds.__getitem__)
+    return {"seconds": seconds, "fastest_peer": peer, "ratio": seconds[peer] / seconds["ndview"]}
+
+
 def random(shape: tuple[int, ...], dtype: DTypeLike = "float32", seed: int = 0) -> Array:
     generator = np.random.default_rng(seed)
     kind: np.dtype[Any] = numpy_dtype(as_dtype(dtype))
     if kind.kind == "i":
         return generator.integers(-100, 100, shape).astype(kind)
-    return generator.standard_normal(shape, np.float32).astype(kind)
+    return generator.standard_normal(shape, np.float32).astype(kind, copy=False)

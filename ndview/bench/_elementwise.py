@@ -1,8 +1,9 @@
 """The elementwise, reduction and copy rows."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,29 +28,73 @@ def numpy_gated(a: Array, b: Array, c: Array) -> Array:
     return result
 
 
-def _fused() -> Contest:
-    arrays = [random(_SIZE, seed=seed) for seed in range(3)]
-    rivals = peers.numpy(numpy_gated, *arrays) | peers.numexpr("a / (1 + exp(-a)) * b + c", *arrays)
-    rivals |= peers.torch(lambda torch, a, b, c: torch.nn.functional.silu(a) * b + c, *arrays)
-    expected = numpy_gated(*(x.astype(np.float64) for x in arrays))
-    ours = partial(gated, *map(asarray, arrays))
-    return Contest(ours, rivals, expected, bytes_moved=4 * arrays[0].nbytes)
+class Function(NamedTuple):
+    arity: int
+    ours: Callable[..., Any]
+    numpy: Callable[..., Any]
+    torch: Callable[..., Any]
+    onnx: str | None
+    numexpr: str | None
 
 
-def _add() -> Contest:
-    a, b = random(_SIZE, seed=1), random(_SIZE, seed=2)
-    rivals = peers.numpy(np.add, a, b) | peers.numexpr("a + b", a, b) | peers.onnx("Add", a, b)
-    rivals |= peers.torch(lambda _, a, b: a + b, a, b)
-    ours = partial(operator.add, asarray(a), asarray(b))
-    return Contest(ours, rivals, a.astype(np.float64) + b, bytes_moved=3 * a.nbytes)
+def _standard(name: str, arity: int, onnx: str, numexpr: str | None) -> Function:
+    """One that ndview, NumPy and PyTorch all call by the same name."""
+    ours, numpy = getattr(elementwise, name), getattr(np, name)
+    return Function(arity, ours, numpy, lambda torch, *x: getattr(torch, name)(*x), onnx, numexpr)
 
 
-def _unary(name: str) -> Contest:
-    x = random(_SIZE)
-    rivals = peers.numpy(getattr(np, name), x) | peers.onnx(name.title(), x)
-    rivals |= peers.torch(lambda torch, x: getattr(torch, name)(x), x)
-    ours = partial(getattr(elementwise, name), asarray(x))
-    return Contest(ours, rivals, getattr(np, name)(x.astype(np.float64)), bytes_moved=2 * x.nbytes)
+FUNCTIONS = {
+    "add": _standard("add", 2, "Add", "a + b"),
+    "multiply": _standard("multiply", 2, "Mul", "a * b"),
+    "maximum": _standard("maximum", 2, "Max", None),
+    "exp": _standard("exp", 1, "Exp", "exp(a)"),
+    "tanh": _standard("tanh", 1, "Tanh", "tanh(a)"),
+    "sin": _standard("sin", 1, "Sin", "sin(a)"),
+    "gated": Function(
+        3,
+        gated,
+        numpy_gated,
+        lambda torch, a, b, c: torch.nn.functional.silu(a) * b + c,
+        None,
+        "a / (1 + exp(-a)) * b + c",
+    ),
+}
+
+
+def mapping(name: str, *arrays: Array) -> Contest:
+    function = FUNCTIONS[name]
+    rivals = peers.numpy(function.numpy, *arrays) | peers.torch(function.torch, *arrays)
+    if function.onnx:
+        rivals |= peers.onnx(function.onnx, *arrays)
+    if function.numexpr:
+        rivals |= peers.numexpr(function.numexpr, *arrays)
+    expected = function.numpy(*(x.astype(np.float64) for x in arrays))
+    moved = sum(x.nbytes for x in arrays) + expected.size * arrays[0].itemsize
+    return Contest(
+        partial(function.ours, *map(asarray, arrays)), rivals, expected, bytes_moved=moved
+    )
+
+
+def _mapped(name: str) -> Contest:
+    return mapping(name, *(random(_SIZE, seed=seed) for seed in range(FUNCTIONS[name].arity)))
+
+
+def _masks() -> Contest:
+    a, b = (random(_SIZE, seed=seed) > 0 for seed in (1, 2))
+    rivals = peers.numpy(operator.and_, a, b) | peers.torch(lambda _, a, b: a & b, a, b)
+    rivals |= peers.onnx("And", a, b)
+    ours = partial(operator.and_, asarray(a), asarray(b))
+    return Contest(ours, rivals, a & b, bytes_moved=3 * a.nbytes)
+
+
+def _whole(name: str, transposed: bool = False) -> Contest:
+    x = random(_SQUARE) + 1
+    x = x.T if transposed else x
+    reduce = operator.methodcaller(name)
+    rivals = peers.numpy(reduce, x) | peers.torch(lambda _, x: reduce(x), x)
+    rivals |= peers.onnx(f"Reduce{name.title()}", x, keepdims=0)
+    expected = reduce(x.astype(np.float64))
+    return Contest(partial(reduce, asarray(x)), rivals, expected, bytes_moved=x.nbytes)
 
 
 def _sum(axis: int) -> Contest:
@@ -70,10 +115,13 @@ def _transpose() -> Contest:
 
 
 ROWS = [
-    Row("fused silu(a) * b + c, 2^24", 3.0, _fused),
-    Row("a + b, 2^24", 1.0, _add),
-    Row("exp, 2^24", None, partial(_unary, "exp")),
-    Row("tanh, 2^24", None, partial(_unary, "tanh")),
+    Row("fused silu(a) * b + c, 2^24", 3.0, partial(_mapped, "gated")),
+    Row("a + b, 2^24", 1.0, partial(_mapped, "add")),
+    Row("exp, 2^24", None, partial(_mapped, "exp")),
+    Row("tanh, 2^24", None, partial(_mapped, "tanh")),
+    Row("mask & mask, 2^24", None, _masks),
+    Row("x.max(), (4096, 4096)", None, partial(_whole, "max")),
+    Row("x.T.sum(), (4096, 4096)", None, partial(_whole, "sum", transposed=True)),
     Row("sum (4096, 4096), axis 0", 1.0, partial(_sum, 0)),
     Row("sum (4096, 4096), axis 1", 1.0, partial(_sum, 1)),
     Row("x.T.contiguous(), (4096, 4096)", 4.0, _transpose),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._handle import Array
-from .._threads import get_num_threads
+from .._threads import get_num_threads, set_num_threads
 from ._timing import Call
 
 NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr")
@@ -27,6 +27,8 @@ def versions() -> dict[str, str | None]:
 
 
 def set_threads(count: int) -> None:
+    """For every contender, ndview included."""
+    set_num_threads(count)
     for name in ("torch", "numexpr"):
         if peer := find(name):
             peer.set_num_threads(count)
@@ -41,7 +43,7 @@ def numpy(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
 def torch(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
     """`function` gets the torch module, and then tensors on the same memory as the arrays."""
     module = find("torch")
-    if not module:
+    if not module or any(stride < 0 for array in arrays for stride in array.strides):
         return {}
 
     def tensor(array: Array) -> Any:
@@ -55,13 +57,15 @@ def torch(function: Callable[..., object], *arrays: Array) -> dict[str, Call]:
 def numexpr(expression: str, *arrays: Array) -> dict[str, Call]:
     """The arrays are called a, b and c."""
     module, named = find("numexpr"), dict(zip("abc", arrays, strict=False))
-    return {"numexpr": functools.partial(module.evaluate, expression, named)} if module else {}
+    if not module or arrays[0].itemsize < 4:
+        return {}
+    return {"numexpr": functools.partial(module.evaluate, expression, named)}
 
 
 def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]:
-    """One ONNX operator, with every operand fed at each call."""
+    """One ONNX operator, with every operand fed at each call, if there is a kernel for it."""
     onnx, runtime = find("onnx"), find("onnxruntime")
-    if not onnx or not runtime:
+    if not onnx or not runtime or arrays[0].dtype.name == "bfloat16":
         return {}
     helper = onnx.helper
     feed = {f"x{place}": array for place, array in enumerate(arrays)}
@@ -75,5 +79,11 @@ def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = get_num_threads()
-    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    options.log_severity_level = 4  # a missing kernel is no news
+    try:
+        session = runtime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
+    except find("onnxruntime.capi.onnxruntime_pybind11_state").NotImplemented:
+        return {}
     return {"onnxruntime": functools.partial(session.run, None, feed)}

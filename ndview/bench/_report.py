@@ -1,7 +1,8 @@
-"""The benchmark's table, which is also valid Markdown."""
+"""The benchmark's tables, which are also valid Markdown."""
 
 import platform
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 
 def cpu_name() -> str:
@@ -17,35 +18,57 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
 
 
-def _line(*cells: str) -> str:
-    widths = (40, 8, 20, 5, 10, 11)
-    return "| " + " | ".join(map(str.ljust, cells, widths)) + " |"
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    elif text and not sys.stdout.isatty():
+        print(text, file=sys.stderr, flush=True)
+
+
+class Table(NamedTuple):
+    widths: dict[str, int]  # by title
+
+    def line(self, *cells: object) -> str:
+        return "| " + " | ".join(map(str.ljust, map(str, cells), self.widths.values())) + " |"
+
+    def heading(self) -> str:
+        return self.line(*self.widths) + "\n" + self.line(*["---"] * len(self.widths))
+
+
+_ROWS = Table(
+    {"Case": 40, "ndview": 8, "Fastest peer": 20, "Ratio": 5, "Target": 10, "Of limit": 11}
+)
+
+
+def hardware(machine: dict[str, Any]) -> str:
+    return f"{machine['cpu']}, {machine['isa']}, {machine['threads']} threads"
+
+
+def preamble(machine: dict[str, Any]) -> str:
+    peers = ", ".join(f"{name} {found or 'missing'}" for name, found in machine["peers"].items())
+    return (
+        f"{hardware(machine)}; FMA peak {machine['flops'] / 1e9:.0f} GFLOP/s, "
+        f"reads {machine['bandwidth'] / 1e9:.0f} GB/s\nPeers: {peers}\n"
+        "Ratio is the fastest peer's time over ndview's, so above 1 is a win.\n"
+    )
 
 
 def heading(machine: dict[str, Any]) -> str:
-    peers = ", ".join(f"{name} {found or 'missing'}" for name, found in machine["peers"].items())
-    return "\n".join([
-        f"{machine['cpu']}, {machine['isa']}, {machine['threads']} threads; "
-        f"FMA peak {machine['flops'] / 1e9:.0f} GFLOP/s, "
- f"reads {machine['bandwidth'] / 1e9:.0f} GB/s",
-        f"Peers: {peers}",
-        "Ratio is the fastest peer's time over ndview's, so above 1 is a win.",
-        "",
-        _line("Case", "ndview", "Fastest peer", "Ratio", "Target", "Of limit"),
-        _line(*["---"] * 6),
-    ])  # fmt: skip
+    return f"{preamble(machine)}\n{_ROWS.heading()}"
 
 
-def row(result: dict[str, Any]) -> str:
-    seconds, peer, target = result["seconds"], result["fastest_peer"], result["target"]
-    verdict = (
-        "" if target is None else f"{target}" + ("" if result["ratio"] >= target else " short")
-    )
-    return _line(
-        result["name"],
+def race_cells(result: dict[str, Any]) -> tuple[str, str, str]:
+    """ndview's time, the fastest peer's, and their ratio."""
+    seconds, peer = result["seconds"], result["fastest_peer"]
+    return (
         duration(seconds["ndview"]),
         f"{duration(seconds[peer])} {peer}",
         f"{result['ratio']:.2f}",
-        verdict,
-        f"{result['share_of_limit']:.0%} {result['limit']}",
     )
+
+
+def row(result: dict[str, Any]) -> str:
+    target = result["target"]
+    verdict = "" if target is None else f"{target}" + " short" * (result["ratio"] < target)
+    share = f"{result['share_of_limit']:.0%} {result['limit']}"
+    return _ROWS.line(result["name"], *race_cells(result), verdict, share)

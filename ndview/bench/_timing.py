@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 Call = Callable[[], object]
 
-_TURN_SECONDS = 0.06
-_HOPELESS = 10  # a contender this many times slower than the best gets only one turn
+TURN_SECONDS = 0.06
 
 
 def _await_quiet() -> None:
@@ -26,23 +25,28 @@ def _seconds_per_call(call: Call, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def _take_turn(call: Call) -> float:
+def _take_turn(call: Call, seconds: float) -> float:
     """The median over batches of about a millisecond, after a call to wake its threads."""
     _await_quiet()
     count = max(1, int(0.001 / min(_seconds_per_call(call, 1) for _ in range(2))))
     samples: list[float] = []
-    deadline = time.perf_counter() + _TURN_SECONDS
+    deadline = time.perf_counter() + seconds
     while not samples or time.perf_counter() < deadline:
         samples.append(_seconds_per_call(call, count))
     return statistics.median(samples)
 
 
-def race(contenders: Mapping[str, Call], rounds: int) -> dict[str, float]:
-    """Each contender's median seconds per call. They take turns, so drift hits all alike."""
-    turns = {name: [_take_turn(call)] for name, call in contenders.items()}
+def race(
+    contenders: Mapping[str, Call], rounds: int, turn: float = TURN_SECONDS, hopeless: float = 10
+) -> dict[str, float]:
+    """Each contender's median seconds per call. They take turns, so drift hits all alike.
+
+    One that is `hopeless` times slower than the best gets only one turn.
+    """
+    turns = {name: [_take_turn(call, turn)] for name, call in contenders.items()}
     best = min(times[0] for times in turns.values())
     for _ in range(rounds - 1):
         for name, call in contenders.items():
-            if turns[name][0] < _HOPELESS * best:
-                turns[name].append(_take_turn(call))
+            if turns[name][0] < hopeless * best:
+                turns[name].append(_take_turn(call, turn))
     return {name: statistics.median(times) for name, times in turns.items()}

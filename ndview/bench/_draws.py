@@ -1,0 +1,110 @@
+"""Random shapes, layouts and dtypes for each op. A draw's name is also its seed."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from .._handle import Array
+from . import _elementwise, _matmul, _softmax_rope
+from ._contest import Contest, random
+
+_DTYPES = ["float32"] * 7 + ["float64", "float16", "bfloat16"]
+_LAYOUTS = ["plain"] * 5 + ["transposed"] * 2 + ["padded", "stepped", "reversed"]
+
+
+class Draw(NamedTuple):
+    text: str
+    prepare: Callable[[], Contest]
+
+
+class Operand(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    layout: str
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self.shape)) + f" {self.layout}" * (self.layout != "plain")
+
+    def make(self, seed: int = 0) -> Array:
+        *batch, rows, cols = self.shape
+        values = partial(random, dtype=self.dtype, seed=seed)
+        match self.layout:
+            case "transposed":
+                return values((*batch, cols, rows)).swapaxes(-1, -2)
+            case "padded":
+                return values((*batch, rows, cols + 7))[..., 3:-4]
+            case "stepped":
+                return values((*batch, rows, 2 * cols))[..., ::2]
+            case "reversed":
+                return values(self.shape)[..., ::-1]
+        return values(self.shape)
+
+
+def _size(rng: Random, most: int) -> int:
+    """Even on a log scale, and half of the time a power of two or its neighbour."""
+    exponent = rng.uniform(0, math.log2(most))
+    if rng.random() < 0.5:
+        return round(2**exponent)
+    return max(1, (1 << round(exponent)) + rng.choice([-1, 0, 0, 1]))
+
+
+def _shape(rng: Random, limits: list[int], fewest: float, most: float) -> tuple[int, ...]:
+    while True:
+        shape = tuple(_size(rng, limit) for limit in limits)
+        if fewest <= math.prod(shape) <= most:
+            return shape
+
+
+def _tensor(rng: Random, limits: list[int]) -> Operand:
+    return Operand(_shape(rng, limits, 5e4, 8e6), rng.choice(_DTYPES), rng.choice(_LAYOUTS))
+
+
+def _draw_matmul(rng: Random) -> Draw:
+    dtype = rng.choice([*_DTYPES, "int32"])
+    limits = rng.choice([[4096] * 3] * 3 + [[1024, 256, 256, 256]])
+    *batch, m, k, n = _shape(rng, limits, 5e5, 5e7 if dtype == "int32" else 5e8)
+    a = Operand((*batch, m, k), dtype, rng.choice(_LAYOUTS))
+    b = Operand((*rng.choice([batch, batch, []]), k, n), dtype, rng.choice(_LAYOUTS))
+    return Draw(f"{dtype} {a} @ {b}", lambda: _matmul.product(a.make(1), b.make(2)))
+
+
+def _draw_softmax(rng: Random) -> Draw:
+    x = _tensor(rng, rng.choice([[1 << 17] * 2, [1 << 17] * 2, [1024] * 3]))
+    axis = rng.choice([axis for axis, size in enumerate(x.shape) if size > 1])
+    return Draw(f"{x.dtype} {x}, axis {axis}", lambda: _softmax_rope.softmaxes(x.make(), axis))
+
+
+def _draw_rope(rng: Random) -> Draw:
+    x, pairing = _tensor(rng, [64, 8192, 256]), rng.choice(["half", "adjacent"])
+    x = x._replace(shape=(*x.shape[:2], max(x.shape[2] + x.shape[2] % 2, 8)))
+    return Draw(f"{x.dtype} {x}, {pairing}", lambda: _softmax_rope.rotation(x.make(), pairing))
+
+
+def _draw_elementwise(rng: Random) -> Draw:
+    first = _tensor(rng, [1 << 15] * 2)
+    name = rng.choice(list(_elementwise.FUNCTIONS))
+    rows, cols = first.shape
+    operands = [first]
+    for _ in range(_elementwise.FUNCTIONS[name].arity - 1):
+        shape = rng.choice([first.shape] * 4 + [(1, cols), (rows, 1)])
+        layout = rng.choice([first.layout, rng.choice(_LAYOUTS)])
+        operands.append(Operand(shape, first.dtype, layout))
+
+    def prepare() -> Contest:
+        return _elementwise.mapping(name, *(x.make(seed) for seed, x in enumerate(operands)))
+
+    return Draw(f"{first.dtype} {name}({', '.join(map(str, operands))})", prepare)
+
+
+OPS: dict[str, Callable[[Random], Draw]] = {
+    "matmul": _draw_matmul,
+    "softmax": _draw_softmax,
+    "rope": _draw_rope,
+    "elementwise": _draw_elementwise,
+}
+
+
+def draw(op: str, number: int) -> Draw:
+    return OPS[op](Random(f"{op}:{number}"))

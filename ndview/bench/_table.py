@@ -1,0 +1,40 @@
+"""The table: each listed case beside its peers and its target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import Error
+from . import _attention, _elementwise, _llama, _matmul, _report, _softmax_rope, _threads
+from ._contest import Row, score
+from ._limits import Limits
+
+_PARTS = _matmul, _softmax_rope, _elementwise, _attention, _llama, _threads
+ROWS: dict[str, Row] = {row.name: row for part in _PARTS for row in part.ROWS}
+
+
+def _measure(row: Row, limits: Limits, rounds: int) -> dict[str, Any]:
+    contest = row.prepare()
+    contest.verify()
+    result = score(contest, rounds)
+    share, limit = limits.share(contest.flops, contest.bytes_moved, result["seconds"]["ndview"])
+    return {
+        "name": row.name,
+        **result,
+        "target": row.target,
+        "share_of_limit": share,
+        "limit": limit,
+    }
+
+
+def run(names: Sequence[str], limits: Limits, rounds: int) -> list[dict[str, Any]]:
+    results = []
+    for number, name in enumerate(names, 1):
+        _report.show_progress(f"[{number}/{len(names)}] {name}")
+        try:
+            results.append(_measure(ROWS[name], limits, rounds))
+            line = _report.row(results[-1])
+        except Error as error:  # such as bfloat16 data without ml_dtypes
+            line = f"| {name} | skipped: {error} |"
+        _report.show_progress("")
+        print(line, flush=True)
+    return results
