@@ -275,6 +275,13 @@ def test_same_bits_whatever_an_excluded_key_holds(isa, queries):
         assert_same_bits(nd.attention(q, k, v, mask=mask), expected)
 
 
+def test_same_bits_when_a_score_of_minus_infinity_meets_a_nan_value(isa):
+    q, k, v = np.ones((3, 30, 4), f32)
+    k[5], v[5] = -np.inf, np.nan
+    assert (nd.attention(q, k, v, causal=True) == 1).all()
+    assert (nd.attention(q[-1:], k, v) == 1).all()
+
+
 def test_same_bits_for_a_zero_whatever_follows_it(isa):
     q, v = np.zeros((2, 1), f32), np.array([[-1e-45], [-0.0], [1.0]], f32)
     k, mask = np.zeros((3, 1), f32), np.array([[-1, 0, -np.inf], [0, 0, 0]], f32)
@@ -290,6 +297,16 @@ def test_same_bits_everywhere(queries, keys, dtype):
     k, v = (random_values(rng, (1, keys, 72), dtype) for _ in "kv")
     mask = random_values(rng, (queries, keys), dtype)
     assert_same_bits_everywhere(lambda: nd.attention(q, k, v, mask=mask, causal=True))
+
+
+def test_same_bits_when_threads_share_the_keys_of_a_ragged_batch():
+    rng = np.random.default_rng(0)
+    q, k, v = (random_values(rng, (3, *shape, 64), f32) for shape in [(5, 2), (1, 1500), (1, 1500)])
+    mask = np.arange(1500) // 300 % 2 == 1  # whole blocks are excluded, the first among them
+    v[..., ~mask, :] = np.nan
+    attend = partial(nd.attention, q, k, v, mask=mask, causal=True, kv_len=[1300, 0, 513])
+    assert np.isfinite(attend()).all()
+    assert_same_bits_everywhere(attend)
 
 
 def test_memory_does_not_grow_with_the_square_of_the_length():

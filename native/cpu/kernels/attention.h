@@ -2,15 +2,8 @@
 #pragma once
 
 #include "cpu/attention.h"
+#include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
-
-static void start_means(const ndv_means *means) {
-    for (int64_t i = 0; i < means->rows; i++) {
-        put_lane(means->peaks + i * LANE_SIZE, -INFINITY);
-        put_lane(means->totals + i * LANE_SIZE, 0);
-    }
-    memset(means->sums.data, 0, means->rows * means->sums.row);
-}
 
 INLINE lane excluding_entry(bool boolean) { return boolean ? 0 : -INFINITY; }
 
@@ -44,76 +37,111 @@ static void exclude_keys(char *scores, const char *entries, bool boolean, int64_
     for (; at < keys * LANE_SIZE; at += VECTOR_BYTES) put(scores + at, splat(-INFINITY));
 }
 
+/* exp(x) for x <= 0. Unlike softmax's it gives zero in place of most subnormals, which would slow
+ * the product that follows, and it reduces x only as exactly as a score is known. */
+INLINE vec weight_of(vec x) {
+    const lane rounder = ROUNDER + EXPONENT_BIAS;
+    x = greater(splat(-EXPONENT_BIAS * LN2[0]), x); /* where the power below has no bit set */
+    vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(rounder));
+    vec power = (vec)((bits)rounded << FRACTION_BITS);
+    vec r = multiply_add(rounded - rounder, splat(-LN2[0]), x), square = r * r;
+    vec sum = splat(EXP_SERIES[0]); /* two terms at a step, which halves the latency */
+    UNROLL for (int i = 1; i < NDV_LENGTH(EXP_SERIES); i += 2) {
+        sum = multiply_add(sum, square, horner(&EXP_SERIES[i], 2, r));
+    }
+    return multiply_add(multiply_add(sum, square, r), power, power);
+}
+
+_Static_assert(NDV_LENGTH(EXP_SERIES) % 2, "weight_of takes the terms after the first in pairs");
+
+/* What is subtracted from scores. A row that has no key yet must not get inf - inf. */
+INLINE vec shift_for(vec peak) { return blend(peak == -INFINITY, splat(0), peak); }
+
+INLINE lane weigh_row(char *weights, const char *scores, int64_t left, vec shift) {
+    partial_results totals = {0};
+    for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS) {
+        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
+            vec weight = weight_of(get(scores) - shift);
+            put(weights, weight), totals[v] += weight;
+            scores += VECTOR_BYTES, weights += VECTOR_BYTES;
+        }
+    }
+    for (int64_t at = 0; at < left * LANE_SIZE; at += VECTOR_BYTES)
+        put(weights + at, weight_of(get_some(scores + at, left - at / LANE_SIZE) - shift));
+    return finish_row(NDV_FOLD_SUM, totals, weights, 0, left, splat(0), (ndv_rows){0});
+}
+
 static void weigh_scores(const ndv_means *means, ndv_rows weights, ndv_rows scores, int64_t keys) {
-    enum { VECTORS = (NDV_BAND_ROWS + LANES - 1) / LANES };
-    const int64_t rows = means->rows;
-    vec shifts[VECTORS] = {0}, decays[VECTORS], added[VECTORS] = {0};
-    const ndv_piece piece = {scores, rows, keys};
-    fold_along(NDV_FOLD_PEAK, &(ndv_fold){0}, &piece, (char *)shifts);
-    for (int64_t v = 0, left = rows; left > 0; v++, left -= LANES) {
-        char *peaks = means->peaks + v * VECTOR_BYTES;
-        vec before = get_some(peaks, left), peak = greater(before, shifts[v]);
-        put_some(peaks, peak, left);
-        shifts[v] = blend(peak == -INFINITY, splat(0), peak); /* no key is included yet */
-        decays[v] = before - shifts[v];
-        exps_of_negatives(1, &decays[v]);
-    }
-
-    for (int64_t i = 0; i < rows; i++) {
-        vec shift = splat(get_lane((char *)shifts + i * LANE_SIZE));
-        put_lane((char *)added + i * LANE_SIZE,
-                 sum_row_of_exps(scores.data + i * scores.row, keys, shift,
-                                 weights.data + i * weights.row, 0));
-        lane decay = get_lane((char *)decays + i * LANE_SIZE);
-        if (decay == 1) continue;
-        char *sums = means->sums.data + i * means->sums.row;
-        for (int64_t at = 0; at < means->cols * LANE_SIZE; at += VECTOR_BYTES)
-            put(sums + at, get(sums + at) * decay);
-    }
-
-    for (int64_t v = 0, left = rows; left > 0; v++, left -= LANES) {
-        char *totals = means->totals + v * VECTOR_BYTES;
-        put_some(totals, multiply_add(get_some(totals, left), decays[v], added[v]), left);
+    const ndv_means m = *means;
+    fold_along(NDV_FOLD_PEAK, &(ndv_fold){0}, &(ndv_piece){scores, m.rows, keys}, m.peaks);
+    for (int64_t i = 0; i < m.rows; i++, weights.data += weights.row, scores.data += scores.row) {
+        vec shift = shift_for(splat(get_lane(m.peaks + i * LANE_SIZE)));
+        put_lane(m.totals + i * LANE_SIZE, weigh_row(weights.data, scores.data, keys, shift));
     }
 }
 
-static void add_included(const ndv_means *means, ndv_rows weights, ndv_rows scores, ndv_rows values,
-                         int64_t keys) {
+static void clear_means(const ndv_means *means) {
     for (int64_t i = 0; i < means->rows; i++) {
-        for (int64_t col = 0; col < means->cols; col += BATCH * LANES) {
-            const int64_t vectors = ceil_div(means->cols - col, LANES), at = col * LANE_SIZE;
-            vec chains[BATCH] = {0};
-            for (int64_t j = 0; j < keys; j++) {
-                if (get_lane(scores.data + i * scores.row + j * LANE_SIZE) == -INFINITY) continue;
-                vec weight = splat(get_lane(weights.data + i * weights.row + j * LANE_SIZE));
-                const char *value = values.data + j * values.row + at;
-                UNROLL for (int v = 0; v < BATCH; v++) {
-                    if (v < vectors)
-                        chains[v] = multiply_add(weight, get(value + v * VECTOR_BYTES), chains[v]);
-                }
-            }
-            char *sums = means->sums.data + i * means->sums.row + at;
-            UNROLL for (int v = 0; v < BATCH; v++, sums += VECTOR_BYTES) {
-                if (v < vectors) put(sums, get(sums) + chains[v]);
-            }
+        put_lane(means->peaks + i * LANE_SIZE, -INFINITY);
+        put_lane(means->totals + i * LANE_SIZE, 0);
+    }
+    memset(means->sums.data, 0, means->rows * means->sums.row);
+}
+
+static bool all_finite(const char *x, int64_t count) {
+    mask finite = ~(mask){0};
+    for (; count > 0; count -= LANES, x += VECTOR_BYTES)
+        finite &= magnitude(get_some(x, count)) < INFINITY;
+    return !any(~finite);
+}
+
+INLINE void mix(char *sums, vec kept, const char *added, vec taken, int64_t count) {
+    put(sums, multiply_add(get_some(added, count), taken, get_some(sums, count) * kept));
+}
+
+static void merge_means(const ndv_means *means, const ndv_means *later) {
+    const ndv_means a = *means, b = *later;
+    for (int64_t top = 0; top < a.rows; top += LANES) {
+        const int64_t rows = min64(a.rows - top, LANES), at = top * LANE_SIZE;
+        const vec a_peak = get_some(a.peaks + at, rows), b_peak = get_some(b.peaks + at, rows);
+        const vec peak = greater(a_peak, b_peak), shift = shift_for(peak);
+        const vec a_share = weight_of(a_peak - shift), b_share = weight_of(b_peak - shift);
+        const vec total = multiply_add(get_some(b.totals + at, rows), b_share,
+                                       get_some(a.totals + at, rows) * a_share);
+        put_some(a.peaks + at, peak, rows), put_some(a.totals + at, total, rows);
+        for (int64_t i = 0; i < rows; i++) {
+            char *sums = a.sums.data + (top + i) * a.sums.row;
+            const char *added = b.sums.data + (top + i) * b.sums.row;
+            const vec kept = splat(a_share[i]), taken = splat(b_share[i]);
+            int64_t left = a.cols;
+            for (; left >= LANES; left -= LANES, sums += VECTOR_BYTES, added += VECTOR_BYTES)
+                mix(sums, kept, added, taken, LANES);
+            if (left > 0) mix(sums, kept, added, taken, left);
         }
     }
 }
 
-static bool finish_means(const ndv_means *means) {
-    mask spoiled = {0};
-    for (int64_t i = 0; i < means->rows; i++) {
-        const vec total = splat(get_lane(means->totals + i * LANE_SIZE));
-        char *sums = means->sums.data + i * means->sums.row;
-        for (int64_t left = means->cols; left > 0; left -= LANES, sums += VECTOR_BYTES) {
-            /* An excluded key's term of zero can turn a sum of -0 into +0, so none stays -0. */
-            vec mean = blend(total == 0, splat(0), (get(sums) + 0) / total);
-            spoiled |= (mean != mean) & (total == total) & (lane_indices() < (int32_t)left);
-            put(sums, mean);
-        }
+static void finish_means(const ndv_means *means) {
+    const ndv_means m = *means;
+    for (int64_t i = 0; i < m.rows; i++) {
+        const lane total = get_lane(m.totals + i * LANE_SIZE);
+        const vec divisor = splat(total == 0 ? 1 : total); /* the sums of no keys are zeros */
+        char *sums = m.sums.data + i * m.sums.row;
+        /* An excluded key's term of zero can turn a sum of -0 into +0, so none stays -0. */
+        for (int64_t left = m.cols; left > 0; left -= LANES, sums += VECTOR_BYTES)
+            put(sums, (get_some(sums, left) + 0) / divisor);
     }
-    return any(spoiled);
 }
 
-static const ndv_attention_kernels attention_kernels = {start_means,  mask_reach,   exclude_keys,
-                                                        weigh_scores, add_included, finish_means};
+static const ndv_attention_kernels attention_kernels = {
+    .stream_keys = stream_keys,
+    .stream_values = stream_values,
+    .stream_included = stream_included,
+    .reach = mask_reach,
+    .exclude = exclude_keys,
+    .weigh = weigh_scores,
+    .clear = clear_means,
+    .all_finite = all_finite,
+    .merge = merge_means,
+    .finish = finish_means,
+};
