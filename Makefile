@@ -44,18 +44,22 @@ isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
 isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features,$1)),HAS($(feature)) &&)) true
 
 LANES := f32 f64 i32 i64
-SOURCES := $(wildcard native/core/*.c native/cpu/*.c) native/cuda/absent.c
+SOURCES := $(wildcard native/core/*.c native/cpu/*.c)
 KERNELS := $(foreach isa,$(BUILT_ISAS),$(LANES:%=$(BUILD)/kernels/$(isa)_%.o))
-OBJECTS := $(KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
+
+include native/cuda/cuda.mk
+
+OBJECTS := $(CUDA_OBJECTS) $(KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
 HEADERS := $(patsubst native/%,ndview/%,$(wildcard native/include/*.h))
 COMPILE = $(CC) $(CPPFLAGS) $(CFLAGS) $(REQUIRED_FLAGS) -MMD -MP -c
 
 all: $(LIBRARY) $(HEADERS)
 
 # nodelete: the pool's threads outlive any dlclose.
-$(LIBRARY): $(OBJECTS)
+$(LIBRARY): $(OBJECTS) $(BUILD)/cuda/settings
 	@echo "link    $@"
-	@$(CC) $(LDFLAGS) -shared -pthread -Wl,-z,nodelete,-Bsymbolic,-soname,libndview.so -o $@ $^ -lm
+	@$(CC) $(LDFLAGS) -shared -pthread -Wl,-z,nodelete,-z,defs,-Bsymbolic,--exclude-libs,ALL \
+	    -Wl,-soname,libndview.so -o $@ $(OBJECTS) $(CUDA_LIBRARIES) -lm
 
 $(BUILD)/%.o: native/%.c Makefile
 	@echo "compile $<"; mkdir -p $(@D)
@@ -123,7 +127,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	@$(BIN)/clang-format --dry-run --Werror $(shell find native tests -name '*.[ch]')
+	@$(BIN)/clang-format --dry-run --Werror $(shell find native tests -regex '.*\.\([ch]\|cuh?\|cpp\)')
 
 -include $(wildcard tests/*/*.mk)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ._devices import require_device
+from ._cuda.devices import as_device
 from ._dtypes import DTypeLike, as_dtype, float32, int64
 from ._errors import ArgumentError, DTypeError
-from ._handle import import_with, new_handle
+from ._handle import imported_handle, new_handle
+from ._interop import importing
 from ._layout import ShapeLike, as_ints, contiguous
 from ._ops.copy import assign
 from ._views import LocalView, View, as_view
@@ -28,8 +29,7 @@ def asarray(
     >>> array.tolist()
     [7.0, 0.0]
     """
-    require_device("asarray", device)
-    return as_view("asarray", obj, None if dtype is None else as_dtype(dtype), copy)
+    return as_view("asarray", obj, None if dtype is None else as_dtype(dtype), copy, device)
 
 
 def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None) -> View:
@@ -40,17 +40,18 @@ def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None
     """
     if not hasattr(obj, "__dlpack__"):
         raise DTypeError(f"from_dlpack: {type(obj).__name__} has no __dlpack__ method")
-    return asarray(import_with(np.from_dlpack, obj), device=device, copy=copy)
+    view = obj if isinstance(obj, View) else imported_handle(importing.from_dlpack(obj))
+    return as_view("from_dlpack", view, None, copy, device)
 
 
 def _new(
     op: str, shape: ShapeLike, dtype: DTypeLike, device: str, zeroed: bool = False
 ) -> LocalView:
-    require_device(op, device)
     return new_handle(
         LocalView,
         contiguous(as_ints(op, shape), as_dtype(float32 if dtype is None else dtype)),
         zeroed,
+        as_device(op, device),
     )
 
 
@@ -91,7 +92,7 @@ def full(
     >>> nd.full(2, 0.5)
     LocalView([0.5, 0.5], shape=(2,), dtype=float32)
     """
-    value = asarray(fill_value, dtype)
+    value = asarray(fill_value, dtype, device=device)
     view = _new("full", shape, value.dtype, device)
     assign("full", view, value)
     return view

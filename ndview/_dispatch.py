@@ -5,13 +5,16 @@ For small tensors this path is the whole cost of an op, so it is written flat.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ._cuda.devices import Device, device_name
+from ._cuda.memory import run_on_gpu
 from ._dtypes import numpy_dtype
-from ._errors import DTypeError, ReadOnlyError
+from ._errors import DeviceError, DTypeError, ReadOnlyError
 from ._handle import (
     Array,
     Constant,
@@ -19,14 +22,17 @@ from ._handle import (
     Tensor,
     array_layout,
     array_pointer,
-    as_array,
+    as_operand,
+    device_of,
     expose,
+    locate,
+    new_handle,
     this_thread,
 )
 from ._layout import Layout
 from ._locks import Hold
 from ._native import CData, check, ffi, lib
-from ._program import SMALL_RESULT_BYTES, Rule
+from ._program import SMALL_RESULT_BYTES, Plan, Rule
 from ._storage import FROZEN, LOCAL, SHARED, Storage, allocate, new_lock
 
 _NULL = ffi.NULL
@@ -65,6 +71,7 @@ def execute(
     pointers: list[CData] = []
     local = shared = frozen = locks = None
     arrays: Any = None
+    on_host = True
     for x in inputs:
         if isinstance(x, Handle):
             storage = x._storage
@@ -79,6 +86,8 @@ def execute(
             if storage.lock is not None and storage.state is not FROZEN:
                 locks = locks or [_NULL] * len(inputs)
                 locks[len(pointers)] = storage.lock
+            if not storage.is_host_memory:
+                on_host = False
             key.append(x._layout)
             pointers.append(x._pointer)
         elif type(x) is Constant:
@@ -86,19 +95,26 @@ def execute(
             pointers.append(x.pointer)
         else:
             if type(x) is not _ARRAY or not x.dtype.isnative:
-                x = as_array(x)
-            arrays = x, arrays  # keeps a converted one alive
+                return execute(op, rule, [*map(as_operand, inputs)], attributes, out, for_arrays)
+            arrays = x
             key.append(array_layout(x.shape, x.strides, x.dtype))
             pointers.append(array_pointer(x))
 
     if out is not None:
         several = type(out) is Outputs
-        layouts, places, out_locks = zip(
-            *[_target(op, x) for x in (out if several else [out])], strict=True
-        )
+        targets = [as_target(op, x) for x in (out if several else [out])]
+        layouts, places = zip(*map(locate, targets), strict=True)
         key[1] = layouts if several else layouts[0]
         plan = rule(*key, *attributes)
         pointers += places
+        out_locks = [_NULL] * len(targets)
+        for place, x in enumerate(targets):
+            if isinstance(x, Handle):
+                out_locks[place] = x._storage.lock or _NULL
+                on_host &= x._storage.is_host_memory
+        if not on_host:
+            _run_elsewhere(op, plan, inputs, targets)
+            return out
         if locks or any(out_locks):
             locks = [*(locks or [_NULL] * len(inputs)), *out_locks]
         result = out
@@ -111,6 +127,9 @@ def execute(
             cls, owner = type(frozen if shared is None else shared), None
         else:
             cls, owner = for_arrays, me
+        if not on_host:
+            made = _run_elsewhere(op, plan, inputs, None, cls or Handle._local_class, owner)
+            return made[0] if len(made) == 1 else tuple(made)
         result = None
         for layout in plan.results:
             if cls is None:
@@ -147,6 +166,43 @@ def execute(
     return result
 
 
+def common_device(op: str, plan: Plan, operands: Sequence[Tensor]) -> Device:
+    """Where an op runs. Constants go wherever they are needed, and indices may be on the host."""
+    devices = {x: device_of(each) for x, each in enumerate(operands) if type(each) is not Constant}
+    found = set(devices.values())
+    if len(found) > 1:
+        indices = plan.index_slots()
+        found = {x for slot, x in devices.items() if x is not None or slot not in indices}
+    if len(found) > 1:
+        names = " and ".join(sorted(map(device_name, found)))
+        raise DeviceError(f"{op}: the operands are on {names}; move them to one device with .to()")
+    return found.pop() if found else None
+
+
+def _run_elsewhere(
+    op: str,
+    plan: Plan,
+    inputs: Sequence[Tensor],
+    targets: Sequence[Tensor] | None,
+    cls: type[Handle] = Handle,
+    owner: object = None,
+) -> Sequence[Tensor]:
+    """Runs a plan on a GPU, into `targets` or else into new handles."""
+    device = common_device(op, plan, [*inputs, *(targets or ())])
+    assert device is not None
+    written = targets or [new_handle(cls, layout, device=device) for layout in plan.results]
+    operands = [*inputs, *written]
+    storages = [x._storage if isinstance(x, Handle) else None for x in operands]
+    is_locked = any(x and x.lock is not None and x.state is not FROZEN for x in storages)
+    with holding(op, inputs, tuple(written)) if is_locked else contextlib.nullcontext():
+        run_on_gpu(op, device, plan.program, [locate(x)[1] for x in operands], storages)
+    if not targets and owner is None:
+        for handle in written:
+            handle._owner = None
+            handle._storage.share()
+    return written
+
+
 def new_array(layout: Layout) -> Array:
     """An uninitialised ndarray. Large ones use the library's cache, and so skip page faults."""
     dtype = numpy_dtype(layout.dtype)
@@ -155,19 +211,18 @@ def new_array(layout: Layout) -> Array:
     return np.ndarray(layout.shape, dtype, ffi.buffer(allocate(layout.nbytes), layout.nbytes))
 
 
-def _target(op: str, out: Tensor) -> tuple[Layout, CData, CData]:
-    """The layout, pointer and lock of a tensor that is about to be written."""
-    if isinstance(out, Handle):
-        out._check_writable(op)
-        return out._layout, out._pointer, out._storage.lock or _NULL
-    array = out if type(out) is np.ndarray else expose(out)
-    if array is None:
+def as_target(op: str, out: Tensor) -> Tensor:
+    """The view or ndarray that is about to be written."""
+    target = out if type(out) is _ARRAY else expose(out)
+    if isinstance(target, Handle):
+        target._check_writable(op)
+    elif target is None:
         raise DTypeError(f"{op}: out must be a view or an array, not {type(out).__name__}")
-    if not array.flags.writeable:
+    elif not target.flags.writeable:
         raise ReadOnlyError(f"{op}: cannot write to a read-only array")
-    if not array.dtype.isnative:
-        raise DTypeError(f"{op}: out has the byte-swapped dtype {array.dtype}")
-    return array_layout(array.shape, array.strides, array.dtype), array_pointer(array), _NULL
+    elif not target.dtype.isnative:
+        raise DTypeError(f"{op}: out has the byte-swapped dtype {target.dtype}")
+    return target
 
 
 def holding(op: str, inputs: Sequence[Tensor], out: Tensor | None) -> Hold[None]:

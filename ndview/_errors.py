@@ -30,7 +30,7 @@ class BoundsError(Error, IndexError):
 
 
 class DeviceError(Error, RuntimeError):
-    """A device is unknown or unavailable."""
+    """A device is unknown or unavailable, has failed, or does not hold all the operands."""
 
 
 class ThreadOwnershipError(Error, RuntimeError):
@@ -58,6 +58,10 @@ class RangeError(DTypeError, OverflowError):
 
 class AxisError(ShapeError, IndexError):
     """An axis is out of range; NumPy's counterpart is also both a ValueError and an IndexError."""
+
+
+class ExportError(Error, BufferError):
+    """Memory cannot be handed to another library in the way that it asks."""
 
 
 class AllocationError(Error, MemoryError):

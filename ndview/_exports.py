@@ -3,61 +3,76 @@
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
 import numpy as np
 
+from ._cuda.devices import device_name
 from ._dispatch import execute, new_array
 from ._dtypes import DType, numpy_dtype
-from ._errors import ArgumentError, BorrowError, ReadOnlyError
-from ._handle import Array, Handle, Tensor, locate
+from ._errors import ArgumentError, BorrowError, DeviceError, ReadOnlyError
+from ._handle import Array, Handle, Tensor, device_of, locate
 from ._layout import contiguous
 from ._locks import Hold
-from ._native import CData, ffi
-from ._ops.copy import plan_copy
+from ._native import CData, address_of
+from ._ops.copy import copy_to, plan_copy
 from ._storage import FROZEN, LOCAL, SHARED, Storage
 
 
-class _Export:
-    """The base of an exported ndarray, which lives exactly as long as any array derived from it."""
+class Export:
+    """Keeps a storage for as long as any array that was made from this."""
 
-    def __init__(self, handle: Handle, writable: bool, ticket: CData | None) -> None:
-        layout = handle._layout
-        self.storage = handle._storage
+    __array_interface__: dict[str, Any]
+
+    def __init__(self, storage: Storage, writable: bool, ticket: CData | None = None) -> None:
+        self.storage = storage
         self.ticket = ticket  # of the `with` block that lent it, if one did
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (int(ffi.cast("uintptr_t", handle._pointer)), not writable),
-            "shape": layout.shape,
-            "strides": layout.strides,
-            "typestr": f"|V{layout.dtype.itemsize}",
-        }
+        if writable:
+            if storage.exports is None:
+                storage.exports = weakref.WeakSet()
+            storage.exports.add(self)
 
     def is_active(self) -> bool:
         return self.ticket is None or bool(self.ticket.held)
 
 
+def require_values(op: str, handle: Handle) -> None:
+    handle._check_thread(op)
+
+
+def require_host(op: str, x: Tensor) -> None:
+    if (device := device_of(x)) is not None:
+        raise DeviceError(f"{op}: this view is on {device_name(device)}; call .to('cpu') first")
+
+
 def _export(handle: Handle, writable: bool, ticket: CData | None = None) -> Array:
-    dtype = numpy_dtype(handle._layout.dtype)
-    writable = writable and not handle._layout.is_broadcast()
-    export = _Export(handle, writable, ticket)
-    if writable:
-        storage = handle._storage
-        if storage.exports is None:
-            storage.exports = weakref.WeakSet()
-        storage.exports.add(export)
+    layout = handle._layout
+    dtype, writable = numpy_dtype(layout.dtype), writable and not layout.is_broadcast()
+    export = Export(handle._storage, writable, ticket)
+    export.__array_interface__ = {
+        "version": 3,
+        "data": (address_of(handle._pointer), not writable),
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": f"|V{layout.dtype.itemsize}",
+    }
     return np.asarray(export).view(dtype)
 
 
 def snapshot(op: str, tensor: Tensor, dtype: DType | None = None) -> Array:
-    """A writable copy, read atomically."""
+    """A writable copy on the host, read atomically."""
     layout = locate(tensor)[0]
-    copy = new_array(contiguous(layout.shape, layout.dtype if dtype is None else dtype))
+    dtype = layout.dtype if dtype is None else dtype
+    if device_of(tensor) is not None:
+        return _export(copy_to(op, Handle, tensor, dtype, None), writable=True)
+    copy = new_array(contiguous(layout.shape, dtype))
     execute(op, plan_copy, (tensor,), out=copy)
     return copy
 
 
 def to_numpy(handle: Handle, copy: bool | None) -> Array:
-    handle._check_thread("numpy")
+    require_values("numpy", handle)
+    require_host("numpy", handle)
     storage = handle._storage
     if copy:
         return snapshot("numpy", handle)
@@ -82,7 +97,8 @@ def borrow(handle: Handle, writable: bool) -> Hold[Array]:
 
     if writable:
         handle._check_writable(op)
-    handle._check_thread(op)
+    require_values(op, handle)
+    require_host(op, handle)
     hold = Hold(op, [handle._storage] * writable, [handle._storage], lend)
     ticket = hold.ticket
     return hold
@@ -91,7 +107,8 @@ def borrow(handle: Handle, writable: bool) -> Hold[Array]:
 def _require_no_writable_export(op: str, storage: Storage) -> None:
     if any(export.is_active() for export in storage.exports or ()):
         raise BorrowError(
-            f"{op}: a writable ndarray on this storage is still alive; delete it, or {op} a .copy()"
+            f"{op}: a writable ndarray or DLPack export of this storage is still alive; delete it, "
+            f"or {op} a .copy()"
         )
 
 
@@ -100,8 +117,7 @@ def share(handle: Handle) -> None:
     storage = handle._storage
     if storage.state is LOCAL:
         _require_no_writable_export("share", storage)
-        storage.ensure_lock()
-        storage.state = SHARED
+        storage.share()
 
 
 def freeze(handle: Handle) -> None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
+from ._cuda.devices import Device
+from ._cuda.memory import allocate_on_gpu
 from ._dtypes import DType, as_dtype, float32, float64, int64
 from ._errors import DTypeError, Error, RangeError, ReadOnlyError, ShapeError, ThreadOwnershipError
+from ._interop import importing
 from ._layout import MAX_RANK, Layout, Shape, layout_of
 from ._native import CData, ffi
 from ._storage import FROZEN, BorrowedStorage, Storage, allocate
@@ -42,6 +44,7 @@ class Handle:
     _owner: object  # a LocalView's thread token; None for any other handle
     _pointer: CData  # to the element whose indices are all zero
     _storage: Storage
+    _local_class: ClassVar[type[Handle]]  # LocalView, which stands in where no ndarray can
 
     def _check_thread(self, op: str) -> None:
         if self._owner is not None and self._owner is not this_thread.token:
@@ -77,10 +80,14 @@ def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, 
     return handle
 
 
-def new_handle(cls: type[H], layout: Layout, zeroed: bool = False) -> H:
+def new_handle(cls: type[H], layout: Layout, zeroed: bool = False, device: Device = None) -> H:
     """A handle on new memory, which belongs to this thread."""
-    memory = allocate(layout.nbytes, zeroed)
-    return make_handle(cls, Storage(memory, layout.nbytes), memory, layout, this_thread.token)
+    storage: Storage
+    if device is None:
+        storage = Storage(allocate(layout.nbytes, zeroed), layout.nbytes)
+    else:
+        storage = allocate_on_gpu("allocation", device, layout.nbytes, zeroed)
+    return make_handle(cls, storage, storage.start, layout, this_thread.token)
 
 
 # An ndarray's data pointer is the first field after its object header. PyArray_DATA compiles to
@@ -112,15 +119,21 @@ def _refuse_masked(obj: object) -> None:
         raise DTypeError("a masked array would lose its mask; pass its .filled() or .data")
 
 
-def import_with(protocol: Callable[[Any], Array], obj: object) -> Array:
+def imported_handle(imported: importing.Imported) -> Handle:
+    return make_handle(Handle._local_class, *imported, this_thread.token)
+
+
+def _expose_foreign(obj: Any) -> Array | Handle:
+    """Through NumPy where it can, so that the result of an op is an ndarray."""
+    has_array = hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
     try:
-        return protocol(obj)
+        return np.asarray(obj) if has_array else np.from_dlpack(obj)
     except Error:
         raise
     except (TypeError, RuntimeError, BufferError) as error:
-        raise DTypeError(
-            f"this {type(obj).__name__} does not export its memory: {error}"
-        ) from error
+        if not hasattr(obj, "__dlpack__"):
+            raise importing.refusal(obj, error) from error
+    return imported_handle(importing.from_dlpack(obj))
 
 
 def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
@@ -136,17 +149,19 @@ def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
     return set().union(*(leaf_types(item, depth - 1) for item in obj))
 
 
-def expose(obj: object) -> Array | None:
-    """An ndarray on the memory of `obj`, or None if it is plain Python data with none to share."""
+def expose(obj: object) -> Array | Handle | None:
+    """The memory of `obj` as an ndarray, or else as a view. None for plain Python data."""
+    if isinstance(obj, Handle):
+        return obj
     if isinstance(obj, np.ndarray):
         _refuse_masked(obj)
         return np.asarray(obj)
     if isinstance(obj, (list, tuple, int, float, np.generic)):
         return None
-    if hasattr(obj, "__array__") or hasattr(obj, "__array_interface__"):
-        return import_with(np.asarray, obj)
-    if hasattr(obj, "__dlpack__"):
-        return import_with(np.from_dlpack, obj)
+    if on_gpu := importing.from_gpu(obj):
+        return imported_handle(on_gpu)
+    if any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__dlpack__")):
+        return _expose_foreign(obj)
     try:
         return np.asarray(memoryview(obj))  # type: ignore[arg-type]
     except TypeError:
@@ -169,9 +184,11 @@ def from_python(obj: Any, dtype: DType | None = None) -> Array:
     return array
 
 
-def as_array(obj: Any) -> Array:
-    """`obj` as an ndarray in native byte order, on its own memory where possible."""
-    array = expose(obj)
+def as_operand(obj: Tensor) -> Tensor:
+    """A view, a constant, or an ndarray in native byte order; on `obj`'s memory where possible."""
+    array = obj if isinstance(obj, (Handle, Constant)) else expose(obj)
+    if isinstance(array, (Handle, Constant)):
+        return array
     if array is None:
         leaves = leaf_types(obj)
         array = from_python(obj, int64 if leaves in ({int}, {int, bool}) else None)
@@ -179,11 +196,6 @@ def as_array(obj: Any) -> Array:
             with np.errstate(over="ignore"):  # only Python's floats narrow
                 return array.astype(float32)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def as_operand(obj: Tensor) -> Tensor:
-    """A view or an ndarray."""
-    return obj if isinstance(obj, Handle) else as_array(obj)
 
 
 def locate(operand: Tensor) -> tuple[Layout, CData]:
@@ -199,5 +211,10 @@ def dtype_of(operand: Tensor) -> DType:
     return locate(operand)[0].dtype
 
 
-def constant(array: Array) -> Constant:
-    return Constant(*locate(array), array)
+def device_of(operand: Tensor) -> Device:
+    return operand._storage.device if isinstance(operand, Handle) else None
+
+
+def constant(x: Tensor) -> Constant:
+    """For an ndarray, or a view on the host that nothing else can reach."""
+    return Constant(*locate(x), x)

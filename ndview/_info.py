@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from ._cuda.devices import describe, device_count
 from ._native import LIBRARY_PATH, last_error, lib, text
 from ._native.declare import INCLUDE
 
@@ -31,6 +32,8 @@ def get_include() -> str:
 def info() -> dict[str, Any]:
     """The version, the instruction set in use and those available, threads, and CUDA's state.
 
+    It starts the CUDA driver, if there is one.
+
     >>> nd.info()["isa"] in nd.info()["available_isas"]
     True
     """
@@ -42,5 +45,6 @@ def info() -> dict[str, Any]:
         "available_isas": [text(isa) for isa in isas],
         "threads": lib.ndv_get_num_threads(),
         "cached_bytes": lib.ndv_cached_bytes(),
-        "cuda": last_error() if lib.ndv_device_status(lib.NDV_CUDA) else "available",
+        "cuda": "available" if lib.ndv_gpu() else last_error(),
+        "gpus": [describe(device)[0] for device in range(device_count())],
     }

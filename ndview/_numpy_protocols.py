@@ -69,6 +69,7 @@ def call_on_arrays(
         lent = {id(x): borrows.enter_context(_exports.borrow(x, writable=True)) for x in written}
 
         def as_array(view: Handle) -> Any:
+            _exports.require_host(function.__name__, view)
             if id(view) in lent:
                 return lent[id(view)]
             if (

@@ -21,8 +21,9 @@ def describe(view: Strided) -> str:
         values = "<owned by another thread>"
     except (LockTimeoutError, DeadlockError, BorrowError):
         values = "<locked by another thread>"
+    device = "" if view.device == "cpu" else f", device={view.device}"
     frozen = ", frozen" if view.is_frozen else ""
-    return f"{prefix}{values}, shape={view.shape}, dtype={view.dtype}{frozen})"
+    return f"{prefix}{values}, shape={view.shape}, dtype={view.dtype}{device}{frozen})"
 
 
 def _format_values(view: Strided, prefix: str) -> str:

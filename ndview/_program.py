@@ -9,10 +9,12 @@ from typing import NamedTuple, TypeAlias
 from ._dtypes import DType, native_code
 from ._errors import DTypeError, ShapeError
 from ._layout import Layout, Shape, contiguous
-from ._native import ffi, lib
+from ._native import CData, ffi, lib
 
 #: Below this, cffi's plain malloc is quicker than the trip to the library's cache.
 SMALL_RESULT_BYTES = 32 << 10
+
+_TAKE_INDICES = (lib.NDV_OP_GATHER, lib.NDV_OP_SCATTER, lib.NDV_OP_ROPE, lib.NDV_OP_ATTENTION)
 
 
 class Operand(NamedTuple):
@@ -35,18 +37,33 @@ class Instruction(NamedTuple):
         return [*words, *self.attributes]
 
 
+def pack(written: Sequence[bool], instructions: Sequence[Instruction]) -> CData:
+    """The program for slots that are written or not."""
+    words = [len(written), len(instructions), *written]
+    for instruction in instructions:
+        words += instruction.words()
+    return ffi.new("int64_t[]", words)
+
+
 class Plan:
     """Everything about a call that follows from its layouts and attributes."""
 
-    __slots__ = ("program", "results")
+    __slots__ = ("instructions", "program", "results")
 
     def __init__(self, inputs: int, results: Sequence[Layout], *instructions: Instruction) -> None:
         self.results = tuple(results)
-        written = [False] * inputs + [True] * len(results)
-        words = [lib.NDV_CPU, len(written), len(instructions), *written]
-        for instruction in instructions:
-            words += instruction.words()
-        self.program = ffi.new("int64_t[]", words)
+        self.instructions = instructions
+        self.program = pack([False] * inputs + [True] * len(results), instructions)
+
+    def index_slots(self) -> set[int]:
+        """Those of indices, positions and lengths, which may stay on the host."""
+        return {
+            x.slot
+            for instruction in self.instructions
+            if instruction.opcode in _TAKE_INDICES
+            for x in instruction.inputs[1:]
+            if x.layout.dtype.kind in "iu"
+        }
 
 
 #: Takes the name of the op, the layout of `out` or None, each input's layout, and any attributes.

@@ -24,6 +24,8 @@ class Storage:
 
     exports: weakref.WeakSet[Any] | None  # those that can write behind the lock's back
     writable = True
+    device: int | None = None  # a GPU's number
+    is_host_memory = True  # and so neither on a GPU, nor a stand-in during tracing
 
     def __init__(self, start: CData, nbytes: int) -> None:
         self.start = start
@@ -40,6 +42,10 @@ class Storage:
         if self.lock is None:
             self.lock = new_lock()
         return self.lock
+
+    def share(self) -> None:
+        self.ensure_lock()
+        self.state = SHARED
 
 
 class BorrowedStorage(Storage):

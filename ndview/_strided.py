@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self, SupportsIndex
 
+from ._cuda.devices import device_name
 from ._dtypes import DType
 from ._errors import BoundsError, ShapeError
 from ._handle import Handle, make_handle
@@ -51,7 +52,8 @@ class Strided(Handle):
 
     @property
     def device(self) -> str:
-        return "cpu"
+        """Where the memory is: "cpu" or "cuda:N"."""
+        return device_name(self._storage.device)
 
     @property
     def ndim(self) -> int:

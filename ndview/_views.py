@@ -4,33 +4,35 @@ from __future__ import annotations
 
 import operator
 import pickle
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Self, SupportsIndex, TypeVar, final
+from typing import Any, Self, SupportsIndex, TypeVar, cast, final
 
 import numpy as np
 
 from . import _exports, _numpy_protocols
-from ._devices import require_device
+from ._cuda.devices import as_device, device_count
 from ._dispatch import execute
 from ._dtypes import DType, DTypeLike, as_dtype, bfloat16, float32
 from ._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from ._handle import (
     Array,
+    Handle,
     Tensor,
-    as_array,
+    as_operand,
     expose,
     from_python,
     make_handle,
-    new_handle,
     this_thread,
     wrap,
 )
 from ._indexing import holds_tensors, select, select_around_tensors
+from ._interop import exporting
 from ._layout import Axes, ShapeLike, contiguous, resolve_reshape
 from ._operators import Operators
 from ._ops import elementwise, gather, reduce
-from ._ops.copy import assign, plan_copy
+from ._ops.copy import assign, copy_to, plan_copy
 from ._ops.matmul import plan_matmul
 from ._ops.softmax import softmax
 from ._printing import describe
@@ -64,8 +66,8 @@ class View(Strided, Operators):
         return self._as_kind(SharedView, None)
 
     def to_local(self) -> LocalView:
-        """A private, writable, contiguous copy."""
-        return _copy_to_local("to_local", self, self.dtype)
+        """A private, writable, contiguous copy on the same device."""
+        return copy_to("to_local", LocalView, self, self.dtype, self._storage.device)
 
     def borrow(self) -> AbstractContextManager[Array]:
         """`with v.borrow() as array:` gives a read-only ndarray on its memory, read-locked."""
@@ -93,9 +95,15 @@ class View(Strided, Operators):
         return self._copy("astype", as_dtype(dtype))
 
     def to(self, device: str) -> Self:
-        """The view itself if it is on `device`."""
-        require_device("to", device)
-        return self
+        """The view itself if it is on `device`, and otherwise a contiguous copy of the same kind."""
+        target = as_device("to", device)
+        if target == self._storage.device:
+            return self
+        copy = copy_to("to", type(self), self, self.dtype, target)
+        if self._owner is None:
+            _exports.freeze(copy) if self.is_frozen else _exports.share(copy)
+            copy._owner = None
+        return copy
 
     def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Self:
         """The same elements in another shape, with at most one -1. It copies only if it must."""
@@ -121,13 +129,15 @@ class View(Strided, Operators):
         return self.copy()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        raw = _copy_to_local("pickle", self, self.dtype)
+        is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
+        raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
         data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
         payload = (
             pickle.PickleBuffer(data.data) if operator.index(protocol) >= 5 else data.tobytes()
         )
         dtype = "bfloat16" if self.dtype is bfloat16 else self.dtype
-        return _restore_view, (self.shape, dtype, self.is_frozen, payload)
+        device = () if self.device == "cpu" else (self.device,)
+        return _restore_view, (self.shape, dtype, self.is_frozen, payload, *device)
 
     # Elements
 
@@ -176,6 +186,7 @@ class View(Strided, Operators):
             return self.numpy(copy=copy)
         if copy is not None and not copy:
             raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
+        _exports.require_host("numpy", self)
         return self._values("numpy").astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -183,6 +194,23 @@ class View(Strided, Operators):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return _numpy_protocols.call_on_arrays(function, arguments, options)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return exporting.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exporting.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exporting.cuda_interface(self)
 
     def _values(self, op: str) -> Array:
         """A snapshot that needs no ml_dtypes."""
@@ -308,40 +336,47 @@ class SharedView(View):
         return as_view("SharedView", obj, copy=copy).share()
 
 
-def _copy_to_local(op: str, view: View, dtype: DType) -> LocalView:
-    copy = new_handle(LocalView, contiguous(view.shape, dtype))
-    execute(op, plan_copy, (view,), out=copy)
-    return copy
+Handle._local_class = LocalView
 
 
-def as_view(op: str, obj: Any, dtype: DType | None = None, copy: bool | None = None) -> View:
+def as_view(
+    op: str,
+    obj: Any,
+    dtype: DType | None = None,
+    copy: bool | None = None,
+    device: str | None = None,
+) -> View:
     """`obj` itself if it is a view that will do, and otherwise a LocalView."""
-    copied = False
-    if isinstance(obj, View):
-        view = obj
+    exposed, copied = expose(obj), False
+    if isinstance(exposed, Handle):
+        view = cast(View, exposed)
     else:
-        array = expose(obj)
-        copied = array is None or not array.dtype.isnative
-        if array is None:
-            array = as_array(obj) if dtype is None else from_python(obj, dtype)
-        view = wrap(LocalView, as_array(array), this_thread.token)
-    converts = dtype is not None and dtype != view.dtype
+        copied = exposed is None or not exposed.dtype.isnative
+        if exposed is None:
+            exposed = obj if dtype is None else from_python(obj, dtype)
+        view = wrap(LocalView, as_operand(exposed), this_thread.token)
+    dtype = view.dtype if dtype is None else dtype
+    place = view._storage.device if device is None else as_device(op, device)
+    converts = dtype != view.dtype or place != view._storage.device
     if copy is not None and not copy and (copied or converts):
-        target = view.dtype if dtype is None else dtype
         raise ArgumentError(
-            f"{op}: this {type(obj).__name__} needs a copy to become native {target}"
+            f"{op}: this {type(obj).__name__} needs a copy to become native {dtype} on "
+            f"{device or view.device}"
         )
-    if converts or (copy and not copied):
-        return _copy_to_local(op, view, view.dtype if dtype is None else dtype)
-    return view
+    return copy_to(op, LocalView, view, dtype, place) if converts or (copy and not copied) else view
 
 
-def _restore_view(shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any) -> SharedView:
+def _restore_view(
+    shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any, device: str = "cpu"
+) -> SharedView:
     """Saved pickles call this as ndview._restore_view, so that name and signature must stay."""
     layout, raw = contiguous(shape, as_dtype(dtype)), np.frombuffer(data, np.uint8)
     if raw.nbytes != layout.nbytes:
         raise FormatError(f"unpickling: {raw.nbytes} bytes are not {layout.dtype} of shape {shape}")
-    view = as_view("unpickling", raw, copy=True)._with_layout(layout)
+    if device != "cpu" and int(device.removeprefix("cuda:")) >= device_count():
+        warnings.warn(f"there is no {device}, so a view was unpickled on the CPU", stacklevel=2)
+        device = "cpu"
+    view = as_view("unpickling", raw, None, True, device)._with_layout(layout)
     return view.freeze() if frozen else view.share()
 
 

@@ -6,7 +6,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ndview as nd
+from ndview import _dispatch
 
+from . import support
+from .cuda import forwarding
+from .cuda.support import EMULATED, blas
 from .native.twin import Twin
 from .support import ISAS, using
 
@@ -21,10 +25,12 @@ settings.register_profile(
 settings.register_profile(
     "thorough", settings.get_profile("seeded"), derandomize=False, max_examples=3000
 )
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=75)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where ops run")
     parser.addoption("--twin", help="a command that runs tests/native/twin.c; see twins.mk")
     parser.addoption("--twin-isa", help="the instruction set that the twin must be using")
 
@@ -40,10 +46,45 @@ def twin(request):
         yield
 
 
-@pytest.fixture(params=ISAS)
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: a promise or a feature that a GPU does not have")
+    support.on_gpu = config.getoption("--device") == "cuda"
+    if support.on_gpu and not nd.cuda.is_available():
+        raise pytest.UsageError(nd.info()["cuda"])
+    if support.on_gpu and EMULATED and settings().max_examples == 150:
+        settings.load_profile("brief")
+
+
+def pytest_generate_tests(metafunc):
+    if "isa" in metafunc.fixturenames:
+        gpu_methods = ["cuda", "cublas"] if "matmul" in metafunc.module.__name__ else ["cuda"]
+        metafunc.parametrize("isa", gpu_methods if support.on_gpu else ISAS, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """tests/cuda needs a GPU, and the CPU's own tests would learn nothing from one."""
+
+    def applies(item):
+        if support.on_gpu:
+            return not item.get_closest_marker("cpu_only")
+        return item.path.parent.name != "cuda"
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(autouse=True)
+def ops_on_the_device(request, monkeypatch):
+    if support.on_gpu and request.path.parent.name == "ops":
+        monkeypatch.setattr(_dispatch, "_run", forwarding.run)
+    with blas(False) if support.on_gpu else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture
 def isa(request):
-    """Runs the test on each instruction set that this CPU has."""
-    with using(isa=request.param):
+    """Runs the test on each instruction set that this CPU has, or in each way that the GPU has."""
+    with blas(request.param == "cublas") if support.on_gpu else using(isa=request.param):
         yield request.param
 
 

@@ -24,6 +24,8 @@ f16, f32, f64, i32, i64 = map(np.dtype, ["f2", "f4", "f8", "i4", "i8"])
 FLOATS = [f32, f64, f16, bf16]
 NUMBERS = [*FLOATS, i32, i64]
 
+on_gpu = False  # set by --device
+
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -50,7 +52,10 @@ def random_values(rng, shape, dtype):
 
 
 class Scattered:
-    """`values` in a buffer of guard bytes, with axes permuted, stepped, reversed and misaligned."""
+    """`values` in a buffer of guard bytes, with axes permuted, stepped, reversed and misaligned.
+
+    A GPU refuses misaligned operands, so it gets none.
+    """
 
     GUARD = 0xA5
 
@@ -60,10 +65,10 @@ class Scattered:
         strides, reach = [0] * len(shape), size
         for axis in range(len(shape))[::-1] if plain else rng.permutation(len(shape)):
             step = reach * (1 if plain else int(rng.choice([1, 1, 1, 1, 1, 2, 2, 3])))
-            step += 0 if plain else int(rng.choice([0] * 6 + [1, size]))
+            step += 0 if plain else int(rng.choice([0] * 6 + [size if on_gpu else 1, size]))
             strides[axis] = -step if not plain and rng.random() < 0.15 else step
             reach = step * max(shape[axis], 1)
-        margin = 128 + (0 if plain else int(rng.integers(8)))
+        margin = 128 + (0 if plain else int(rng.integers(8)) * (size if on_gpu else 1))
         start = margin - sum(
             s * max(n - 1, 0) for s, n in zip(strides, shape, strict=True) if s < 0
         )
@@ -102,6 +107,11 @@ def assert_same_bits(actual, expected):
             )
     bits = f"u{actual.itemsize}"
     np.testing.assert_array_equal(actual.view(bits), expected.view(bits))
+
+
+def assert_reproduced(actual, expected, assert_right):
+    """The CPU gives the same bits in any layout. A GPU need only be right."""
+    assert_right(actual) if on_gpu else assert_same_bits(actual, expected)
 
 
 def assert_rounded_from(actual, exact, slack):

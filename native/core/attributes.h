@@ -57,6 +57,8 @@ typedef struct {
     int64_t causal, has_mask, has_lengths;
 } ndv_attention;
 
+enum { NDV_FIRST_INDEX = 2 }; /* among the operands of a gather or a scatter */
+
 enum { NDV_ATTENTION_OUT, NDV_QUERIES, NDV_KEYS, NDV_VALUES, NDV_MASK };
 
 #define NDV_WORDS(type) ((int64_t)(sizeof(type) / sizeof(int64_t)))

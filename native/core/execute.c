@@ -47,13 +47,7 @@ static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int 
  * that would be larger, as for a sliding window, one of its whole span. */
 static int set_aside(const ndv_device *device, ndv_tensor *input, ndv_span span, input_copy *copy,
                      void *stream) {
-    int64_t shape[NDV_MAX_RANK], bytes = input->item_size;
-    for (int axis = input->rank - 1; axis >= 0; axis--) {
-        bool broadcast = input->strides[axis] == 0;
-        shape[axis] = broadcast ? 1 : input->shape[axis];
-        copy->strides[axis] = broadcast ? 0 : bytes;
-        bytes *= shape[axis];
-    }
+    int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(input, shape, copy->strides);
     const int64_t spanned = span.high - span.low, one = 1;
     copy->memory = device->allocate(min64(bytes, spanned), stream);
     if (!copy->memory) return NDV_ERROR_MEMORY;

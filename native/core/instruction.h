@@ -30,5 +30,27 @@ typedef struct {
 
 extern const ndv_signature ndv_signatures[NDV_OP_COUNT];
 
+/* The values that an operand of indices, positions or lengths may hold: [least, end). */
+typedef struct {
+    int64_t least, end;
+} ndv_bounds;
+
+/* False if the operand's values have no bounds. */
+bool ndv_index_bounds(const ndv_instruction *instruction, int operand, ndv_bounds *bounds);
+int ndv_refuse_index(const ndv_instruction *instruction, ndv_bounds bounds, const char *value);
+
+/* The slots of a program whose `buffers` entry is not null are in the memory of `device`. */
+typedef struct {
+    const ndv_device *device;
+    void *stream;
+    ndv_buffer *const *buffers;
+} ndv_placement;
+
+/* The words of a program's header. */
+enum { NDV_SLOTS, NDV_INSTRUCTIONS, NDV_WRITTEN };
+
+/* ndv_run. With no placement, every slot is host memory. */
+int ndv_run_placed(const int64_t *program, void *const *pointers, const ndv_placement *placement);
+
 /* Checks an instruction, copies the inputs that its outputs would destroy, and launches it. */
 int ndv_execute(const ndv_device *device, const ndv_instruction *instruction, void *stream);

@@ -8,6 +8,7 @@ typedef struct {
     const int64_t *next;
     void *const *pointers;
     int64_t slots;
+    const ndv_placement *placement;
 } reader;
 
 static const int64_t *take(reader *r, int64_t words) {
@@ -27,11 +28,13 @@ static int read_operand(reader *r, ndv_tensor *operand) {
         return malformed("operand");
     const int64_t *shape = take(r, rank), *strides = take(r, rank);
     char *base = r->pointers[slot];
-    *operand = (ndv_tensor){base ? base + offset : NULL, dtype, rank, item_size, shape, strides};
+    bool on_host = !r->placement || !r->placement->buffers[slot];
+    *operand =
+        (ndv_tensor){base ? base + offset : NULL, dtype, rank, item_size, shape, strides, on_host};
     return NDV_OK;
 }
 
-static int run_instruction(reader *r, const ndv_device *device) {
+static int run_instruction(reader *r) {
     const int64_t *head = take(r, 4);
     int64_t opcode = head[0], outputs = head[1], inputs = head[2], attributes = head[3];
     if (!within(opcode, 0, NDV_OP_COUNT - 1) || !within(outputs, 1, NDV_MAX_OPERANDS) ||
@@ -42,42 +45,42 @@ static int run_instruction(reader *r, const ndv_device *device) {
     for (int i = 0; i < outputs + inputs; i++) NDV_TRY(read_operand(r, &operands[i]));
     ndv_instruction in = {opcode, outputs, outputs + inputs, operands, attributes, r->next};
     take(r, attributes);
-    return ndv_execute(device, &in, NULL);
+
+    bool all_on_host = true;
+    for (int i = 0; i < in.count; i++) {
+        if (i < outputs && operands[i].on_host != operands[0].on_host)
+            return malformed("placement");
+        all_on_host &= operands[i].on_host;
+    }
+    if (all_on_host) return ndv_execute(&ndv_cpu, &in, NULL);
+    if (operands[0].on_host) return malformed("placement");
+    return ndv_execute(r->placement->device, &in, r->placement->stream);
 }
 
-static const ndv_device *find_device(int64_t id) {
-    if (id == NDV_CPU) return &ndv_cpu;
-    if (id == NDV_CUDA) return &ndv_cuda;
-    ndv_fail(NDV_ERROR_DEVICE, "no device has the code %lld", (long long)id);
-    return NULL;
-}
-
-int ndv_device_status(int id) {
-    const ndv_device *device = find_device(id);
-    return device ? device->status() : NDV_ERROR_DEVICE;
-}
-
-enum { DEVICE, SLOTS, INSTRUCTIONS, WRITTEN }; /* the words of a program's header */
+int ndv_cpu_status(void) { return ndv_cpu.status(); }
 
 static int check_header(const int64_t *program, void *const *pointers) {
-    return program && pointers && program[SLOTS] >= 0 ? NDV_OK : malformed("header");
+    return program && pointers && program[NDV_SLOTS] >= 0 ? NDV_OK : malformed("header");
+}
+
+int ndv_run_placed(const int64_t *program, void *const *pointers, const ndv_placement *placement) {
+    NDV_TRY(check_header(program, pointers));
+    reader r = {program + NDV_WRITTEN + program[NDV_SLOTS], pointers, program[NDV_SLOTS],
+                placement};
+    for (int64_t left = program[NDV_INSTRUCTIONS]; left > 0; left--) NDV_TRY(run_instruction(&r));
+    return NDV_OK;
 }
 
 int ndv_run(const int64_t *program, void *const *pointers) {
-    NDV_TRY(check_header(program, pointers));
-    const ndv_device *device = find_device(program[DEVICE]);
-    if (!device) return NDV_ERROR_DEVICE;
-    reader r = {program + WRITTEN + program[SLOTS], pointers, program[SLOTS]};
-    for (int64_t left = program[INSTRUCTIONS]; left > 0; left--)
-        NDV_TRY(run_instruction(&r, device));
-    return NDV_OK;
+    return ndv_run_placed(program, pointers, NULL);
 }
 
 int ndv_run_locked(const int64_t *program, void *const *table) {
     NDV_TRY(check_header(program, table));
-    ndv_lock *const *locks = (ndv_lock *const *)(table + program[SLOTS]);
+    ndv_lock *const *locks = (ndv_lock *const *)(table + program[NDV_SLOTS]);
     ndv_hold hold = {0};
-    int status = ndv_acquire(&hold, locks, program + WRITTEN, program[SLOTS], LOCK_WAIT_SECONDS);
+    int status =
+        ndv_acquire(&hold, locks, program + NDV_WRITTEN, program[NDV_SLOTS], LOCK_WAIT_SECONDS);
     if (status == NDV_OK) status = ndv_run(program, table);
     ndv_release(&hold);
     return status;

@@ -46,6 +46,17 @@ int64_t ndv_element_count(const ndv_tensor *tensor) {
     return count;
 }
 
+int64_t ndv_dense_layout(const ndv_tensor *tensor, int64_t *shape, int64_t *strides) {
+    int64_t bytes = tensor->item_size;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        bool broadcast = tensor->strides[axis] == 0;
+        shape[axis] = broadcast ? 1 : tensor->shape[axis];
+        strides[axis] = broadcast ? 0 : bytes;
+        bytes *= shape[axis];
+    }
+    return bytes;
+}
+
 bool ndv_same_extents(const ndv_tensor *a, const ndv_tensor *b, int leading_axes) {
     for (int axis = 0; axis < leading_axes; axis++)
         if (a->shape[axis] != b->shape[axis]) return false;

@@ -2,7 +2,12 @@
 #include "core/instruction.h"
 
 static int status(void) {
-    return ndv_fail(NDV_ERROR_DEVICE, "CUDA is not available: this build has no CUDA back end");
+    return ndv_fail(NDV_ERROR_DEVICE, "CUDA is not available: this build was made without nvcc");
 }
 
 const ndv_device ndv_cuda = {.status = status};
+
+const ndv_gpu_runtime *ndv_gpu(void) {
+    status();
+    return NULL;
+}

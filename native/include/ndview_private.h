@@ -33,8 +33,6 @@ typedef enum {
     NDV_OPAQUE /* bytes of any size, which can only be copied */
 } ndv_dtype;
 
-typedef enum { NDV_CPU, NDV_CUDA } ndv_device_id;
-
 /* Each op's operands, outputs first and already broadcast to exact shapes; then its attributes. */
 typedef enum {
     /* outputs of any shapes; does nothing, so it only checks that they are safe to write */
@@ -130,7 +128,7 @@ typedef struct {
 
 /* Runs a program, which is a string of 64-bit words with no pointers in it:
  *
- *   program      device, slots, instructions, written[slots], instruction...
+ *   program      slots, instructions, written[slots], instruction...
  *   instruction  opcode, outputs, inputs, attributes, operand..., attribute...
  *   operand      slot, byte offset, dtype, item size, rank, shape[rank], byte strides[rank]
  *
@@ -154,8 +152,8 @@ NDV_API char *ndv_allocate(int64_t bytes, int zeroed);
 NDV_API void ndv_free(void *data);
 NDV_API int64_t ndv_cached_bytes(void);
 
-/* NDV_OK if the device can run programs; otherwise the message says why not. */
-NDV_API int ndv_device_status(int device);
+/* NDV_OK unless the environment asks for threads or an instruction set that cannot be had. */
+NDV_API int ndv_cpu_status(void);
 
 /* The instruction set in use; the index-th that this CPU can run, best first, or null. */
 NDV_API const char *ndv_isa(void);
@@ -165,5 +163,110 @@ NDV_API int ndv_select_isa(const char *name);
 /* Runs `rounds` of independent float32 multiply-adds in registers on every thread, and returns
  * the number of floating-point operations done. The benchmark takes the machine's peak from it. */
 NDV_API int64_t ndv_spin_fma(int64_t rounds);
+
+/* DLPack 1's records. Strides count elements. */
+typedef struct {
+    void *data;
+    int32_t device_type, device, rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} ndv_dl_tensor;
+
+typedef struct ndv_dl_legacy {
+    ndv_dl_tensor tensor;
+    void *context;
+    void (*deleter)(struct ndv_dl_legacy *);
+} ndv_dl_legacy;
+
+typedef struct ndv_dl_versioned {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct ndv_dl_versioned *);
+    uint64_t flags;
+    ndv_dl_tensor tensor;
+} ndv_dl_versioned;
+
+/* What a capsule held: one of these, or neither if it was no unused DLPack capsule. */
+typedef struct {
+    ndv_dl_legacy *legacy;
+    ndv_dl_versioned *versioned;
+} ndv_dl_import;
+
+/* The library does not link to Python, so it is handed these. */
+typedef struct {
+    void *(*PyCapsule_New)(void *, const char *, void (*)(void *));
+    int (*PyCapsule_IsValid)(void *, const char *);
+    void *(*PyCapsule_GetPointer)(void *, const char *);
+    int (*PyCapsule_SetName)(void *, const char *);
+    void (*Py_IncRef)(void *);
+    void (*Py_DecRef)(void *);
+    int (*Py_IsInitialized)(void);
+    int (*PyGILState_Ensure)(void);
+    void (*PyGILState_Release)(int);
+    void *(*PyErr_NoMemory)(void);
+} ndv_python;
+
+/* Making a capsule and taking its contents need the GIL. */
+NDV_API void ndv_dlpack_start(const ndv_python *functions);
+NDV_API void *ndv_dlpack_capsule(void *owner, const ndv_dl_versioned *model);
+NDV_API void ndv_dlpack_take(void *capsule, ndv_dl_import *into);
+NDV_API void ndv_dlpack_release(ndv_dl_import *held);
+
+/* A CUDA stream. The null handle is its device's legacy default stream. */
+typedef struct {
+    int device;
+    void *handle;
+} ndv_stream;
+
+/* Remembers which streams have used some device memory, so that any other can wait for them. */
+typedef struct ndv_buffer ndv_buffer;
+
+/* Each function leaves the thread's current CUDA device as it found it. Those that wait for the
+ * device also report any bad index that it has met. */
+typedef struct {
+    int (*count)(void);
+    int (*describe)(int device, char name[256], int *capability);
+    int (*device_of)(const void *address, int *device);
+    int (*synchronize_device)(int device);
+    int (*empty_cache)(int device);
+
+    /* ndv_run, where a slot's buffer is null if it is host memory. An instruction runs where its
+     * output is, and the device's get copies of their host inputs. The caller holds the locks. */
+    int (*run)(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
+               const ndv_stream *stream);
+    int (*upload)(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
+                  const ndv_stream *stream);
+    int (*download)(void *to, const void *from, ndv_buffer *buffer, int64_t bytes,
+                    const ndv_stream *stream);
+
+    int (*allocate)(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed,
+                    const ndv_stream *stream);
+    /* For another library's memory, which is ready on `stream` once `producer`, if given, is. */
+    int (*adopt)(ndv_buffer **buffer, const ndv_stream *producer, const ndv_stream *stream);
+    /* Another library will use the memory; its stream, if given, waits for ours. */
+    int (*lend)(ndv_buffer *buffer, const ndv_stream *consumer);
+    /* Frees after all pending work. For adopted or lent memory it waits for that work. */
+    void (*release)(ndv_buffer *buffer);
+
+    /* Buffers may name a stream long after its last use, so it is recycled and never destroyed. */
+    int (*open_stream)(ndv_stream *stream);
+    void (*close_stream)(ndv_stream *stream);
+    int (*synchronize_stream)(const ndv_stream *stream);
+
+    int (*record)(void **event, const ndv_stream *stream); /* makes a new event */
+    int (*wait_event)(const ndv_stream *stream, void *event);
+    int (*synchronize_event)(void *event);
+    int (*query_event)(void *event, int *done);
+    int (*elapsed)(void *start, void *end, float *milliseconds);
+    void (*destroy_event)(void *event);
+
+    /* Where cuBLAS is: a path, "" for nowhere, or null for wherever the loader finds it. */
+    int (*use_blas)(const char *path);
+} ndv_gpu_runtime;
+
+/* Starts the driver. Null if CUDA cannot be used, and then the message says why. */
+NDV_API const ndv_gpu_runtime *ndv_gpu(void);
 
 #endif

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
-from .._handle import Constant, Tensor, as_operand, this_thread
+from .._handle import Constant, Tensor, as_operand, dtype_of, this_thread
 from .._native import ffi
 from .._operators import Operators
 from .._scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
@@ -20,6 +20,9 @@ MAX_OPERATIONS = 10_000
 
 #: Gives an input of the recording from a call's values: its arguments, then the derived scalars.
 Source: TypeAlias = Callable[[Sequence[Any]], Any]
+
+#: Gives a fixed copy of a tensor, and a key that is equal for equal copies.
+Capture: TypeAlias = Callable[[Tensor], tuple[Tensor, object]]
 
 _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
@@ -31,10 +34,14 @@ _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+def contents(x: Constant) -> object:
+    return x.layout, ffi.buffer(x.pointer, x.layout.nbytes)[:]
+
+
 class Trace:
     """One recording. While it is entered, it is this thread's current one."""
 
-    def __init__(self, name: str, arguments: int, capture: Callable[[Tensor], Constant]) -> None:
+    def __init__(self, name: str, arguments: int, capture: Capture) -> None:
         self.name = name
         self.inputs: dict[Node, Source] = {}
         self.derived: list[Source] = []  # how to compute each scalar that follows the arguments
@@ -73,10 +80,13 @@ class Trace:
                 dtype,
                 lambda call: scalar_operand(op, as_scalar(call[place]), dtype),
             )
-        fixed = scalar_operand(op, x, dtype) if is_scalar(x) else self._capture(x)
         # By value, since the function may have changed a tensor since it last used it.
-        key = fixed.layout, ffi.buffer(fixed.pointer, fixed.layout.nbytes)[:]
-        return self._once(key, fixed.layout.dtype, lambda call: fixed)
+        if is_scalar(x):
+            fixed: Tensor = scalar_operand(op, x, dtype)
+            key: object = contents(fixed)
+        else:
+            fixed, key = self._capture(x)
+        return self._once(key, dtype_of(fixed), lambda call: fixed)
 
     def _once(self, key: object, dtype: DType, source: Source) -> Node:
         if key not in self._known:

@@ -92,6 +92,10 @@ def text(string: CData) -> str:
     return str(ffi.string(string), errors="replace")
 
 
+def address_of(pointer: CData) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
 def last_error() -> str:
     return text(lib.ndv_last_error())
 
@@ -102,4 +106,4 @@ def check(status: int, op: str) -> None:
         raise _EXCEPTIONS[status](f"{op}: {last_error()}")
 
 
-check(lib.ndv_device_status(lib.NDV_CPU), "ndview")
+check(lib.ndv_cpu_status(), "ndview")

@@ -24,12 +24,12 @@ from .._dtypes import (
     int64,
 )
 from .._errors import ArgumentError, DTypeError
-from .._exports import snapshot
+from .._exports import require_host, snapshot
 from .._handle import (
-    Constant,
     Handle,
     Tensor,
     as_operand,
+    constant,
     dtype_of,
     locate,
     make_handle,
@@ -77,11 +77,13 @@ def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | 
     if not callable(f):
         raise DTypeError(f"{_OP}: f must be a function, not {type(f).__name__}")
 
+    for x in (*tensors, out):
+        require_host(f"{_OP} with a Python function", x)
     if out is not None:
         result_layout(_OP, locate(as_operand(out))[0], shape, wanted)  # refused before any call
     with holding(_OP, tensors, out):
         results = _call_each(f, operands, shape, wanted)
-        return execute(_OP, _plan_delivery, [*tensors, Constant(*locate(results))], (), out)
+        return execute(_OP, _plan_delivery, [*tensors, constant(results)], (), out)
 
 
 def _broadcast(x: Any, shape: Shape) -> Any:

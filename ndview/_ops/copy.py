@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from .._cuda.devices import Device
+from .._cuda.memory import GpuStorage, download, upload
 from .._dispatch import each, execute, holding
 from .._dtypes import DType, is_castable
 from .._errors import DTypeError
 from .._graph.bytecode import compile_bytecode
 from .._graph.expression import Node
 from .._handle import (
+    Constant,
+    H,
     Handle,
     Tensor,
     as_operand,
+    constant,
+    device_of,
     dtype_of,
     expose,
     from_python,
@@ -24,7 +30,7 @@ from .._handle import (
     new_handle,
 )
 from .._layout import Layout, contiguous
-from .._native import ffi, lib
+from .._native import address_of, lib
 from .._program import Plan, Rule, rule, single
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
@@ -68,7 +74,7 @@ def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
         if natural.kind not in _KIND_ORDER:
             raise DTypeError(f"{op}: cannot store {value!r:.60} in {dtype}")
         require_no_loss_of_kind(op, natural, dtype)
-    return from_python(value, dtype)
+    return constant(from_python(value, dtype))
 
 
 def _natural_dtype(leaf: type | DType) -> DType:
@@ -84,18 +90,35 @@ def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
     require_no_loss_of_kind(op, dtype_of(source), dtype)
     if dtype_of(source) == dtype:
         return source
-    return private_copy(op, source, dtype)
+    cast = private_copy(op, source, dtype)
+    return constant(cast) if type(source) is Constant else cast
 
 
 def private_copy(op: str, x: Tensor, dtype: DType) -> Handle:
-    layout = contiguous(locate(x)[0].shape, dtype)
-    copy: Handle = execute(op, plan_copy, (x,), out=new_handle(Handle, layout))
+    return copy_to(op, Handle, x, dtype, device_of(x))
+
+
+def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H:
+    """A contiguous copy for this thread. Between devices, it goes as one block through the host."""
+    layout, source = locate(x)[0], device_of(x)
+    copy = new_handle(cls, contiguous(layout.shape, dtype), device=device)
+    if source == device:
+        execute(op, plan_copy, (x,), out=copy)
+        return copy
+    if source is not None and device is not None:
+        x = copy_to(op, Handle, x, dtype, None)
+    elif layout.dtype != dtype or not layout.is_contiguous():
+        x = private_copy(op, x, dtype)
+    with holding(op, [x], None):
+        move, storage = (download, x._storage) if device is None else (upload, copy._storage)
+        assert isinstance(storage, GpuStorage)
+        move(op, storage, copy._pointer, locate(x)[1], copy._layout.nbytes)
     return copy
 
 
 def _address_range(x: Tensor) -> range:
     layout, pointer = locate(x)
-    start = int(ffi.cast("uintptr_t", pointer))
+    start = address_of(pointer)
     return range(*(start + edge for edge in layout.span()))
 
 

@@ -13,14 +13,15 @@ import numpy as np
 from .._dispatch import Outputs, each, execute
 from .._dtypes import DType
 from .._errors import ArgumentError, TraceError
+from .._exports import freeze
 from .._graph.bytecode import plan_expressions
 from .._graph.expression import Node, in_order
-from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, overwrite
-from .._handle import Constant, Handle, Tensor, as_operand, dtype_of, expose, locate
+from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, contents, overwrite
+from .._handle import Handle, Tensor, as_operand, constant, device_of, dtype_of, expose
 from .._pickling import reduce_decorated
 from .._program import Plan, rule
 from .._scalars import as_scalar, is_scalar
-from .copy import execute_in_steps, private_copy, require_no_loss_of_kind
+from .copy import copy_to, execute_in_steps, require_no_loss_of_kind
 
 _MOST_SIGNATURES = 128
 
@@ -137,9 +138,16 @@ class Fused:
             )
         return _Recording(trace, [x.node for x in results], several)
 
-    def _snapshot(self, x: Tensor) -> Constant:
-        copy = private_copy(self.__name__, x, dtype_of(x))
-        return Constant(*locate(copy), copy)
+    def _snapshot(self, x: Tensor) -> tuple[Tensor, object]:
+        """A fixed copy that has no say in a result's kind, and what tells it from any other."""
+        device, on_host = device_of(x), copy_to(self.__name__, Handle, x, dtype_of(x), None)
+        identity = device, contents(constant(on_host))
+        if device is None:
+            return constant(on_host), identity
+        copy = copy_to(self.__name__, Handle, x, dtype_of(x), device)
+        freeze(copy)
+        copy._owner = None
+        return copy, identity
 
 
 def _stand_in(trace: Trace, place: int, part: Any) -> Any:

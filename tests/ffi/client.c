@@ -19,8 +19,10 @@ int main(void) {
     CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, 0, f, 2, 2, 3) == NDV_ERROR_OVERLAP);
     CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, f, f, -1, 2, 3) == NDV_ERROR_SHAPE);
     CHECK(cpu_matmul_strided_f32(NULL, f, f, a, f, f, c, f, f, 1, 2, 3) == NDV_ERROR_ARGUMENT);
-    CHECK(gpu_matmul_strided_f32(a, f, f, a, f, f, c, f, f, 1, 1, 1, NULL) == NDV_ERROR_DEVICE);
-    CHECK(strstr(ndv_last_error(), "CUDA") && c[0] == 32);
+    /* without a GPU the twin says so, and with one it refuses the null pointer */
+    int status = gpu_matmul_strided_f32(NULL, f, f, a, f, f, c, f, f, 1, 1, 1, NULL);
+    CHECK(status == (strstr(ndv_last_error(), "CUDA") ? NDV_ERROR_DEVICE : NDV_ERROR_ARGUMENT));
+    CHECK(c[0] == 32);
 
     /* an empty operand may be null, and an empty sum is zero */
     CHECK(cpu_matmul_strided_f32(NULL, 0, 0, NULL, 0, 0, c, 2 * f, f, 2, 2, 0) == NDV_OK);

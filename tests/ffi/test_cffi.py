@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import ndview as nd
+
 from ..support import (
     Scattered,
     assert_rotated,
@@ -69,6 +71,7 @@ def test_the_last_error_belongs_to_its_thread(ffi, lib):
     assert b"threads" in ffi.string(lib.ndv_last_error())
 
 
+@pytest.mark.skipif(nd.cuda.is_available(), reason="CUDA is there")
 def test_every_gpu_twin_says_that_cuda_is_absent(ffi, lib):
     twins = [getattr(lib, name) for name in dir(lib) if name.startswith("gpu_")]
     assert len(twins) == sum(name.startswith("cpu_") for name in dir(lib)) > 0
@@ -79,24 +82,12 @@ def test_every_gpu_twin_says_that_cuda_is_absent(ffi, lib):
 
 @pytest.mark.parametrize(
     ("word", "value"),
-    [
-        (0, 9),
-        (1, -1),
-        (5, 99),
-        (6, 0),
-        (7, 99),
-        (9, 2),
-        (11, 99),
-        (12, 3),
-        (13, 33),
-        (14, 1),
-        (14, -2),
-    ],
+    [(0, -1), (4, 99), (5, 0), (6, 99), (8, 2), (10, 99), (11, 3), (12, 33), (13, 1), (13, -2)],
 )
 def test_a_malformed_program_is_refused(ffi, lib, word, value):
     source, target = ffi.new("float[]", [1, 2]), ffi.new("float[2]")
     operands = [field for slot in (1, 0) for field in (slot, 0, lib.NDV_FLOAT32, 4, 1, 2, 4)]
-    program = [lib.NDV_CPU, 2, 1, 0, 1, lib.NDV_OP_COPY, 1, 1, 0, *operands]
+    program = [2, 1, 0, 1, lib.NDV_OP_COPY, 1, 1, 0, *operands]
     damaged = [*program[:word], value, *program[word + 1 :]]
     assert lib.ndv_run(damaged, [source, target]) != 0 and list(target) == [0, 0]
     assert lib.ndv_run(program, [source, target]) == 0 and list(target) == [1, 2]

@@ -19,7 +19,7 @@ static void serve_one(void) {
     ndv_set_num_threads((int)receive_word());
     int64_t program_bytes = receive_word() * sizeof(int64_t);
     int64_t *program = receive(malloc(program_bytes), program_bytes);
-    int64_t slots = program[1], sizes[slots];
+    int64_t slots = program[0], sizes[slots];
     void *buffers[slots], *pointers[slots];
     for (int slot = 0; slot < slots; slot++) {
         sizes[slot] = receive_word();
@@ -31,7 +31,7 @@ static void serve_one(void) {
     int64_t status = ndv_run(program, pointers);
     fwrite(&status, sizeof status, 1, stdout);
     for (int slot = 0; slot < slots; slot++) {
-        if (program[3 + slot]) fwrite(buffers[slot], sizes[slot], 1, stdout);
+        if (program[2 + slot]) fwrite(buffers[slot], sizes[slot], 1, stdout);
         free(buffers[slot]);
     }
     fflush(stdout);

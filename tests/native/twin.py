@@ -18,20 +18,31 @@ from ..support import assert_same_bits
 MOST_BYTES = 3 << 20  # emulators are slow
 DTYPES = {code: numpy_dtype(dtype) for dtype, code in _CODES.items()}
 
-Operand = collections.namedtuple("Operand", "slot offset code size shape strides written")
+
+class Operand(
+    collections.namedtuple("Operand", "slot offset code size shape strides opcode place")
+):
+    """`place` counts from the instruction's first input."""
+
+    @property
+    def written(self):
+        return self.place < 0
+
+    def is_index(self, opcodes):
+        return self.opcode in opcodes and self.place > 0 and DTYPES[self.code].kind in "iu"
 
 
 def read_operands(program):
-    words = iter(program[3 + program[1] :])
+    words = iter(program[2 + program[0] :])
 
     def take(count):
         return [next(words) for _ in range(count)]
 
-    for _ in range(program[2]):
-        _, outputs, inputs, attributes = take(4)
+    for _ in range(program[1]):
+        opcode, outputs, inputs, attributes = take(4)
         for place in range(outputs + inputs):
             *head, rank = take(5)
-            operand = Operand(*head, take(rank), take(rank), place < outputs)
+            operand = Operand(*head, take(rank), take(rank), opcode, place - outputs)
             if all(operand.shape):
                 yield operand
         take(attributes)
@@ -68,7 +79,7 @@ class Twin:
     def run(self, program, pointers):
         words = list(program)
         operands = list(read_operands(words))
-        spans = [span(operands, slot) for slot in range(words[1])]
+        spans = [span(operands, slot) for slot in range(words[0])]
         if text(lib.ndv_isa()) == "portable" or sum(high - low for low, high in spans) > MOST_BYTES:
             return lib.ndv_run(program, pointers)
 
@@ -78,7 +89,7 @@ class Twin:
         ]
         header = encode(nd.get_num_threads(), len(words), *words)
         slots = [encode(len(b), -low) + b[:] for b, (low, _) in zip(ours, spans, strict=True)]
-        written = [slot for slot in range(words[1]) if words[3 + slot]]
+        written = [slot for slot in range(words[0]) if words[2 + slot]]
         status = lib.ndv_run(program, pointers)
         if status == lib.NDV_ERROR_OVERLAP:  # the twin gives each slot a buffer of its own
             return status

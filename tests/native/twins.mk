@@ -1,7 +1,7 @@
 # Each target builds the library another way, into tests/native/twin.c, and runs the op tests with
 # every native call mirrored there and compared bit for bit.
 
-twin_build = $(MAKE) BUILD=build/$1 $2 build/$1/twin
+twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
 twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3
 only = ISAS=$(filter $1:%,$(ISAS))
 
@@ -30,7 +30,7 @@ test-sanitized: all $(VENV)/has-test
 
 # ThreadSanitizer, on the pool and the locks. It needs a fixed address space on recent kernels.
 test-races:
-	+$(MAKE) BUILD=build/races CFLAGS="-O1 -fsanitize=thread" KERNEL_FLAGS=-fno-sanitize=thread $(call only,avx2) build/races/races
+	+$(MAKE) CUDA=0 BUILD=build/races CFLAGS="-O1 -fsanitize=thread" KERNEL_FLAGS=-fno-sanitize=thread $(call only,avx2) build/races/races
 	setarch -R build/races/races
 
 .PHONY: test-races test-neon test-avx512 test-sanitized

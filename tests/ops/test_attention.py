@@ -244,6 +244,7 @@ def test_refusals(changes, error, message):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(seeds, small_sizes | large_sizes, st.sampled_from(FLOATS))
+@pytest.mark.cpu_only
 def test_same_bits_in_any_layout(isa, seed, sizes, dtype):
     rng = np.random.default_rng(seed)
     arguments = draw(rng, sizes, dtype)
@@ -251,6 +252,7 @@ def test_same_bits_in_any_layout(isa, seed, sizes, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "cache"), [(f32, f32), (f32, bf16), (f16, f16), (f64, f64)])
+@pytest.mark.cpu_only
 def test_same_bits_in_prefill_in_decode_and_in_any_batch(isa, dtype, cache):
     rng, tokens = np.random.default_rng(0), 530
     q = random_values(rng, (2, 6, tokens, 40), dtype)
@@ -265,6 +267,7 @@ def test_same_bits_in_prefill_in_decode_and_in_any_batch(isa, dtype, cache):
 
 
 @pytest.mark.parametrize("queries", [1, 30])
+@pytest.mark.cpu_only
 def test_same_bits_whatever_an_excluded_key_holds(isa, queries):
     rng = np.random.default_rng(0)
     q, k, v = (random_values(rng, (length, 40), f32) for length in (queries, 600, 600))
@@ -275,6 +278,7 @@ def test_same_bits_whatever_an_excluded_key_holds(isa, queries):
         assert_same_bits(nd.attention(q, k, v, mask=mask), expected)
 
 
+@pytest.mark.cpu_only
 def test_same_bits_when_a_score_of_minus_infinity_meets_a_nan_value(isa):
     q, k, v = np.ones((3, 30, 4), f32)
     k[5], v[5] = -np.inf, np.nan
@@ -282,6 +286,7 @@ def test_same_bits_when_a_score_of_minus_infinity_meets_a_nan_value(isa):
     assert (nd.attention(q[-1:], k, v) == 1).all()
 
 
+@pytest.mark.cpu_only
 def test_same_bits_for_a_zero_whatever_follows_it(isa):
     q, v = np.zeros((2, 1), f32), np.array([[-1e-45], [-0.0], [1.0]], f32)
     k, mask = np.zeros((3, 1), f32), np.array([[-1, 0, -np.inf], [0, 0, 0]], f32)
@@ -291,6 +296,7 @@ def test_same_bits_for_a_zero_whatever_follows_it(isa):
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 3000), (200, 300)])
 @pytest.mark.parametrize("dtype", [f32, f64, bf16])
+@pytest.mark.cpu_only
 def test_same_bits_everywhere(queries, keys, dtype):
     rng = np.random.default_rng(0)
     q = random_values(rng, (4, queries, 72), dtype)
@@ -299,6 +305,7 @@ def test_same_bits_everywhere(queries, keys, dtype):
     assert_same_bits_everywhere(lambda: nd.attention(q, k, v, mask=mask, causal=True))
 
 
+@pytest.mark.cpu_only
 def test_same_bits_when_threads_share_the_keys_of_a_ragged_batch():
     rng = np.random.default_rng(0)
     q, k, v = (random_values(rng, (3, *shape, 64), f32) for shape in [(5, 2), (1, 1500), (1, 1500)])
@@ -309,6 +316,7 @@ def test_same_bits_when_threads_share_the_keys_of_a_ragged_batch():
     assert_same_bits_everywhere(attend)
 
 
+@pytest.mark.cpu_only
 def test_memory_does_not_grow_with_the_square_of_the_length():
     code = """
         import re

@@ -48,6 +48,7 @@ def test_a_large_input_warns():
         assert nd.elementwise(abs, nd.full(100_000, -1)).sum().item() == 100_000
 
 
+@pytest.mark.cpu_only
 def test_c_functions():
     ffi = cffi.FFI()
     ffi.cdef("float hypotf(float, float);")
@@ -66,6 +67,7 @@ def test_c_functions():
 
 
 @pytest.mark.parametrize("arity", range(1, 9))
+@pytest.mark.cpu_only
 def test_every_arity_passes_its_arguments_in_order(arity):
     digits = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (arity + 1))(lambda *x: int("".join(map(str, x))))
     inputs = [np.full(2, digit) for digit in range(1, arity + 1)]

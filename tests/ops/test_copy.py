@@ -80,6 +80,7 @@ def test_floats_saturate_as_integers(isa):
 
 
 @given(seeds, st.lists(st.integers(1, 4), min_size=1, max_size=3))
+@pytest.mark.cpu_only
 def test_overlap_is_judged_exactly(seed, shape):
     """The target is refused just when it overlaps itself; otherwise the source is read first."""
     rng = np.random.default_rng(seed)

@@ -15,11 +15,13 @@ GATED = [0.0, -0.0, np.inf, -0.0, np.nan]
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.cpu_only
 def test_error_bound(isa, name, dtype):
     assert worst_error(name, dtype, 1500) <= (2 if name == "exp" else 3)
 
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+@pytest.mark.cpu_only
 def test_error_bound_of_power(isa, dtype):
     assert power_error(dtype, 1500) <= 3
 

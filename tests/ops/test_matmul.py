@@ -11,6 +11,7 @@ import ndview as nd
 
 from ..support import (
     NUMBERS,
+    assert_reproduced,
     assert_rounded_from,
     assert_same_bits,
     assert_same_bits_everywhere,
@@ -66,7 +67,8 @@ def test_any_layout_gives_the_same_right_answer(isa, seed, m, k, n, dtypes, batc
     assert plain.dtype == (dtypes[0] if dtypes[0] == dtypes[1] else f32)
     assert_product(plain, a, b)
     op = partial(nd.matmul, scattered(rng, a), scattered(rng, b))
-    assert_same_bits(into_guarded_out(rng, plain.shape, plain.dtype, op), plain)
+    moved = into_guarded_out(rng, plain.shape, plain.dtype, op)
+    assert_reproduced(moved, plain, partial(assert_product, a=a, b=b))
 
 
 @given(
@@ -81,14 +83,16 @@ def test_gemm(isa, seed, m, k, n, dtype, batches, data):
     alpha, beta = data.draw(st.sampled_from([(1, 1), (-2, 3), (3, 0)]))
     op = partial(nd.gemm, scattered(rng, a.mT), b, alpha=alpha, beta=beta, trans_a=True)
     result = into_guarded_out(rng, shape, dtype, partial(op, scattered(rng, c)))
-    assert_product(result, a, b, alpha, c, beta)
+    assert_right = partial(assert_product, a=a, b=b, alpha=alpha, c=c, beta=beta)
+    assert_right(result)
 
     accumulator = scattered(rng, np.broadcast_to(c, shape))
-    assert_same_bits(op(accumulator, out=accumulator), result)
+    assert_reproduced(op(accumulator, out=accumulator), result, assert_right)
 
 
 @pytest.mark.parametrize(("m", "k", "n"), LARGE_SIZES)
 @pytest.mark.parametrize("dtypes", [(f32, f32), (f64, f64), (f32, bf16), (f16, f16)], ids=str)
+@pytest.mark.cpu_only
 def test_bits_do_not_depend_on_threads_isa_or_order(m, k, n, dtypes):
     rng = np.random.default_rng(0)
     a, b = random_values(rng, (m, k), dtypes[0]), random_values(rng, (k, n), dtypes[1])
@@ -100,6 +104,7 @@ def test_bits_do_not_depend_on_threads_isa_or_order(m, k, n, dtypes):
 
 
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.cpu_only
 def test_a_row_has_the_same_bits_in_any_batch(isa, order):
     rng = np.random.default_rng(1)
     a, b = random_values(rng, (40, 2500), f32), random_values(rng, (2500, 70), f32).copy(order)
@@ -110,6 +115,7 @@ def test_a_row_has_the_same_bits_in_any_batch(isa, order):
     assert_same_bits(nd.matmul(a[:, None], b.T[:40, :, None])[:, 0, 0], whole.diagonal())
 
 
+@pytest.mark.cpu_only
 def test_appending_zero_terms_changes_nothing(isa):
     rng = np.random.default_rng(2)
     a, b = random_values(rng, (5, 300), f32), random_values(rng, (900, 33), f32)
@@ -132,7 +138,8 @@ def test_linear(isa, weight_dtype):
     x = random_values(rng, (2, 3, 70), f32)
     weight, bias = (random_values(rng, shape, weight_dtype) for shape in [(50, 70), (50,)])
     assert_product(nd.linear(x, weight, bias), x, weight.T, c=bias)
-    assert_same_bits(nd.linear(x[0, 0], weight), nd.matmul(x, weight.T)[0, 0])
+    assert_right = partial(assert_product, a=x[0, 0], b=weight.T)
+    assert_reproduced(nd.linear(x[0, 0], weight), nd.matmul(x, weight.T)[0, 0], assert_right)
 
 
 @given(seeds, st.integers(1, 20))

@@ -131,6 +131,7 @@ long_shapes = st.sampled_from([(35, 2100), (2, 20000), (700, 33)])
 
 
 @given(seeds, shapes | long_shapes, st.sampled_from(FLOATS), st.sampled_from(OPS))
+@pytest.mark.cpu_only
 def test_same_bits_in_any_layout_and_batch(isa, seed, shape, dtype, op):
     rng = np.random.default_rng(seed)
     x, parameters = draw(rng, op, shape, dtype)
@@ -145,6 +146,7 @@ def test_same_bits_in_any_layout_and_batch(isa, seed, shape, dtype, op):
 
 @pytest.mark.parametrize("dtype", [f32, f64, bf16])
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.cpu_only
 def test_same_bits_everywhere(op, dtype):
     x = random_values(np.random.default_rng(0), (70, 2077), dtype)
     assert_same_bits_everywhere(lambda: op(x, x[0]))

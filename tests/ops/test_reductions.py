@@ -10,6 +10,7 @@ import ndview as nd
 from ..support import (
     FLOATS,
     NUMBERS,
+    assert_reproduced,
     assert_rounded_from,
     assert_same_bits,
     assert_same_bits_everywhere,
@@ -51,15 +52,17 @@ def test_sums(isa, seed, shape, dtype, name, keepdims):
     x, axes = random_values(rng, shape, dtype), some_axes(rng, len(shape))
     name = name if dtype in FLOATS else "sum"
     ours, numpys = (partial(getattr(m, name), axis=axes, keepdims=keepdims) for m in (nd, np))
-    plain = ours(x)
-    if dtype in FLOATS:
-        slack = 70 * working_epsilon(dtype) * numpys(np.abs(x.astype(f64)))
-        assert_rounded_from(plain, np.asarray(numpys(x.astype(f64))), slack)
-    else:
-        assert_same_bits(plain, numpys(x))
-    assert_same_bits(
-        into_guarded_out(rng, plain.shape, plain.dtype, partial(ours, scattered(rng, x))), plain
-    )
+
+    def assert_right(result):
+        if dtype in FLOATS:
+            slack = 70 * working_epsilon(dtype) * numpys(np.abs(x.astype(f64)))
+            assert_rounded_from(result, np.asarray(numpys(x.astype(f64))), slack)
+        else:
+            assert_same_bits(result, numpys(x))
+
+    assert_right(plain := ours(x))
+    moved = into_guarded_out(rng, plain.shape, plain.dtype, partial(ours, scattered(rng, x)))
+    assert_reproduced(moved, plain, assert_right)
 
 
 @given(seeds, shapes, dtypes, st.sampled_from(["max", "min", "argmax", "argmin"]))
@@ -77,6 +80,7 @@ def test_extremes(isa, seed, shape, dtype, name):
 
 @pytest.mark.parametrize("shape", [(1500, 1100), (3, 400_000), (300_000, 5)])
 @pytest.mark.parametrize("name", ["sum", "max", "argmin"])
+@pytest.mark.cpu_only
 def test_bits_do_not_depend_on_threads_isa_or_order(shape, name):
     x, op = random_values(np.random.default_rng(0), shape, f32), getattr(nd, name)
     for axis in (0, 1, None):
@@ -114,7 +118,9 @@ def test_cumsum(isa, seed, shape, dtype):
     result = into_guarded_out(rng, shape, result_dtype, partial(nd.cumsum, scattered(rng, x), axis))
     if dtype in FLOATS:
         exact = np.cumsum(x.astype(f64), axis)
-        assert_rounded_from(result, exact, working_epsilon(dtype) * np.abs(exact))
+        # A GPU adds segments of 64, and so rounds in float64 at other places than NumPy does.
+        reordering = 64 * working_epsilon(f64) * np.cumsum(abs(x.astype(f64)), axis) * (isa == "cuda")
+        assert_rounded_from(result, exact, working_epsilon(dtype) * np.abs(exact) + reordering)
     else:
         assert_same_bits(result, np.cumsum(x, axis))
 

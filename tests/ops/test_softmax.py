@@ -9,6 +9,7 @@ import ndview as nd
 
 from ..support import (
     FLOATS,
+    assert_reproduced,
     assert_rounded_from,
     assert_same_bits,
     assert_same_bits_everywhere,
@@ -45,15 +46,18 @@ def test_any_axis_and_layout_gives_the_same_right_answer(isa, seed, shape, dtype
     rng = np.random.default_rng(seed)
     x, axis = (5 * random_values(rng, shape, f64)).astype(dtype), int(rng.integers(len(shape)))
     plain = op(x, axis)
-    assert_softmax(op, plain, x, axis)
+    assert_right = partial(assert_softmax, op, x=x, axis=axis)
+    assert_right(plain)
     moved = scattered(rng, x)
-    assert_same_bits(into_guarded_out(rng, shape, dtype, partial(op, moved, axis)), plain)
-    assert_same_bits(op(moved, axis - len(shape), out=moved), plain)
+    guarded = into_guarded_out(rng, shape, dtype, partial(op, moved, axis))
+    assert_reproduced(guarded, plain, assert_right)
+    assert_reproduced(op(moved, axis - len(shape), out=moved), plain, assert_right)
 
 
 @pytest.mark.parametrize("shape", [(2048, 64), (1, 151936), (3, 70001), (5000, 700), (40000, 3)])
 @pytest.mark.parametrize("dtype", [f32, f64, bf16], ids=str)
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.cpu_only
 def test_columns_have_the_bits_of_rows_on_any_threads(shape, dtype, op):
     x = random_values(np.random.default_rng(0), shape, dtype)
     for axis in (0, 1):
@@ -69,6 +73,7 @@ def test_every_width(isa):
         assert_softmax(nd.softmax, nd.softmax(rows[:, :width]), rows[:, :width], 1)
 
 
+@pytest.mark.cpu_only
 def test_appending_masked_entries_changes_nothing(isa):
     x = random_values(np.random.default_rng(2), (3, 1500), f32)
     padded = np.pad(x, [(0, 0), (0, 2000)], constant_values=-np.inf)

@@ -109,7 +109,7 @@ def test_bfloat16_needs_no_ml_dtypes():
         (lambda: nd.zeros(1, object), nd.DTypeError),
         (lambda: nd.zeros(1, "float33"), nd.DTypeError),
         (lambda: nd.zeros(1, device="tpu"), nd.DeviceError),
-        (lambda: nd.zeros(1).to("cuda"), nd.DeviceError),
+        (lambda: nd.zeros(1).to("cuda:99"), nd.DeviceError),
         (lambda: nd.asarray([[1], [2, 3]]), nd.ShapeError),
         (lambda: nd.asarray({}), nd.DTypeError),
         (lambda: nd.arange(0, 5, 0), ValueError),

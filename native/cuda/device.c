@@ -1,0 +1,138 @@
+/* The GPU as a device of the program runner, and the table that Python drives it through. */
+
+#include "cpu/indexing.h"
+#include "cuda/runtime.h"
+
+static ndv_gpu_op *const drivers[NDV_OP_COUNT] = {
+    [NDV_OP_COPY] = ndv_gpu_copy,
+    [NDV_OP_MATMUL] = ndv_gpu_matmul,
+    [NDV_OP_SOFTMAX] = ndv_gpu_softmax,
+    [NDV_OP_ROPE] = ndv_gpu_rope,
+    [NDV_OP_ELEMENTWISE] = ndv_gpu_elementwise,
+    [NDV_OP_REDUCE] = ndv_gpu_reduce,
+    [NDV_OP_CUMSUM] = ndv_gpu_cumsum,
+    [NDV_OP_TOPK] = ndv_gpu_topk,
+    [NDV_OP_GATHER] = ndv_gpu_gather,
+    [NDV_OP_SCATTER] = ndv_gpu_scatter,
+    [NDV_OP_NONZERO] = ndv_gpu_nonzero,
+    [NDV_OP_NORM] = ndv_gpu_norm,
+    [NDV_OP_ATTENTION] = ndv_gpu_attention,
+};
+
+static int check_alignment(const ndv_tensor *x) {
+    if (x->dtype == NDV_OPAQUE || ndv_element_count(x) == 0) return NDV_OK;
+    uint64_t bits = (uintptr_t)x->data;
+    for (int axis = 0; axis < x->rank; axis++) bits |= x->shape[axis] > 1 ? x->strides[axis] : 0;
+    if (bits % x->item_size == 0) return NDV_OK;
+    return ndv_fail(NDV_ERROR_ARGUMENT,
+                    "an operand is misaligned: on a GPU its address and strides must be multiples "
+                    "of its item size, %lld",
+                    (long long)x->item_size);
+}
+
+static int check_on_host(const ndv_instruction *in, int operand) {
+    char stray[24];
+    ndv_bounds bounds;
+    if (!ndv_index_bounds(in, operand, &bounds) ||
+        !ndv_find_stray_index(&in->operands[operand], bounds.least, bounds.end, stray))
+        return NDV_OK;
+    return ndv_refuse_index(in, bounds, stray);
+}
+
+/* The bytecode carries its scalars in the launch itself. */
+static bool needs_staging(const ndv_instruction *in, const ndv_tensor *x) {
+    if (!x->on_host || ndv_element_count(x) == 0) return false;
+    bool is_scalar = true;
+    for (int axis = 0; axis < x->rank; axis++)
+        is_scalar &= x->shape[axis] == 1 || !x->strides[axis];
+    return !(is_scalar && in->opcode == NDV_OP_ELEMENTWISE);
+}
+
+/* Points `x` at a dense copy on the device. CUDA has read pageable memory, as ours is, by the time
+ * that it returns. */
+static int stage(ndv_tensor *x, int64_t *strides, void **memory, cudaStream_t stream) {
+    int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(x, shape, strides);
+    ndv_tensor from = *x;
+    from.shape = shape;
+    ndv_tensor to = from;
+    to.strides = strides, to.data = ndv_allocate(bytes, false);
+    if (!to.data) return NDV_ERROR_MEMORY;
+
+    int status = ndv_cpu.launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, 0);
+    if (status == NDV_OK) status = ndv_gpu_malloc(memory, bytes, stream);
+    if (status == NDV_OK)
+        status = ndv_gpu_check(
+            cudaMemcpyAsync(*memory, to.data, bytes, cudaMemcpyHostToDevice, stream), "uploading");
+    ndv_free(to.data);
+    x->data = *memory, x->strides = strides, x->on_host = false;
+    return status;
+}
+
+/* Launches once every host input from `first` on has been staged. */
+static int launch_staged(const ndv_instruction *in, int first, const ndv_queue *queue) {
+    for (ndv_tensor *x = in->operands + first; x < in->operands + in->count; x++) {
+        if (!needs_staging(in, x)) continue;
+        int64_t strides[NDV_MAX_RANK];
+        void *memory = NULL;
+        int status = stage(x, strides, &memory, queue->stream);
+        if (status == NDV_OK) status = launch_staged(in, (int)(x - in->operands) + 1, queue);
+        ndv_gpu_free(memory, queue->stream);
+        return status;
+    }
+    return drivers[in->opcode](in, queue);
+}
+
+static int launch(const ndv_instruction *in, void *stream) {
+    if (!drivers[in->opcode])
+        return ndv_fail(NDV_ERROR_DEVICE, "it has no GPU form; move its operands with .to('cpu')");
+    for (int i = 0; i < in->count; i++)
+        NDV_TRY(in->operands[i].on_host ? check_on_host(in, i) : check_alignment(&in->operands[i]));
+    ndv_queue queue = {stream};
+    NDV_TRY(ndv_gpu_current_facts(&queue.facts));
+    NDV_TRY(ndv_gpu_fault_record(&queue.fault));
+    return launch_staged(in, in->outputs, &queue);
+}
+
+static void *allocate(int64_t bytes, void *stream) {
+    void *data;
+    return ndv_gpu_malloc(&data, bytes, stream) == NDV_OK ? data : NULL;
+}
+
+static void release(void *data, void *stream) { ndv_gpu_free(data, stream); }
+
+const ndv_device ndv_cuda = {ndv_gpu_status, allocate, release, launch};
+
+static int run(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
+               const ndv_stream *stream) {
+    ON_DEVICE(stream->device);
+    for (int64_t slot = 0; slot < program[NDV_SLOTS]; slot++)
+        if (buffers[slot]) NDV_TRY(ndv_gpu_use(buffers[slot], program[NDV_WRITTEN + slot], stream));
+    return ndv_run_placed(program, pointers, &(ndv_placement){&ndv_cuda, stream->handle, buffers});
+}
+
+static const ndv_gpu_runtime runtime = {
+    .count = ndv_gpu_count,
+    .describe = ndv_gpu_describe,
+    .device_of = ndv_gpu_device_of,
+    .synchronize_device = ndv_gpu_synchronize_device,
+    .empty_cache = ndv_gpu_empty_cache,
+    .run = run,
+    .upload = ndv_gpu_upload,
+    .download = ndv_gpu_download,
+    .allocate = ndv_gpu_allocate,
+    .adopt = ndv_gpu_adopt,
+    .lend = ndv_gpu_lend,
+    .release = ndv_gpu_release,
+    .open_stream = ndv_gpu_open_stream,
+    .close_stream = ndv_gpu_close_stream,
+    .synchronize_stream = ndv_gpu_synchronize_stream,
+    .record = ndv_gpu_record,
+    .wait_event = ndv_gpu_wait_event,
+    .synchronize_event = ndv_gpu_synchronize_event,
+    .query_event = ndv_gpu_query_event,
+    .elapsed = ndv_gpu_elapsed,
+    .destroy_event = ndv_gpu_destroy_event,
+    .use_blas = ndv_gpu_use_blas,
+};
+
+const ndv_gpu_runtime *ndv_gpu(void) { return ndv_gpu_status() == NDV_OK ? &runtime : NULL; }

@@ -1,0 +1,214 @@
+/* Element types, and moving packs of neighbouring elements. */
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "cuda/launch.cuh"
+
+using f16 = __half;
+using bf16 = __nv_bfloat16;
+
+/* A byte of a mask, which is true if it is anything but zero. */
+struct Flag {
+    uint8_t byte;
+};
+
+DEVICE float widen(f16 x) { return __half2float(x); }
+DEVICE float widen(bf16 x) { return __bfloat162float(x); }
+DEVICE int32_t widen(Flag x) { return x.byte != 0; }
+template <class T> DEVICE T widen(T x) { return x; }
+
+/* What arithmetic on a T is done in. */
+template <class T> struct Widened {
+    using type = T;
+};
+template <> struct Widened<f16> : Widened<float> {};
+template <> struct Widened<bf16> : Widened<float> {};
+template <> struct Widened<Flag> : Widened<int32_t> {};
+template <class T> using Wide = typename Widened<T>::type;
+template <class T> constexpr bool is_float = std::is_floating_point_v<Wide<T>>;
+
+/* Rounds once. Integers wrap; a float saturates as an integer, and NaN gives 0. */
+template <class To, class From> DEVICE To narrow(From x) {
+    constexpr bool from_float32 = std::is_same_v<From, float>;
+    if constexpr (std::is_same_v<To, f16>) {
+        return from_float32 ? __float2half(float(x)) : __double2half(double(x));
+    } else if constexpr (std::is_same_v<To, bf16>) {
+        return from_float32 ? __float2bfloat16(float(x)) : __double2bfloat16(double(x));
+    } else if constexpr (std::is_same_v<To, Flag>) {
+        return {x != 0};
+    } else if constexpr (is_float<From> && !is_float<To>) {
+        constexpr To most = To(UINT64_MAX >> (64 - 8 * sizeof(To) + std::is_signed_v<To>));
+        constexpr To least = To(~most);
+        return x >= From(most) ? most : x > From(least) ? To(x) : x == x ? least : To(0);
+    } else {
+        return To(x);
+    }
+}
+
+/* Not memcpy, for which nvcc moves single bytes. */
+template <class To, class From> ANYWHERE To same_bits(From x) {
+    union {
+        To to;
+        From from;
+    } both = {To{}};
+    both.from = x;
+    return both.to;
+}
+
+/* These call `f` with a value of the dtype's C++ type. */
+#define ON_DTYPE(dtype_, T)                                                                        \
+    if (dtype == dtype_) return f(T{})
+
+template <class F> int with_float_type(ndv_dtype dtype, F f) {
+    ON_DTYPE(NDV_FLOAT16, f16);
+    ON_DTYPE(NDV_BFLOAT16, bf16);
+    ON_DTYPE(NDV_FLOAT64, double);
+    return f(float{});
+}
+
+template <class F> int with_number_type(ndv_dtype dtype, F f) {
+    ON_DTYPE(NDV_INT32, int32_t);
+    ON_DTYPE(NDV_INT64, int64_t);
+    return with_float_type(dtype, f);
+}
+
+template <class F> int with_number_or_mask_type(ndv_dtype dtype, F f) {
+    ON_DTYPE(NDV_BOOL, Flag);
+    return with_number_type(dtype, f);
+}
+
+template <class F> DEVICE auto with_integer_type(ndv_dtype dtype, F f) {
+    ON_DTYPE(NDV_INT64, int64_t);
+    ON_DTYPE(NDV_INT32, int32_t);
+    ON_DTYPE(NDV_UINT64, uint64_t);
+    ON_DTYPE(NDV_UINT32, uint32_t);
+    ON_DTYPE(NDV_INT16, int16_t);
+    ON_DTYPE(NDV_UINT16, uint16_t);
+    ON_DTYPE(NDV_INT8, int8_t);
+    return f(uint8_t{});
+}
+
+/* For the dtypes that are computed on as `Lane`. */
+template <class Lane, class F> DEVICE auto with_stored_type(ndv_dtype dtype, F f) {
+    if constexpr (std::is_same_v<Lane, float>) {
+        ON_DTYPE(NDV_FLOAT16, f16);
+        ON_DTYPE(NDV_BFLOAT16, bf16);
+    }
+    return f(Lane{});
+}
+
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+    T items[N];
+    DEVICE T &operator[](int i) { return items[i]; }
+    DEVICE const T &operator[](int i) const { return items[i]; }
+};
+
+/* The elements in one 128-bit access, though masks take no more than halves do. */
+template <class T> constexpr int PACK_LENGTH = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
+
+/* Up to `count` elements, `step` bytes apart. */
+struct Run {
+    char *data;
+    int64_t step;
+    int count;
+
+    template <class T, int N> DEVICE bool is_pack() const {
+        return count >= N && step == sizeof(T) && uintptr_t(data) % alignof(Pack<T, N>) == 0;
+    }
+};
+
+/* How many of `left` elements to count, which need only be exact for a pack's worth. */
+DEVICE int at_most(int64_t left, int most) {
+    return int(greater<int64_t>(lesser<int64_t>(left, most), 0));
+}
+
+/* Copying whole words keeps the compiler from splitting a pack of small elements. */
+template <int BYTES> struct Access {
+    using type = Pack<uint4, BYTES / 16>;
+};
+template <> struct Access<8> : Widened<uint2> {};
+template <> struct Access<4> : Widened<uint32_t> {};
+template <> struct Access<2> : Widened<uint16_t> {};
+
+template <class T, int N> DEVICE Pack<T, N> load(Run from, T padding = {}) {
+    if (from.is_pack<T, N>())
+        return same_bits<Pack<T, N>>(*(const typename Access<N * sizeof(T)>::type *)from.data);
+    Pack<T, N> pack;
+    UNROLL for (int i = 0; i < N; i++) {
+        pack[i] = padding;
+        if (i < from.count) pack[i] = *(const T *)(from.data + i * from.step);
+    }
+    return pack;
+}
+
+template <class T, int N> DEVICE void store(Run to, const Pack<T, N> &pack) {
+    using Whole = typename Access<N * sizeof(T)>::type;
+    if (to.is_pack<T, N>()) {
+        *(Whole *)to.data = same_bits<Whole>(pack);
+        return;
+    }
+    UNROLL for (int i = 0; i < N; i++) if (i < to.count) * (T *)(to.data + i * to.step) = pack[i];
+}
+
+template <class To, class From, int N> DEVICE Pack<To, N> convert(const Pack<From, N> &from) {
+    Pack<To, N> to;
+    UNROLL for (int i = 0; i < N; i++) to[i] = narrow<To>(widen(from[i]));
+    return to;
+}
+
+template <class Lane, int N> DEVICE Pack<Lane, N> load_as(ndv_dtype dtype, Run from) {
+    return with_stored_type<Lane>(
+        dtype, [&](auto stored) { return convert<Lane>(load<decltype(stored), N>(from)); });
+}
+
+template <class Lane, int N> DEVICE void store_as(ndv_dtype dtype, Run to, const Pack<Lane, N> &x) {
+    with_stored_type<Lane>(dtype, [&](auto stored) { store(to, convert<decltype(stored)>(x)); });
+}
+
+/* An operand of indices, positions or lengths. */
+struct Indices {
+    const char *data;
+    ndv_dtype dtype;
+    ndv_bounds bounds;
+    ndv_fault *fault;
+
+    Indices() = default;
+    Indices(const ndv_instruction *in, int operand, const ndv_queue *queue)
+        : data(in->operands[operand].data), dtype(in->operands[operand].dtype), bounds(),
+          fault(queue->fault) {
+        ndv_index_bounds(in, operand, &bounds);
+    }
+
+    DEVICE int64_t unchecked(int64_t offset) const {
+        return with_integer_type(dtype,
+                                 [&](auto t) { return int64_t(*(decltype(t) *)(data + offset)); });
+    }
+
+    /* False, with the fault noted, if the value is out of bounds. */
+    DEVICE bool read(int64_t offset, int64_t &value) const {
+        value = unchecked(offset);
+        bool is_unsigned = dtype == NDV_UINT64; /* its upper half reads as negative */
+        if (value >= (is_unsigned ? 0 : bounds.least) && value < bounds.end) return true;
+        fault->value = value, fault->is_unsigned = is_unsigned;
+        fault->least = bounds.least, fault->end = bounds.end;
+        __threadfence_system();
+        fault->raised = true;
+        return false;
+    }
+};
+
+/* Unsigned integers in the order of the values, with -0 below 0 and every NaN greatest. */
+template <class T> using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
+template <class Lane> DEVICE Key<Lane> key_of(Lane x) {
+    constexpr Key<Lane> top = Key<Lane>(1) << (8 * sizeof(Lane) - 1), all = ~Key<Lane>(0);
+    Key<Lane> bits = same_bits<Key<Lane>>(x);
+    if constexpr (is_float<Lane>)
+        return x != x ? all : bits & top ? ~bits : bits | top;
+    else
+        return bits ^ top;
+}

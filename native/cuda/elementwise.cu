@@ -1,0 +1,264 @@
+/* The elementwise bytecode. Each thread runs it on four neighbouring elements, so decoding a step
+ * costs little beside its memory traffic. Registers are numbered at run time, so they live in
+ * shared memory; no thread touches another's. */
+#include "cuda/steps.cuh"
+
+constexpr int N = 4, LOADS_IN_FLIGHT = 4;
+template <class T> using Quad = Pack<T, N>;
+
+/* The words of a launch are these records, each kind after the last. */
+struct Operand {
+    int64_t address; /* or the bits of a scalar from the host */
+    int64_t step;
+    int32_t size, is_scalar;
+};
+
+struct alignas(int64_t) Step {
+    uint16_t code, dtype, source_dtype, target, sources[3];
+};
+
+struct Program {
+    int outputs, operands, steps, rank;
+    bool plain;
+    bool wide;      /* whether any register holds 8-byte elements */
+    uint64_t quads; /* in the innermost axis */
+    int64_t length, items;
+    Words<224> words; /* operands, steps, then for each outer axis its extent and strides */
+};
+
+/* A register is the raw bytes of a quad, of which a narrow type uses the first. */
+struct Registers {
+    uint4 *own;
+    int apart;
+    bool wide;
+
+    DEVICE uint4 *cell(int number) const { return own + (number << wide) * apart; }
+
+    template <class T> DEVICE Quad<T> get(int number) const {
+        const uint4 *first = cell(number);
+        return same_bits<Quad<T>>(Pack<uint4, 2>{first[0], first[sizeof(T) == 8 ? apart : 0]});
+    }
+
+    template <class T> DEVICE void set(int number, const Quad<T> &quad) const {
+        const auto cells = same_bits<Pack<uint4, 2>>(quad);
+        cell(number)[0] = cells[0];
+        if (sizeof(T) == 8) cell(number)[apart] = cells[1];
+    }
+};
+
+template <bool PLAIN, class F> DEVICE void with_size(int size, F f) {
+    if constexpr (!PLAIN)
+        if (size == 8) return f(uint64_t{});
+    size == 4 ? f(uint32_t{}) : size == 2 ? f(uint16_t{}) : f(uint8_t{});
+}
+
+template <class F> DEVICE void with_any_type(ndv_dtype dtype, F f) {
+    ON_DTYPE(NDV_FLOAT32, float);
+    ON_DTYPE(NDV_BFLOAT16, bf16);
+    ON_DTYPE(NDV_FLOAT16, f16);
+    ON_DTYPE(NDV_FLOAT64, double);
+    ON_DTYPE(NDV_BOOL, Flag);
+    with_integer_type(dtype, f);
+}
+
+template <class From>
+__device__ __noinline__ void cast_from(Registers file, Step step, Quad<From> x) {
+    with_any_type(ndv_dtype(step.dtype),
+                  [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
+}
+
+/* By way of a type that holds every value of the source's, so that there are few pairs. */
+DEVICE void cast(Registers file, Step step) {
+    with_any_type(ndv_dtype(step.source_dtype), [&](auto from) {
+        using From = decltype(from);
+        using Via = std::conditional_t<is_float<From> || std::is_same_v<From, uint64_t>, Wide<From>,
+                                       int64_t>;
+        cast_from(file, step, convert<Via>(file.get<From>(step.sources[0])));
+    });
+}
+
+/* Between the dtypes that a plain program may hold. */
+DEVICE void cast_floats(Registers file, Step step) {
+    auto with_type = [](int dtype, auto f) {
+        dtype == NDV_BOOL ? f(Flag{}) : with_stored_type<float>(ndv_dtype(dtype), f);
+    };
+    Quad<float> x;
+    with_type(step.source_dtype,
+              [&](auto from) { x = convert<float>(file.get<decltype(from)>(step.sources[0])); });
+    with_type(step.dtype, [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
+}
+
+template <class T> DEVICE void compute(Registers file, Step step) {
+    Quad<T> a = file.get<T>(step.sources[0]);
+    const Quad<T> b = file.get<T>(step.sources[1]);
+    if (step.code == NDV_STEP_WHERE) {
+        const Quad<T> c = file.get<T>(step.sources[2]);
+        UNROLL for (int i = 0; i < N; i++) a[i] = a[i] != 0 ? b[i] : c[i];
+    } else {
+        a = apply(step.code, a, b);
+    }
+    file.set(step.target, a);
+}
+
+DEVICE void combine_masks(Registers file, Step step) {
+    const auto a = convert<int32_t>(file.get<Flag>(step.sources[0]));
+    const auto b = convert<int32_t>(file.get<Flag>(step.sources[1]));
+    file.set(step.target, convert<Flag>(apply_logic(step.code, a, b)));
+}
+
+DEVICE void run_other_step(Registers file, Step step) {
+    if (step.code == NDV_STEP_CAST)
+        cast(file, step);
+    else if (step.dtype == NDV_FLOAT64)
+        compute<double>(file, step);
+    else if (step.dtype == NDV_INT32)
+        compute<int32_t>(file, step);
+    else if (step.dtype == NDV_INT64)
+        compute<int64_t>(file, step);
+    else
+        combine_masks(file, step);
+}
+
+/* Where a thread's quad lies in each operand. */
+struct Cursor {
+    const Program &program;
+    const int64_t *axes;
+    uint64_t row,
+        inner_rows; /* its place among the outer axes, and the same without the innermost */
+    int64_t column;
+
+    DEVICE Run run(int number, const Operand &x) const {
+        int64_t offset = column * x.step;
+        const int64_t *axis = axes;
+        uint64_t index = row, outer = inner_rows;
+        NO_UNROLL for (int left = program.rank; left > 0; left--, axis += 1 + program.operands) {
+            if (left < program.rank) outer = left > 1 ? index / uint64_t(axis[0]) : 0;
+            offset += int64_t(index - outer * axis[0]) * axis[1 + number];
+            index = outer;
+        }
+        return {(char *)x.address + offset, x.step, at_most(program.length - column, N)};
+    }
+};
+
+/* A plain program works in float32, and fits in its launch. Without the rest, the kernel needs few
+ * enough registers to keep the memory busy. */
+template <bool PLAIN>
+__global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2) run_bytecode(IN_PLACE Program program) {
+    const Operand *operands =
+        (const Operand *)(PLAIN ? program.words.carried : program.words.data());
+    const Step *steps = (const Step *)(operands + program.operands);
+    const int64_t *axes = (const int64_t *)(steps + program.steps);
+    const Registers file = {shared<uint4>() + threadIdx.x, int(blockDim.x), !PLAIN && program.wide};
+
+    FOR_EACH_ITEM (item, program.items) {
+        const uint64_t row = program.rank > 0 ? item / program.quads : 0;
+        const Cursor cursor = {program, axes, row, program.rank > 1 ? row / uint64_t(axes[0]) : 0,
+                               int64_t(item - row * program.quads) * N};
+
+        /* Several loads are issued before the first is awaited. */
+        for (int first = program.outputs; first < program.operands; first += LOADS_IN_FLIGHT) {
+            uint4 pending[LOADS_IN_FLIGHT];
+            UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+                if (first + i >= program.operands) break;
+                const Operand x = operands[first + i];
+                const Run run = cursor.run(first + i, x);
+                with_size<PLAIN>(x.size, [&](auto bits) {
+                    using T = decltype(bits);
+                    const T scalar = T(x.address);
+                    const Quad<T> quad =
+                        x.is_scalar ? Quad<T>{scalar, scalar, scalar, scalar} : load<T, N>(run);
+                    const auto cells = same_bits<Pack<uint4, 2>>(quad);
+                    pending[i] = cells[0];
+                    if (sizeof(T) == 8) file.cell(first + i)[file.apart] = cells[1];
+                });
+            }
+            UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) if (first + i < program.operands) *
+                file.cell(first + i) = pending[i];
+        }
+
+        for (int i = 0; i < program.steps; i++) {
+            const Step step = steps[i];
+            if (step.dtype == NDV_FLOAT32 && step.code != NDV_STEP_CAST)
+                compute<float>(file, step);
+            else if constexpr (PLAIN)
+                cast_floats(file, step);
+            else
+                run_other_step(file, step);
+        }
+
+        for (int i = 0; i < program.outputs; i++) {
+            const Run run = cursor.run(i, operands[i]);
+            with_size<PLAIN>(operands[i].size,
+                             [&](auto bits) { store(run, file.get<decltype(bits)>(i)); });
+        }
+    }
+}
+
+static void encode_steps(const ndv_instruction *in, Step *steps, Program &program) {
+    auto note = [&](ndv_dtype dtype) {
+        program.wide |= ndv_dtype_size(dtype) == 8;
+        program.plain &= dtype == NDV_FLOAT32 || dtype == NDV_BOOL || ndv_is_half(dtype);
+        return uint8_t(dtype);
+    };
+    const ndv_bytecode *code = (const ndv_bytecode *)in->attributes;
+    uint8_t holds[NDV_MAX_REGISTERS];
+    for (int i = 0; i < in->count; i++) holds[i] = note(in->operands[i].dtype);
+    for (int64_t i = 0; i < ndv_step_count(in); i++) {
+        const ndv_step &s = code->steps[i];
+        steps[i] = {uint16_t(s.code),
+                    uint16_t(s.dtype),
+                    holds[s.sources[0]],
+                    uint16_t(s.target),
+                    {uint16_t(s.sources[0]), uint16_t(s.sources[1]), uint16_t(s.sources[2])}};
+        holds[s.target] = note(ndv_dtype(s.dtype));
+        program.plain &= s.dtype == NDV_FLOAT32 || s.code == NDV_STEP_CAST;
+    }
+}
+
+/* Writes the words of a launch, and returns their end. */
+static int64_t *encode(const ndv_instruction *in, int64_t *words, int64_t *room, Program &program) {
+    ndv_axes axes;
+    ndv_collapse_axes_in(&axes, in->operands, in->count, 0, true, room);
+    const ndv_axis inner = ndv_take_axis(&axes, axes.rank - 1);
+    program.rank = axes.rank, program.length = inner.extent;
+    program.quads = ceil_div(inner.extent, N),
+    program.items = program.quads * ndv_axes_volume(&axes);
+
+    Operand *operands = (Operand *)words;
+    for (int i = 0; i < in->count; i++) {
+        const ndv_tensor &x = in->operands[i];
+        operands[i] = {x.on_host ? 0 : int64_t(x.data), inner.strides[i], int32_t(x.item_size),
+                       x.on_host};
+        if (x.on_host) memcpy(&operands[i].address, x.data, x.item_size);
+    }
+    Step *steps = (Step *)(operands + in->count);
+    encode_steps(in, steps, program);
+    words = (int64_t *)(steps + program.steps);
+    for (int position = axes.rank - 1; position >= 0; position--, words += in->count) {
+        *words++ = axes.axes[position].extent;
+        memcpy(words, axes.axes[position].strides, in->count * sizeof *words);
+    }
+    return words;
+}
+
+int ndv_gpu_elementwise(const ndv_instruction *in, const ndv_queue *queue) {
+    Program program = {in->outputs, in->count, int(ndv_step_count(in)), 0, true};
+    const int64_t axis_words = in->operands->rank * (in->count + 1);
+    const int64_t most_words =
+        in->count * NDV_WORDS(Operand) + program.steps * NDV_WORDS(Step) + axis_words;
+    int64_t *words = (int64_t *)ndv_allocate((most_words + axis_words) * sizeof(int64_t), false);
+    if (!words) return NDV_ERROR_MEMORY;
+    Scratch<int64_t> room(queue);
+    int status = program.words.set(words, encode(in, words, words + most_words, program) - words,
+                                   room, queue);
+    ndv_free(words);
+    NDV_TRY(status);
+
+    const int64_t registers = ((const ndv_bytecode *)in->attributes)->registers;
+    const size_t bytes_per_thread = registers * sizeof(uint4) << program.wide;
+    int threads = BLOCK;
+    while (threads * bytes_per_thread > MOST_SHARED_BYTES) threads /= 2;
+    const Grid grid = {ceil_div(program.items, threads), threads, threads * bytes_per_thread};
+    return launch(queue, grid,
+                  program.plain && !room.data ? run_bytecode<true> : run_bytecode<false>, program);
+}

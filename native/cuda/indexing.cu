@@ -1,0 +1,134 @@
+/* Gather and scatter. A pick is one element of the index tensors; its place is the byte offset in
+ * the indexed tensor that they name. */
+#include "cuda/units.cuh"
+
+enum { DENSE, INDEXED, INDEX = INDEXED };
+constexpr int64_t NOWHERE = INT64_MIN; /* the place of a bad index */
+
+/* One index tensor. What those before it contribute to each place has been summed in `earlier`. */
+struct Picks {
+    Indices indices;
+    int64_t stride;
+    const int64_t *earlier;
+    Nest<2> nest;
+
+    DEVICE int64_t place(int64_t pick, int64_t index_offset) const {
+        int64_t index, before = earlier ? earlier[pick] : 0;
+        if (!indices.read(index_offset, index) || before == NOWHERE) return NOWHERE;
+        return before + (index < 0 ? index + indices.bounds.end : index) * stride;
+    }
+    DEVICE int64_t place(int64_t pick) const { return place(pick, nest.offsets(pick)[INDEX]); }
+};
+
+__global__ void sum_places(IN_PLACE Picks picks, int64_t *places) {
+    FOR_EACH_ITEM (pick, picks.nest.volume) places[pick] = picks.place(pick);
+}
+
+/* A hash table of the last pick for each place. Of two writes to one place the later must win. */
+struct Winners {
+    static constexpr int FILL = 0x80; /* each byte of an empty entry, so that it is very negative */
+    static constexpr unsigned long long EMPTY = 0x8080808080808080;
+    struct Entry {
+        unsigned long long place;
+        long long pick;
+    } *entries;
+    int bits;
+
+    DEVICE Entry &entry(unsigned long long place, bool claim) const {
+        for (uint64_t i = place * 0x9E3779B97F4A7C15 >> (64 - bits);; i++) {
+            Entry &e = entries[i & ((UINT64_C(1) << bits) - 1)];
+            unsigned long long found = claim ? atomicCAS(&e.place, EMPTY, place) : e.place;
+            if (found == place || found == EMPTY) return e;
+        }
+    }
+};
+
+__global__ void find_winners(IN_PLACE Picks picks, Winners winners) {
+    FOR_EACH_ITEM (pick, picks.nest.volume) {
+        int64_t place = picks.place(pick);
+        if (place != NOWHERE) atomicMax(&winners.entry(place, true).pick, (long long)pick);
+    }
+}
+
+struct Move {
+    char *dense, *indexed;
+    bool scatter, picks_fastest;
+    Winners winners; /* with no entries where there is no contest */
+};
+
+/* A bad index gathers zeros, and scatters nothing. */
+template <class Unit>
+__global__ void move_picks(Move move, IN_PLACE Picks picks, IN_PLACE Nest<2> units) {
+    const uint64_t inner = move.picks_fastest ? picks.nest.volume : units.volume;
+    FOR_EACH_ITEM (item, picks.nest.volume * units.volume) {
+        const int64_t slow = item / inner, fast = item % inner;
+        const int64_t pick = move.picks_fastest ? fast : slow;
+        const auto at = picks.nest.offsets(pick), inside = units.offsets(slow + fast - pick);
+        const int64_t place = picks.place(pick, at[INDEX]);
+        Unit *dense = (Unit *)(move.dense + at[DENSE] + inside[DENSE]);
+        if (place == NOWHERE) {
+            if (!move.scatter) *dense = Unit{};
+            continue;
+        }
+        Unit *indexed = (Unit *)(move.indexed + place + inside[INDEXED]);
+        if (!move.scatter)
+            *dense = *indexed;
+        else if (!move.winners.entries || move.winners.entry(place, false).pick == pick)
+            *indexed = *dense;
+    }
+}
+
+static ndv_tensor axes_after(ndv_tensor x, int first) {
+    x.rank -= first, x.shape += first, x.strides += first;
+    return x;
+}
+
+static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue) {
+    const ndv_tensor &dense = in->operands[scatter], &indexed = in->operands[!scatter];
+    const int axes = in->count - NDV_FIRST_INDEX, pick_rank = in->operands[NDV_FIRST_INDEX].rank;
+    const bool only_checks = ndv_element_count(&dense) == 0;
+    uint64_t offsets = uintptr_t(dense.data) | uintptr_t(indexed.data);
+
+    Picks picks;
+    Scratch<int64_t> places(queue);
+    for (int axis = 0; axis < axes; axis++) {
+        const ndv_tensor pickers[] = {dense, in->operands[NDV_FIRST_INDEX + axis]};
+        picks = {Indices(in, NDV_FIRST_INDEX + axis, queue), indexed.strides[axis], places.data,
+                 Nest<2>(pickers, 2, axes_from(pick_rank), false)};
+        offsets |= picks.stride;
+        if (axis == axes - 1 && !only_checks) break;
+        if (!places.data) NDV_TRY(places.allocate(picks.nest.volume));
+        NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), sum_places, picks, places.data));
+    }
+    if (only_checks) return NDV_OK;
+
+    Scratch<Winners::Entry> entries(queue);
+    Winners winners = {};
+    if (scatter && picks.nest.volume > 1) {
+        while (INT64_C(1) << winners.bits < 2 * picks.nest.volume) winners.bits++;
+        NDV_TRY(entries.allocate(INT64_C(1) << winners.bits));
+        winners.entries = entries.data;
+        CUDA_TRY(cudaMemsetAsync(entries.data, Winners::FILL,
+                                 sizeof(Winners::Entry) << winners.bits, queue->stream),
+                 "clearing a table");
+        NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), find_winners, picks, winners));
+    }
+
+    for (int i = 0; i < picks.nest.rank; i++) offsets |= picks.nest.axes[i].strides[DENSE];
+    const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};
+    const Units units(rest, offsets);
+    const bool picks_fastest =
+        abs64(picks.nest.axis(0).strides[DENSE]) < abs64(units.nest.axis(0).strides[DENSE]);
+    const Move job = {dense.data, indexed.data, scatter, picks_fastest, winners};
+    return units.with_type([&](auto unit) {
+        return launch(queue, thread_per_item(picks.nest.volume * units.nest.volume),
+                      move_picks<decltype(unit)>, job, picks, units.nest);
+    });
+}
+
+int ndv_gpu_gather(const ndv_instruction *in, const ndv_queue *queue) {
+    return move(in, false, queue);
+}
+int ndv_gpu_scatter(const ndv_instruction *in, const ndv_queue *queue) {
+    return move(in, true, queue);
+}

@@ -1,0 +1,153 @@
+/* Launching kernels, and getting their arguments to them.
+ *
+ * Every grid has one axis and every kernel strides over it, so no size is too large for a grid. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "cuda/runtime.h"
+
+#define DEVICE __device__ __forceinline__
+#define ANYWHERE __host__ __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+/* A parameter that is indexed at run time, which would otherwise be copied to each thread. */
+#define IN_PLACE const __grid_constant__
+
+constexpr int WARP = 32, BLOCK = 256, MOST_SHARED_BYTES = 48 << 10;
+
+template <class T> ANYWHERE T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> ANYWHERE T greater(T a, T b) { return a > b ? a : b; }
+
+inline int power_of_two_for(int64_t count, int most) {
+    int power = 1;
+    while (power < count && power < most) power *= 2;
+    return power;
+}
+
+extern __shared__ uint4 ndv_shared_memory[];
+template <class T> DEVICE T *shared() { return reinterpret_cast<T *>(ndv_shared_memory); }
+
+#define FOR_EACH_TASK(task, count)                                                                 \
+    for (int64_t task = blockIdx.x; task < (count); task += gridDim.x)
+#define FOR_EACH_ITEM(item, count)                                                                 \
+    for (int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; item < (count);            \
+         item += int64_t(gridDim.x) * blockDim.x)
+
+struct Grid {
+    int64_t tasks;
+    int threads = BLOCK;
+    size_t shared_bytes = 0;
+};
+
+inline Grid thread_per_item(int64_t items) { return {ceil_div(items, BLOCK)}; }
+
+template <class... Parameters, class... Arguments>
+int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
+           const Arguments &...arguments) {
+    if (grid.tasks == 0) return NDV_OK;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(unsigned(min64(grid.tasks, queue->facts->most_blocks)));
+    config.blockDim = dim3(grid.threads);
+    config.dynamicSmemBytes = grid.shared_bytes;
+    config.stream = queue->stream;
+    return ndv_gpu_check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+/* Into how many parts each of `tasks` should be cut, to keep the whole device busy. */
+inline int64_t parts_to_fill(const ndv_queue *queue, int64_t tasks) {
+    return ceil_div(4 * queue->facts->multiprocessors, tasks);
+}
+
+/* Device memory for the kernels that are launched while it is in scope. */
+template <class T> class Scratch {
+  public:
+    explicit Scratch(const ndv_queue *queue) : stream(queue->stream) {}
+    Scratch(const Scratch &) = delete;
+    ~Scratch() { ndv_gpu_free(data, stream); }
+    int allocate(int64_t count) {
+        return ndv_gpu_malloc((void **)&data, count * sizeof(T), stream);
+    }
+
+    T *data = nullptr;
+
+  private:
+    cudaStream_t stream;
+};
+
+/* Any number of words as an argument: in the launch itself if they fit, and otherwise uploaded. */
+template <int ROOM> struct Words {
+    const int64_t *uploaded;
+    int64_t carried[ROOM];
+
+    DEVICE const int64_t *data() const { return uploaded ? uploaded : carried; }
+
+    int set(const int64_t *words, int64_t count, Scratch<int64_t> &room, const ndv_queue *queue) {
+        uploaded = nullptr;
+        if (count <= ROOM) return memcpy(carried, words, count * sizeof *words), NDV_OK;
+        NDV_TRY(room.allocate(count));
+        uploaded = room.data;
+        return ndv_gpu_check(cudaMemcpyAsync(room.data, words, count * sizeof *words,
+                                             cudaMemcpyHostToDevice, queue->stream),
+                             "uploading");
+    }
+};
+
+template <int OPERANDS> struct Offsets {
+    int64_t of[OPERANDS];
+    DEVICE int64_t operator[](int operand) const { return of[operand]; }
+};
+
+/* ndv_axes as a kernel's argument, innermost first. It has room for an axis inside an item. */
+template <int OPERANDS> struct Nest {
+    struct Axis {
+        int64_t extent, strides[OPERANDS];
+    };
+    int rank = 0;
+    int64_t volume = 1;
+    Axis axes[NDV_MAX_RANK + 1];
+
+    Nest() = default;
+
+    /* Of the operands' axes that are not in the bit set `skipped`. */
+    Nest(const ndv_tensor *operands, int count, uint64_t skipped, bool sort = true) {
+        ndv_axes collapsed;
+        int64_t room[NDV_MAX_RANK * OPERANDS];
+        ndv_collapse_axes_in(&collapsed, operands, count, skipped, sort, room);
+        for (int position = collapsed.rank - 1; position >= 0; position--) {
+            Axis axis = {collapsed.axes[position].extent};
+            memcpy(axis.strides, collapsed.axes[position].strides, count * sizeof(int64_t));
+            enclose(axis);
+        }
+    }
+
+    void enclose(Axis axis) {
+        if (axis.extent != 1) axes[rank++] = axis, volume *= axis.extent;
+    }
+
+    Axis axis(int position) const { return position < rank ? axes[position] : Axis{1}; }
+
+    Axis take(int position) {
+        Axis taken = axis(position);
+        if (position < rank)
+            for (rank--; position < rank; position++) axes[position] = axes[position + 1];
+        volume = 1;
+        for (int i = 0; i < rank; i++) volume *= axes[i].extent;
+        return taken;
+    }
+
+    DEVICE Offsets<OPERANDS> offsets(uint64_t index) const {
+        Offsets<OPERANDS> sum = {};
+        NO_UNROLL for (int position = 0; position < rank; position++) {
+            const Axis &axis = axes[position];
+            uint64_t outer = position + 1 < rank ? index / uint64_t(axis.extent) : 0;
+            int64_t coordinate = index - outer * axis.extent;
+            UNROLL for (int i = 0; i < OPERANDS; i++) sum.of[i] += coordinate * axis.strides[i];
+            index = outer;
+        }
+        return sum;
+    }
+};
+
+/* The bit set of the axes from `first` on. */
+inline uint64_t axes_from(int first) { return UINT64_MAX << first; }

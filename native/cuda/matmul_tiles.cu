@@ -1,0 +1,168 @@
+/* The general product. A block computes a square tile, and each thread holds a part of it in
+ * registers. Slabs of a and b pass through shared memory; while one pair is multiplied, the next
+ * is on its way. Strides and half types end at the load, so there is one kernel for each lane. */
+#include "cuda/product.cuh"
+
+constexpr int QUAD = 4;    /* the elements that a thread moves at once */
+constexpr int ACROSS = 16; /* threads along each side of a tile */
+
+/* A thread holds QUADS x QUADS squares of QUAD x QUAD results. They are spread across the tile, so
+ * that a warp reads shared memory without bank conflicts. */
+template <class Lane, int QUADS> struct Tiling {
+    static constexpr int SIDE = QUADS * QUAD * ACROSS;
+    static constexpr int DEPTH = BLOCK * QUAD / SIDE; /* each thread loads one quad of a slab */
+    using Quad = Pack<Lane, QUAD>;
+    /* The spare quad puts the rows that a transposing write touches in different banks. */
+    using Slab = Quad[DEPTH][SIDE / QUAD + 1];
+    struct Stage {
+        Slab a, b;
+    };
+};
+
+/* One thread's share of moving a or b, slab by slab. Its quad runs along the faster axis. */
+template <class Lane, int QUADS> class Feeder {
+    using Tile = Tiling<Lane, QUADS>;
+    using Quad = typename Tile::Quad;
+    char *next;
+    int side, depth, sides_left; /* the quad's place in a slab, and the matrix's extent past it */
+    bool along_k, is_plain; /* plain: a whole quad of lanes, aligned in this slab and so in all */
+    Quad raw;               /* as stored: converting it at once would wait for the load */
+
+    static DEVICE bool is_half(ndv_dtype dtype) {
+        return std::is_same_v<Lane, float> && dtype != NDV_FLOAT32;
+    }
+
+  public:
+    /* `across` is the stride along the tile's side, where `extent` elements are left. */
+    DEVICE Feeder(ndv_dtype dtype, char *corner, int64_t across, int64_t deeper, int64_t extent) {
+        along_k = llabs(deeper) <= llabs(across);
+        side = along_k ? threadIdx.x / (Tile::DEPTH / QUAD) : threadIdx.x * QUAD % Tile::SIDE;
+        depth = along_k ? threadIdx.x * QUAD % Tile::DEPTH : threadIdx.x / (Tile::SIDE / QUAD);
+        sides_left = at_most(extent - side, QUAD);
+        next = corner + side * across + depth * deeper;
+        const Run first = {next, along_k ? deeper : across,
+                           along_k && sides_left ? QUAD : sides_left};
+        is_plain = !is_half(dtype) && first.is_pack<Lane, QUAD>();
+    }
+
+    DEVICE void fetch(ndv_dtype dtype, int64_t across, int64_t deeper, int depth_left) {
+        if (is_plain && depth_left == Tile::DEPTH) {
+            raw = *(const Quad *)next;
+        } else {
+            depth_left -= depth;
+            const int count =
+                along_k ? (sides_left ? depth_left : 0) : (depth_left > 0 ? sides_left : 0);
+            const Run run = {next, along_k ? deeper : across, count};
+            raw =
+                is_half(dtype) ? same_bits<Quad>(load<uint16_t, QUAD>(run)) : load<Lane, QUAD>(run);
+        }
+        next += Tile::DEPTH * deeper;
+    }
+
+    DEVICE void deliver(ndv_dtype dtype, typename Tile::Slab &slab) const {
+        const Quad quad = with_stored_type<Lane>(dtype, [&](auto stored) {
+            return convert<Lane>(same_bits<Pack<decltype(stored), QUAD>>(raw));
+        });
+        if (along_k) {
+            UNROLL for (int i = 0; i < QUAD; i++)((Lane *)slab[depth + i])[side] = quad[i];
+        } else {
+            slab[depth][side / QUAD] = quad;
+        }
+    }
+};
+
+template <class Lane>
+__device__ __noinline__ void finish_quad(const Product &p, char *out, char *c, int64_t row,
+                                         int64_t col, Pack<Lane, QUAD> sums) {
+    auto run = [&](char *start, const Matrix &x) {
+        return Run{start + row * x.row + col * x.col, x.col, at_most(p.n - col, QUAD)};
+    };
+    UNROLL for (Lane &sum : sums.items) sum *= p.factor<Lane>(p.alpha);
+    if (p.matrices[C].data) {
+        auto addends = load_as<Lane, QUAD>(p.matrices[C].dtype, run(c, p.matrices[C]));
+        UNROLL for (int i = 0; i < QUAD; i++) sums[i] += p.factor<Lane>(p.beta) * addends[i];
+    }
+    store_as(p.matrices[OUT].dtype, run(out, p.matrices[OUT]), sums);
+}
+
+template <class Lane, int QUADS>
+__global__ void __launch_bounds__(BLOCK, 2)
+    matmul_tiles(IN_PLACE Product p, uint64_t tiles_down, uint64_t tiles_across) {
+    using Tile = Tiling<Lane, QUADS>;
+    using Quad = typename Tile::Quad;
+    const Matrix &a = p.matrices[A], &b = p.matrices[B];
+    auto *stages = shared<typename Tile::Stage>();
+    /* A warp is 4 x 8 threads, which need fewer distinct quads than 2 x 16 would. */
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const int down = warp / 2 * 4 + lane / 8, across = warp % 2 * 8 + lane % 8;
+
+    FOR_EACH_TASK (task, int64_t(p.batch.volume * tiles_down * tiles_across)) {
+        const auto item = p.batch.offsets(task / (tiles_down * tiles_across));
+        const int64_t top = task / tiles_across % tiles_down * Tile::SIDE;
+        const int64_t left = task % tiles_across * Tile::SIDE;
+        Feeder<Lane, QUADS> a_feed(a.dtype, a.data + item[A] + top * a.row, a.row, a.col,
+                                   p.m - top);
+        Feeder<Lane, QUADS> b_feed(b.dtype, b.data + item[B] + left * b.col, b.col, b.row,
+                                   p.n - left);
+        auto fetch = [&](int64_t depth_left) {
+            a_feed.fetch(a.dtype, a.row, a.col, at_most(depth_left, Tile::DEPTH));
+            b_feed.fetch(b.dtype, b.col, b.row, at_most(depth_left, Tile::DEPTH));
+        };
+
+        Quad sums[QUADS * QUAD][QUADS] = {};
+        fetch(p.k);
+        int turn = 0;
+        for (int64_t depth_left = p.k; depth_left > 0; turn ^= 1) {
+            auto &stage = stages[turn];
+            a_feed.deliver(a.dtype, stage.a);
+            b_feed.deliver(b.dtype, stage.b);
+            __syncthreads();
+            fetch(depth_left -= Tile::DEPTH);
+
+            UNROLL for (int depth = 0; depth < Tile::DEPTH; depth++) {
+                Quad as[QUADS], bs[QUADS];
+                UNROLL for (int q = 0; q < QUADS; q++) {
+                    as[q] = stage.a[depth][q * ACROSS + down];
+                    bs[q] = stage.b[depth][q * ACROSS + across];
+                }
+                UNROLL for (int i = 0; i < QUADS * QUAD; i++) {
+                    UNROLL for (int j = 0; j < QUADS * QUAD; j++) {
+                        sums[i][j / QUAD][j % QUAD] +=
+                            as[i / QUAD][i % QUAD] * bs[j / QUAD][j % QUAD];
+                    }
+                }
+            }
+        }
+        __syncthreads(); /* the next task starts by overwriting the first stage */
+
+        UNROLL for (int i = 0; i < QUADS * QUAD; i++) {
+            const int64_t row = top + (i / QUAD * ACROSS + down) * QUAD + i % QUAD;
+            UNROLL for (int q = 0; q < QUADS; q++) {
+                if (row < p.m)
+                    finish_quad(p, p.matrices[OUT].data + item[OUT], p.matrices[C].data + item[C],
+                                row, left + (q * ACROSS + across) * QUAD, sums[i][q]);
+            }
+        }
+    }
+}
+
+template <class Lane, int QUADS> static int run(const Product &p, const ndv_queue *queue) {
+    using Tile = Tiling<Lane, QUADS>;
+    const uint64_t down = ceil_div(p.m, Tile::SIDE), across = ceil_div(p.n, Tile::SIDE);
+    const Grid grid = {int64_t(p.batch.volume * down * across), BLOCK,
+                       2 * sizeof(typename Tile::Stage)};
+    return launch(queue, grid, matmul_tiles<Lane, QUADS>, p, down, across);
+}
+
+int multiply_in_tiles(const Product &p, const ndv_queue *queue) {
+    constexpr int SMALL = Tiling<float, 1>::SIDE, LARGE = Tiling<float, 2>::SIDE;
+    switch (p.matrices[OUT].dtype) {
+    case NDV_FLOAT64: return run<double, 1>(p, queue);
+    case NDV_INT32: return run<uint32_t, 1>(p, queue);
+    case NDV_INT64: return run<uint64_t, 1>(p, queue);
+    default:
+        int64_t large_tiles = p.batch.volume * ceil_div(p.m, LARGE) * ceil_div(p.n, LARGE);
+        bool fills_device = min64(p.m, p.n) > SMALL && large_tiles >= queue->facts->multiprocessors;
+        return fills_device ? run<float, 2>(p, queue) : run<float, 1>(p, queue);
+    }
+}

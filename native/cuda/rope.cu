@@ -1,0 +1,132 @@
+/* A thread finds the sines and cosines of a few pairs of one token, and turns them in many heads.
+ */
+#include "cuda/elements.cuh"
+
+enum { OUT = NDV_ROPE_OUT, X = NDV_ROPE_X, POSITIONS = NDV_ROPE_POSITIONS };
+constexpr int MOST_HEADS_PER_THREAD = 16;
+
+struct Table {
+    const char *data;
+    int64_t row, col;
+};
+
+struct Rotation {
+    char *data[2];
+    int64_t steps[3]; /* along each operand's last axis */
+    int64_t pairs, heads_per_thread;
+    bool has_tables;
+    double scale;
+    Indices positions;
+    Table sin, cos; /* without tables, `sin` is one row of frequencies */
+    Nest<3> tokens;
+    Nest<2> heads; /* whatever axes the positions do not vary along */
+    Words<2 * 64> sections;
+};
+
+template <class Lane> struct Turn {
+    Lane sin, cos;
+};
+
+/* A position outside the tables gives NaN. */
+template <class Lane>
+__device__ __noinline__ Turn<Lane> turn_of(const Rotation &r, int64_t token, int64_t pair) {
+    const ndv_section *section = (const ndv_section *)r.sections.data();
+    int64_t column = pair, position;
+    for (; column >= section->pairs; section++) column -= section->pairs;
+    const int64_t offset = token + section->axis * r.steps[POSITIONS];
+
+    if (r.has_tables) {
+        if (!r.positions.read(offset, position)) return {NAN, NAN};
+        auto entry = [&](Table t) {
+            return *(const Lane *)(t.data + position * t.row + column * t.col);
+        };
+        return {entry(r.sin), entry(r.cos)};
+    }
+    position = r.positions.unchecked(offset);
+    double sin, cos,
+        where = r.positions.dtype == NDV_UINT64 ? double(uint64_t(position)) : position;
+    sincos(where * *(const double *)(r.sin.data + pair * r.sin.col), &sin, &cos);
+    return {Lane(sin * r.scale), Lane(cos * r.scale)};
+}
+
+template <class T, bool HALF>
+__global__ void __launch_bounds__(BLOCK)
+    rotate(IN_PLACE Rotation r, uint64_t packs, int64_t items) {
+    using Lane = Wide<T>;
+    constexpr int N = PACK_LENGTH<T>;
+    FOR_EACH_ITEM (item, items) {
+        const int64_t pair = item % packs * N, token = item / packs % uint64_t(r.tokens.volume);
+        const int64_t first_head = item / (packs * r.tokens.volume) * r.heads_per_thread;
+        const auto start = r.tokens.offsets(token);
+        const int pairs = at_most(r.pairs - pair, N);
+        Turn<Lane> turns[N] = {};
+        UNROLL for (int i = 0; i < N; i++) if (i < pairs) turns[i] =
+            turn_of<Lane>(r, start[POSITIONS], pair + i);
+
+        /* Either way, the pairs fill two packs. */
+        const int64_t channels[] = {HALF ? pair : 2 * pair, HALF ? pair + r.pairs : 2 * pair + N};
+        const int counts[] = {HALF ? pairs : 2 * pairs, HALF ? pairs : 2 * pairs - N};
+        const int64_t end = lesser(first_head + r.heads_per_thread, r.heads.volume);
+        for (int64_t head = first_head; head < end; head++) {
+            const auto at = r.heads.offsets(head);
+            auto run = [&](int operand, int pack) {
+                char *line = r.data[operand] + start[operand] + at[operand];
+                return Run{line + channels[pack] * r.steps[operand], r.steps[operand],
+                           counts[pack]};
+            };
+            Pack<Lane, N> x[] = {convert<Lane>(load<T, N>(run(X, 0))),
+                                 convert<Lane>(load<T, N>(run(X, 1)))};
+            UNROLL for (int i = 0; i < N; i++) {
+                Lane &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
+                Lane &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];
+                const Lane turned = a * turns[i].cos - b * turns[i].sin;
+                b = a * turns[i].sin + b * turns[i].cos, a = turned;
+            }
+            UNROLL for (int pack = 0; pack < 2; pack++) store(run(OUT, pack), convert<T>(x[pack]));
+        }
+    }
+}
+
+static int copy_unturned(const ndv_instruction *in, int64_t turned, const ndv_queue *queue) {
+    ndv_tensor sides[] = {in->operands[OUT], in->operands[X]};
+    const int last = sides->rank - 1;
+    int64_t shape[NDV_MAX_RANK];
+    memcpy(shape, sides->shape, sides->rank * sizeof *shape);
+    if ((shape[last] -= turned) == 0) return NDV_OK;
+    for (ndv_tensor &side : sides) side.shape = shape, side.data += turned * side.strides[last];
+    const ndv_instruction copy = {NDV_OP_COPY, 1, 2, sides};
+    return ndv_gpu_copy(&copy, queue);
+}
+
+int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
+    const ndv_rope *rope = (const ndv_rope *)in->attributes;
+    const ndv_tensor *operands = in->operands, *angles = &operands[NDV_ROPE_SIN];
+    const int last = operands->rank - 1;
+    Rotation r = {{operands[OUT].data, operands[X].data}};
+    for (int i = 0; i < 3; i++) r.steps[i] = operands[i].strides[last];
+    for (int64_t s = 0; s < ndv_section_count(in); s++) r.pairs += rope->sections[s].pairs;
+    r.has_tables = ndv_rope_has_tables(in), r.scale = rope->scale;
+    r.positions = Indices(in, POSITIONS, queue);
+    r.sin = {angles->data, angles->strides[0], angles->strides[angles->rank - 1]};
+    if (r.has_tables) r.cos = {angles[1].data, angles[1].strides[0], angles[1].strides[1]};
+
+    uint64_t shared_axes = 0;
+    for (int axis = 0; axis < last; axis++)
+        shared_axes |= uint64_t(operands[POSITIONS].strides[axis] == 0) << axis;
+    r.tokens = Nest<3>(operands, 3, shared_axes | axes_from(last));
+    r.heads = Nest<2>(operands, 2, ~shared_axes);
+    Scratch<int64_t> room(queue);
+    NDV_TRY(r.sections.set((const int64_t *)rope->sections,
+                           ndv_section_count(in) * NDV_WORDS(ndv_section), room, queue));
+
+    NDV_TRY(copy_unturned(in, 2 * r.pairs, queue));
+    return with_float_type(operands[X].dtype, [&](auto item) {
+        using T = decltype(item);
+        const int64_t packs = ceil_div(r.pairs, PACK_LENGTH<T>), per_head = packs * r.tokens.volume;
+        const int64_t groups = parts_to_fill(queue, ceil_div(per_head, BLOCK));
+        r.heads_per_thread = min64(ceil_div(r.heads.volume, groups), MOST_HEADS_PER_THREAD);
+        const int64_t items = per_head * ceil_div(r.heads.volume, r.heads_per_thread);
+        auto kernel = rope->pairing == NDV_PAIRS_HALF ? rotate<T, true> : rotate<T, false>;
+        return launch(queue, thread_per_item(items), kernel, r, uint64_t(packs), items);
+    });
+}

@@ -1,0 +1,119 @@
+/* What the files of the CUDA back end share on the host. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "core/attributes.h"
+#include "core/axes.h"
+
+/* context.c */
+
+typedef struct {
+    int multiprocessors, most_blocks;
+    cudaMemPool_t pool; /* null if the device has no stream-ordered allocator */
+} ndv_gpu_facts;
+
+int ndv_gpu_status(void);
+int ndv_gpu_count(void);
+int ndv_gpu_describe(int device, char name[256], int *capability);
+int ndv_gpu_device_of(const void *address, int *device);
+
+/* Of the thread's current device, which is set up on first use. */
+int ndv_gpu_current_facts(const ndv_gpu_facts **facts);
+
+/* NDV_OK, or a failure whose message says what was being done. */
+int ndv_gpu_check(cudaError_t error, const char *doing);
+#define CUDA_TRY(call, doing) NDV_TRY(ndv_gpu_check(call, doing))
+
+/* Makes a device current until the enclosing block ends. */
+#define ON_DEVICE(device)                                                                          \
+    __attribute__((cleanup(ndv_gpu_leave))) int device_before_ = -1;                               \
+    NDV_TRY(ndv_gpu_enter(device, &device_before_))
+int ndv_gpu_enter(int device, int *before);
+void ndv_gpu_leave(const int *before);
+
+/* faults.c */
+
+/* Where a kernel notes an index that is out of range. The host can read it without a copy. */
+typedef struct {
+    int64_t raised, value, is_unsigned, least, end;
+} ndv_fault;
+
+int ndv_gpu_fault_record(ndv_fault **record);
+void ndv_gpu_watch_faults(void);
+int ndv_gpu_report_faults(void);
+
+/* streams.c */
+
+int ndv_gpu_make_wait(cudaStream_t waiting, cudaStream_t awaited);
+int ndv_gpu_open_stream(ndv_stream *stream);
+void ndv_gpu_close_stream(ndv_stream *stream);
+int ndv_gpu_synchronize_stream(const ndv_stream *stream);
+int ndv_gpu_synchronize_device(int device);
+int ndv_gpu_record(void **event, const ndv_stream *stream);
+int ndv_gpu_wait_event(const ndv_stream *stream, void *event);
+int ndv_gpu_synchronize_event(void *event);
+int ndv_gpu_query_event(void *event, int *done);
+int ndv_gpu_elapsed(void *start, void *end, float *milliseconds);
+void ndv_gpu_destroy_event(void *event);
+
+/* buffers.c */
+
+/* On the current device, and in the order of `stream`. */
+int ndv_gpu_malloc(void **data, int64_t bytes, cudaStream_t stream);
+void ndv_gpu_free(void *data, cudaStream_t stream);
+int ndv_gpu_empty_cache(int device);
+
+/* Makes `stream` wait for whatever must come before this use of the buffer. */
+int ndv_gpu_use(ndv_buffer *buffer, bool write, const ndv_stream *stream);
+int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed,
+                     const ndv_stream *stream);
+int ndv_gpu_adopt(ndv_buffer **buffer, const ndv_stream *producer, const ndv_stream *stream);
+int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer);
+void ndv_gpu_release(ndv_buffer *buffer);
+int ndv_gpu_upload(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
+                   const ndv_stream *stream);
+int ndv_gpu_download(void *to, const void *from, ndv_buffer *buffer, int64_t bytes,
+                     const ndv_stream *stream);
+
+/* blas.c */
+
+typedef struct {
+    void *data;
+    int64_t row, col, batch; /* byte strides */
+} ndv_blas_matrix;
+
+/* out = alpha * a * b + beta * out, for each of `batches`. */
+typedef struct {
+    ndv_dtype dtype;
+    int64_t m, n, k, batches;
+    ndv_blas_matrix out, a, b;
+    const void *alpha, *beta;
+} ndv_blas_product;
+
+int ndv_gpu_use_blas(const char *path);
+
+/* Sets `taker` to what ndv_blas_multiply needs, or to null if cuBLAS cannot do the product. */
+int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const void **taker);
+int ndv_blas_multiply(const void *taker, const ndv_blas_product *product);
+
+/* One .cu file for each op. */
+
+typedef struct {
+    cudaStream_t stream;
+    const ndv_gpu_facts *facts;
+    ndv_fault *fault;
+} ndv_queue;
+
+typedef int ndv_gpu_op(const ndv_instruction *in, const ndv_queue *queue);
+ndv_gpu_op ndv_gpu_copy, ndv_gpu_matmul, ndv_gpu_softmax, ndv_gpu_rope, ndv_gpu_elementwise,
+    ndv_gpu_reduce, ndv_gpu_cumsum, ndv_gpu_topk, ndv_gpu_gather, ndv_gpu_scatter, ndv_gpu_nonzero,
+    ndv_gpu_norm, ndv_gpu_attention;
+
+#ifdef __cplusplus
+}
+#endif

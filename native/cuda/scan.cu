@@ -1,0 +1,100 @@
+/* Running sums, and the coordinates of a mask, which follow from its running count.
+ *
+ * A thread takes a segment of a line. The segments' totals are themselves scanned, to give each its
+ * starting value. Floats are summed in double, as on the CPU. */
+#include "cuda/elements.cuh"
+
+enum { FROM, TO };
+constexpr int SEGMENT = 64;
+
+template <class T> using Total = std::conditional_t<is_float<T>, double, uint64_t>;
+template <class T> using Result = std::conditional_t<is_float<T>, T, uint64_t>;
+
+struct Scan {
+    char *data[2];
+    int64_t length, steps[2], segments;
+    Nest<2> lines;
+};
+
+/* With `writes`, `totals` holds running sums, or is null; without, it gets each segment's own. */
+template <class T>
+__global__ void scan_segments(IN_PLACE Scan scan, Total<T> *totals, bool writes) {
+    const uint64_t lines = scan.lines.volume;
+    FOR_EACH_ITEM (item, int64_t(lines * scan.segments)) {
+        const int64_t first = item / lines * SEGMENT;
+        const auto line = scan.lines.offsets(item % lines);
+        /* -0 is the true identity of floats: -0 + -0 is -0. */
+        Total<T> sum = writes && first > 0 ? totals[item - lines] : Total<T>(-0.0);
+        for (int64_t i = first; i < lesser(first + SEGMENT, scan.length); i++) {
+            sum += widen(*(const T *)(scan.data[FROM] + line[FROM] + i * scan.steps[FROM]));
+            if (writes)
+                *(Result<T> *)(scan.data[TO] + line[TO] + i * scan.steps[TO]) =
+                    narrow<Result<T>>(sum);
+        }
+        if (!writes) totals[item] = sum;
+    }
+}
+
+template <class T> static int run_scan(Scan scan, const ndv_queue *queue) {
+    scan.segments = ceil_div(scan.length, SEGMENT);
+    const int64_t lines = scan.lines.volume, size = sizeof(Total<T>);
+    const Grid grid = thread_per_item(lines * scan.segments);
+    Scratch<Total<T>> totals(queue);
+    if (scan.segments > 1) {
+        NDV_TRY(totals.allocate(lines * scan.segments));
+        NDV_TRY(launch(queue, grid, scan_segments<T>, scan, totals.data, false));
+        char *data = (char *)totals.data;
+        Scan of_totals = {{data, data}, scan.segments, {lines * size, lines * size}};
+        of_totals.lines.enclose({lines, {size, size}});
+        NDV_TRY((run_scan<std::conditional_t<is_float<T>, double, int64_t>>(of_totals, queue)));
+    }
+    return launch(queue, grid, scan_segments<T>, scan, totals.data, true);
+}
+
+int ndv_gpu_cumsum(const ndv_instruction *in, const ndv_queue *queue) {
+    const ndv_tensor sides[] = {in->operands[1], in->operands[0]};
+    const int64_t axis = in->attributes[0];
+    Scan scan = {{sides[FROM].data, sides[TO].data},
+                 sides->shape[axis],
+                 {sides[FROM].strides[axis], sides[TO].strides[axis]}};
+    scan.lines = Nest<2>(sides, 2, UINT64_C(1) << axis);
+    return with_number_or_mask_type(
+        sides[FROM].dtype, [&](auto item) { return run_scan<decltype(item)>(scan, queue); });
+}
+
+__global__ void mark_set(const char *mask, IN_PLACE Nest<1> nest, int64_t *marks) {
+    FOR_EACH_ITEM (i, nest.volume) marks[i] = mask[nest.offsets(i)[0]] != 0;
+}
+
+struct Coordinates {
+    char *data;
+    int64_t room, down, across;
+    int rank;
+    uint64_t shape[NDV_MAX_RANK];
+};
+
+__global__ void write_coordinates(const int64_t *counts, int64_t size, IN_PLACE Coordinates out) {
+    FOR_EACH_ITEM (i, size) {
+        const int64_t before = i > 0 ? counts[i - 1] : 0;
+        if (counts[i] == before || before >= out.room) continue;
+        uint64_t rest = i;
+        for (int axis = out.rank - 1; axis >= 0; rest /= out.shape[axis--])
+            *(int64_t *)(out.data + before * out.down + axis * out.across) = rest % out.shape[axis];
+    }
+}
+
+int ndv_gpu_nonzero(const ndv_instruction *in, const ndv_queue *queue) {
+    const ndv_tensor &out = in->operands[0], &mask = in->operands[1];
+    const Nest<1> nest(&mask, 1, 0, false);
+    const Grid grid = thread_per_item(nest.volume);
+    Scratch<int64_t> counts(queue);
+    NDV_TRY(counts.allocate(nest.volume));
+    NDV_TRY(launch(queue, grid, mark_set, mask.data, nest, counts.data));
+    char *data = (char *)counts.data;
+    NDV_TRY(
+        run_scan<int64_t>({{data, data}, nest.volume, {sizeof(int64_t), sizeof(int64_t)}}, queue));
+
+    Coordinates coordinates = {out.data, out.shape[0], out.strides[0], out.strides[1], mask.rank};
+    memcpy(coordinates.shape, mask.shape, mask.rank * sizeof *mask.shape);
+    return launch(queue, grid, write_coordinates, counts.data, nest.volume, coordinates);
+}

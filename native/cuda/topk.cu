@@ -1,0 +1,104 @@
+/* A block finds the k-th greatest entry of a line bit by bit, collects those that are no less, and
+ * sorts them. An entry is a key and a place, so no two are equal. */
+#include "cuda/team.cuh"
+
+enum { VALUES, PLACES, X };
+
+struct Entry {
+    uint64_t key, earliness; /* the places after this one */
+
+    DEVICE bool reaches(Entry other) const {
+        return key != other.key ? key > other.key : earliness >= other.earliness;
+    }
+};
+
+struct Selection {
+    char *data[3];
+    int64_t steps[3], length, k;
+    int64_t room; /* k, rounded up to a power of two */
+    Nest<3> lines;
+};
+
+/* A bitonic network, which puts the greatest first. */
+static DEVICE void sort(Entry *entries, int64_t count) {
+    for (int64_t run = 2; run <= count; run *= 2) {
+        for (int64_t apart = run / 2; apart > 0; apart /= 2) {
+            __syncthreads();
+            for (int64_t pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
+                const int64_t i = 2 * pair - (pair & (apart - 1));
+                const Entry a = entries[i], b = entries[i + apart];
+                if (a.reaches(b) == ((i & run) != 0)) entries[i] = b, entries[i + apart] = a;
+            }
+        }
+    }
+    __syncthreads();
+}
+
+template <class T>
+__global__ void __launch_bounds__(1024) select_greatest(IN_PLACE Selection job, Entry *scratch) {
+    const Team team = {1, int(blockDim.x)};
+    Entry *chosen = scratch + blockIdx.x * job.room;
+    FOR_EACH_TASK (task, job.lines.volume) {
+        const auto line = job.lines.offsets(task);
+        auto at = [&](int operand, int64_t i) {
+            return job.data[operand] + line[operand] + i * job.steps[operand];
+        };
+        auto for_each_reaching = [&](Entry bar, auto f) {
+            for (int64_t i = threadIdx.x; i < job.length; i += blockDim.x) {
+                const Wide<T> x = widen(*(const T *)at(X, i));
+                const Entry entry = {key_of(x == 0 ? Wide<T>(0) : x), uint64_t(job.length - i)};
+                if (entry.reaches(bar)) f(entry);
+            }
+        };
+
+        Entry bar = {0, 0};
+        int64_t reaching = job.length;
+        auto raise_bar = [&](uint64_t &field, uint64_t top_bit) {
+            for (uint64_t bit = top_bit; bit && reaching > job.k; bit /= 2) {
+                int64_t count = 0;
+                field |= bit;
+                for_each_reaching(bar, [&](Entry) { count++; });
+                count = team.reduce(count, Plus());
+                count >= job.k ? reaching = count : field ^= bit;
+            }
+        };
+        raise_bar(bar.key, UINT64_C(1) << (8 * sizeof(Wide<T>) - 1));
+        raise_bar(bar.earliness, UINT64_C(1) << (63 - __clzll(job.length)));
+
+        auto *found = shared<unsigned long long>();
+        if (threadIdx.x == 0) *found = 0;
+        for (int64_t i = job.k + threadIdx.x; i < job.room; i += blockDim.x) chosen[i] = {0, 0};
+        __syncthreads();
+        for_each_reaching(bar, [&](Entry entry) {
+            /* Bounded, since another library could be writing x. */
+            if (int64_t slot = atomicAdd(found, 1ull); slot < job.k) chosen[slot] = entry;
+        });
+        sort(chosen, job.room);
+
+        for (int64_t i = threadIdx.x; i < job.k; i += blockDim.x) {
+            const int64_t place =
+                lesser<uint64_t>(job.length - chosen[i].earliness, job.length - 1);
+            *(int64_t *)at(PLACES, i) = place;
+            *(T *)at(VALUES, i) = *(const T *)at(X, place);
+        }
+        __syncthreads();
+    }
+}
+
+int ndv_gpu_topk(const ndv_instruction *in, const ndv_queue *queue) {
+    const int last = in->operands->rank - 1;
+    Selection job = {{}, {}, in->operands[X].shape[last], in->operands[VALUES].shape[last], 1};
+    for (int i = 0; i < in->count; i++)
+        job.data[i] = in->operands[i].data, job.steps[i] = in->operands[i].strides[last];
+    while (job.room < job.k) job.room *= 2;
+    job.lines = Nest<3>(in->operands, in->count, axes_from(last));
+
+    const int threads = greater(WARP, power_of_two_for(job.length / 8, 1024));
+    const Grid grid = {min64(job.lines.volume, parts_to_fill(queue, 1)), threads,
+                       threads * sizeof(int64_t)};
+    Scratch<Entry> scratch(queue);
+    NDV_TRY(scratch.allocate(grid.tasks * job.room));
+    return with_number_or_mask_type(in->operands[X].dtype, [&](auto item) {
+        return launch(queue, grid, select_greatest<decltype(item)>, job, scratch.data);
+    });
+}

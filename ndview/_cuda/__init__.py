@@ -1,0 +1,1 @@
+"""CUDA devices, streams and memory. Nothing here touches the driver until it is called."""

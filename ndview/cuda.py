@@ -1,0 +1,23 @@
+"""NVIDIA GPUs: which there are, and the streams that order work on them."""
+
+from ._cuda.devices import (
+    current_device,
+    device_count,
+    empty_cache,
+    is_available,
+    set_device,
+    synchronize,
+)
+from ._cuda.streams import Event, Stream, current_stream
+
+__all__ = [
+    "Event",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "set_device",
+    "synchronize",
+]

@@ -1,0 +1,33 @@
+# The real kernels on an emulated GPU; see emulator/emulator.h. The library goes into a folder of
+# links to the package, so the package itself has no way to select it.
+
+EMULATED := build/emulated
+EMULATOR := tests/cuda/emulator
+EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_SOURCES) $(wildcard $(EMULATOR)/*.cpp))
+EMULATED_FLAGS = -I$(EMULATOR) $(filter-out -std=% -D_GNU_SOURCE -fwrapv,$(REQUIRED_FLAGS)) -MMD -MP
+CHECKED_ACCESSES := -fsanitize=kernel-address,alignment -fno-sanitize-address-use-after-scope \
+    --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0 --param=asan-globals=0
+
+$(EMULATED)/%.c.o: %.c Makefile
+	@mkdir -p $(@D); $(CC) -O1 $(EMULATED_FLAGS) -c $< -o $@
+$(EMULATED)/%.cpp.o: %.cpp Makefile
+	@mkdir -p $(@D); $(CXX) -std=c++17 -O2 $(EMULATED_FLAGS) -c $< -o $@
+$(EMULATED)/%.cu.o: %.cu Makefile
+	@echo "compile $< for the emulator"; mkdir -p $(@D)
+	@$(CXX) -std=c++17 -O1 $(EMULATED_FLAGS) $(CHECKED_ACCESSES) -Wno-unknown-pragmas -x c++ -c $< -o $@
+
+$(EMULATED)/libndview.so: $(EMULATED_OBJECTS) $(filter-out $(CUDA_OBJECTS),$(OBJECTS))
+	@$(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-Bsymbolic -o $@ $^
+
+emulated: $(EMULATED)/libndview.so $(HEADERS)
+	@rm -rf $(EMULATED)/ndview; mkdir $(EMULATED)/ndview
+	@ln -sr $(filter-out %.so %__pycache__,$(wildcard ndview/*)) ndview/include $< -f -t $(EMULATED)/ndview
+
+GPU_TESTS := -q --device cuda tests/cuda tests/ops --ignore-glob "*transformers*"
+
+test-emulated: emulated $(VENV)/has-test
+	$(BIN)/pytest $(GPU_TESTS) -o pythonpath=$(EMULATED) -p ndview $(ARGS)
+
+-include $(EMULATED_OBJECTS:.o=.d)
+
+.PHONY: emulated test-emulated

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "emulator.h"
+
+/* All ones is NaN as any float, and -1 as an index. Huge blocks are left untouched, to cost
+ * nothing. */
+constexpr int POISON = 0xFF, ALIGNMENT = 256, ANY_DEVICE = -1;
+constexpr size_t MOST_POISONED = 64 << 20;
+
+struct Allocation {
+    size_t bytes;
+    int device;
+    bool live;
+};
+
+static auto &allocations = *new std::map<uintptr_t, Allocation>;
+static size_t bytes_in_use;
+
+EXPORTED size_t emulator_bytes_in_use() { return bytes_in_use; }
+
+static auto allocation_at(uintptr_t address) {
+    auto found = allocations.upper_bound(address);
+    if (found == allocations.begin()) return allocations.end();
+    --found;
+    return address < found->first + found->second.bytes ? found : allocations.end();
+}
+
+Region region_at(uintptr_t address, int device) {
+    auto found = allocation_at(address);
+    if (found == allocations.end()) return {};
+    auto &[start, block] = *found;
+    bool reachable = block.live && (block.device == device || block.device == ANY_DEVICE);
+    return reachable ? Region{start, start + block.bytes} : Region{};
+}
+
+static cudaError_t allocate(void **data, Allocation block) {
+    EXCLUSIVELY;
+    if (block.bytes > MEMORY_BYTES - bytes_in_use || posix_memalign(data, ALIGNMENT, block.bytes))
+        return cudaErrorMemoryAllocation;
+    memset(*data, POISON, std::min(block.bytes, MOST_POISONED));
+    allocations[uintptr_t(*data)] = block, bytes_in_use += block.bytes;
+    return cudaSuccess;
+}
+
+static void release(void *data) {
+    auto block = allocations.extract(uintptr_t(data));
+    if (!block || !block.mapped().live) return fail(cudaErrorIllegalAddress, "a bad free");
+    bytes_in_use -= block.mapped().bytes;
+    free(data);
+}
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *kind) {
+    *pool = (cudaMemPool_t)&allocations;
+    return kind->location.id == 0 ? cudaSuccess : cudaErrorInvalidValue;
+}
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return cudaSuccess; }
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
+
+cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes, cudaMemPool_t, cudaStream_t stream) {
+    if (cudaError_t error = allocate(data, {bytes, 0, false})) return error;
+    return enqueue(stream, [start = uintptr_t(*data)](int) { allocations.at(start).live = true; });
+}
+
+cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
+    return enqueue(stream, [data](int) { release(data); });
+}
+
+cudaError_t cudaMalloc(void **data, size_t bytes) {
+    return allocate(data, {bytes, current_device, true});
+}
+
+cudaError_t cudaFree(void *data) {
+    EXCLUSIVELY;
+    finish_all_work(current_device);
+    return release(data), cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void **data, size_t bytes, unsigned) {
+    return allocate(data, {bytes, ANY_DEVICE, true});
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *address) {
+    EXCLUSIVELY;
+    auto found = allocation_at(uintptr_t(address));
+    *attributes = {cudaMemoryTypeUnregistered, -2};
+    if (found != allocations.end()) *attributes = {cudaMemoryTypeDevice, found->second.device};
+    return cudaSuccess;
+}
+
+static bool reaches(const void *data, size_t bytes, int device) {
+    if (bytes == 0) return false;
+    if (region_at(uintptr_t(data), device).holds(uintptr_t(data), bytes)) return true;
+    fail(cudaErrorIllegalAddress, "a copy outside any live allocation");
+    return false;
+}
+
+cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t stream) {
+    return enqueue(stream, [=](int device) {
+        if (reaches(data, bytes, device)) memset(data, value, bytes);
+    });
+}
+
+/* As with pageable memory, a source on the host is read at once. A target is written late. */
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    if (kind == cudaMemcpyDeviceToHost)
+        return enqueue(stream, [=](int device) {
+            if (reaches(from, bytes, device)) memcpy(to, from, bytes);
+        });
+    std::vector<char> staged((const char *)from, (const char *)from + bytes);
+    return enqueue(stream, [=, staged = std::move(staged)](int device) {
+        if (reaches(to, bytes, device)) memcpy(to, staged.data(), bytes);
+    });
+}

@@ -1,0 +1,135 @@
+/* Blocks run one after another. Within one, each warp runs as far ahead as barriers let it. */
+#undef _FORTIFY_SOURCE /* it forbids a jump to another stack */
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "emulator.h"
+
+constexpr unsigned WARP = 32, MOST_THREADS = 1024;
+constexpr size_t STACK_BYTES =
+    (64 << 10) + 320; /* not a power of two, or all would share a cache set */
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+enum class State { READY, SHUFFLING, AT_BARRIER, DONE };
+
+struct Fiber {
+    jmp_buf home, resume; /* home is where it starts a kernel */
+    bool started;
+    State state;
+    const char *site;
+    uint32_t offered, received;
+    unsigned lanes;
+};
+
+static Fiber fibers[MOST_THREADS];
+static jmp_buf scheduler, escape;
+static std::function<void()> &kernel = *new std::function<void()>;
+static std::string &removed_barrier = *new std::string;
+
+/* Runs kernels as if the barrier at "file:line" were not in the source. */
+EXPORTED void emulator_remove_barrier(const char *site) { removed_barrier = site; }
+
+static void pause(State state) {
+    Fiber &me = fibers[threadIdx.x];
+    me.state = state;
+    if (!_setjmp(me.resume)) _longjmp(scheduler, 1);
+}
+
+void wait_for_block(const char *site) {
+    if (!removed_barrier.empty() && removed_barrier == site) return;
+    fibers[threadIdx.x].site = site;
+    pause(State::AT_BARRIER);
+}
+
+uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int lanes) {
+    if (members != ~0u || unsigned(lanes) >= WARP)
+        abandon_kernel(cudaErrorLaunchFailure, "a shuffle that is not modelled");
+    Fiber &me = fibers[threadIdx.x];
+    me.offered = value, me.lanes = lanes;
+    pause(State::SHUFFLING);
+    return me.received;
+}
+
+void abandon_kernel(cudaError_t error, const std::string &cause) {
+    fail(error, cause + ", in thread " + std::to_string(threadIdx.x));
+    _longjmp(escape, 1);
+}
+
+static void live() {
+    if (_setjmp(fibers[threadIdx.x].home)) kernel();
+    fibers[threadIdx.x].state = State::DONE;
+    _longjmp(scheduler, 1);
+}
+
+static Region create_fibers() {
+    char *stacks = (char *)malloc(MOST_THREADS * STACK_BYTES);
+    for (threadIdx.x = 0; threadIdx.x < MOST_THREADS; threadIdx.x++) {
+        ucontext_t context;
+        getcontext(&context);
+        context.uc_stack = {stacks + threadIdx.x * STACK_BYTES, 0, STACK_BYTES};
+        makecontext(&context, live, 0);
+        if (!_setjmp(scheduler)) setcontext(&context);
+    }
+    return {uintptr_t(stacks), uintptr_t(stacks + MOST_THREADS * STACK_BYTES)};
+}
+
+static void run(Fiber &fiber) {
+    threadIdx.x = &fiber - fibers;
+    if (!_setjmp(scheduler))
+        _longjmp(std::exchange(fiber.started, true) ? fiber.resume : fiber.home, 1);
+}
+
+static void run_warp(Fiber *warp, unsigned size) {
+    for (;;) {
+        unsigned shuffling = 0;
+        for (Fiber *fiber = warp; fiber < warp + size; fiber++)
+            run(*fiber), shuffling += fiber->state == State::SHUFFLING;
+        if (shuffling == 0) return;
+        if (shuffling != WARP)
+            abandon_kernel(cudaErrorLaunchFailure, "a shuffle by part of a warp");
+        for (unsigned lane = 0; lane < WARP; lane++)
+            warp[lane].received = warp[lane ^ warp[lane].lanes].offered;
+    }
+}
+
+static void run_block() {
+    const unsigned threads = blockDim.x;
+    for (unsigned i = 0; i < threads; i++) fibers[i].started = false, fibers[i].site = nullptr;
+    start_block();
+    do {
+        for (unsigned first = 0; first < threads; first += WARP)
+            run_warp(fibers + first, std::min(WARP, threads - first));
+        for (unsigned i = 0; i < threads; i++)
+            if (fibers[i].state != fibers->state || fibers[i].site != fibers->site)
+                abandon_kernel(cudaErrorLaunchFailure, "a barrier that some threads do not reach");
+        pass_barrier();
+    } while (fibers->state != State::DONE);
+}
+
+/* Last block first, since nothing promises the usual order. */
+static void run_grid() {
+    if (_setjmp(escape)) return;
+    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) run_block();
+}
+
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t &config, void (*run)(const void *),
+                           const void *call, size_t bytes) {
+    auto fits = [](dim3 size, unsigned most) { return size.x - 1 < most && size.y * size.z == 1; };
+    if (!fits(config.gridDim, MOST_BLOCKS) || !fits(config.blockDim, MOST_THREADS) ||
+        config.dynamicSmemBytes > SHARED_BYTES)
+        return cudaErrorInvalidConfiguration;
+    std::vector<char> copy((const char *)call, (const char *)call + bytes);
+    return enqueue(config.stream, [=](int device) {
+        static const Region stacks = create_fibers();
+        const uintptr_t start = uintptr_t(copy.data());
+        kernel = [&] { run(copy.data()); };
+        gridDim = config.gridDim, blockDim = config.blockDim;
+        start_checking(device, stacks, {start, start + bytes}, config.dynamicSmemBytes);
+        run_grid();
+        stop_checking();
+    });
+}
