@@ -1,6 +1,7 @@
 # make         the library              make test    the test suite
 # make demo    a first run              make lint    formatters, linters and type checks
-# make bench   timings beside peers     make clean
+# make bench   timings beside peers     make llama   run a language model
+# make wheel   a wheel and an sdist     make clean
 
 .DEFAULT_GOAL := all
 MAKEFLAGS += --no-print-directory
@@ -79,6 +80,9 @@ $(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
 ndview/include/%.h: native/include/%.h
 	@mkdir -p $(@D); cp $< $@; rm -f ndview/_native/_declarations.py
 
+# The copies say what the library was built from, so a failed build must leave the old ones.
+$(HEADERS): | $(LIBRARY)
+
 -include $(OBJECTS:.o=.d)
 
 # ---- Python ----
@@ -107,7 +111,8 @@ test: all $(VENV)/has-test
 	$(BIN)/pytest -q $(ARGS)
 
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
-	$(BIN)/pytest -q tests/ops/test_rope_transformers.py
+	$(BIN)/pytest -q tests/ops/test_rope_transformers.py tests/models tests/interop tests/test_dask.py \
+	    tests/files/test_round_trips.py $(ARGS)
 
 stress: all $(VENV)/has-test
 	$(BIN)/python -m tests.views.stress 1000000
@@ -123,6 +128,19 @@ test-free-threaded: all $(FREE_THREADED)
 bench: all $(VENV)/has-bench
 	@$(BIN)/python -m ndview.bench $(ARGS)
 
+# make llama ARGS='"Why is the sky blue?" --temperature 0.7'
+llama: all $(VENV)/has-examples
+	@PYTHONPATH=. $(BIN)/python docs/examples/llama.py $(ARGS)
+
+# The wheel is built from the sdist, which shows that the sdist is complete. auditwheel then gives
+# it the oldest manylinux tag that this machine's C library allows.
+DIST ?= dist
+wheel: $(VENV)/has-wheel
+	rm -rf build/unaudited
+	$(BIN)/python -m build --no-isolation --outdir build/unaudited
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir $(DIST) build/unaudited/*.whl
+	mv build/unaudited/*.tar.gz $(DIST)
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -134,4 +152,4 @@ lint: $(VENV)/has-lint
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all demo test test-peers test-free-threaded stress bench lint clean
+.PHONY: all demo test test-peers test-free-threaded stress bench llama wheel lint clean

@@ -150,3 +150,8 @@ __all__ = [
 ]
 
 _register_when_imported()
+
+# Pickles, and tracebacks, then name only what is public.
+for _name in __all__:
+    if callable(_public := globals()[_name]):
+        _public.__module__ = __name__

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     P = ParamSpec("P")
     Out = TypeVar("Out", bound=View | Array)
+    ViewA = TypeVar("ViewA", bound=View)
+    Kind = TypeVar("Kind", covariant=True)
     Option = TypeVar("Option")
     Other = TypeVar("Other")
     A = TypeVar("A")
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
         def __call__(self, x: A, *args: P.args, **options: P.kwargs) -> Any: ...
 
     class CallOfSeveral(Protocol):
+        """A number has no say in the kind, but as attention's `mask` it counts as an ndarray."""
+
         @overload
         def __call__(
             self, a: A, b: B = ..., c: C = ..., /, *, out: Out, **options: Option
@@ -72,9 +76,13 @@ if TYPE_CHECKING:
             self, a: ArrayA, b: ArrayB = ..., c: ArrayC = ..., /, **options: float
         ) -> Array: ...
         @overload
-        def __call__(self, *operands: SharedView | float, **options: float) -> SharedView: ...
+        def __call__(
+            self, *operands: SharedView | float, mask: None = None, **options: float
+        ) -> SharedView: ...
         @overload
-        def __call__(self, *operands: View | float, **options: float) -> View: ...
+        def __call__(
+            self, *operands: View | float, mask: None = None, **options: float
+        ) -> View: ...
         @overload
         def __call__(
             self, a: EitherA, b: EitherB, c: EitherC = ..., /, **options: float
@@ -86,6 +94,46 @@ if TYPE_CHECKING:
 
     class OpOfSeveral(CallOfSeveral, Protocol):
         __name__: str
+
+    class BoundMethod(Protocol[Kind, P]):
+        @overload
+        def __call__(self, *args: Any, out: Out, **options: Any) -> Out: ...
+        @overload
+        def __call__(self, *args: Any, out: Other, **options: Any) -> Any: ...
+        @overload
+        def __call__(self, *args: P.args, **options: P.kwargs) -> Kind: ...
+
+    class MethodOfOne(Protocol[P]):
+        @overload
+        def __get__(self, view: None, owner: type, /) -> OpOfOne[P]: ...
+        @overload
+        def __get__(self, view: ViewA, owner: type, /) -> BoundMethod[ViewA, P]: ...
+
+    class BoundOperator(Protocol[Kind]):
+        """A view's operator gives a LocalView where the rule says ndarray."""
+
+        @overload
+        def __call__(self, other: LocalView, /) -> LocalView: ...
+        @overload
+        def __call__(self, other: SharedView | float, /) -> Kind: ...
+        @overload
+        def __call__(self, other: Any, /) -> View: ...
+
+    class Operator(Protocol):
+        @overload
+        def __get__(self, view: LocalView, owner: type, /) -> Callable[[Any], LocalView]: ...
+        @overload
+        def __get__(self, view: ViewA, owner: type, /) -> BoundOperator[ViewA]: ...
+        @overload
+        def __get__(self, view: object, owner: type, /) -> Callable[..., Any]: ...
+
+
+def operator_of_two(method: Callable[[Any, Any], Any]) -> Operator:
+    return cast("Operator", method)
+
+
+def method_of_one(method: Callable[Concatenate[Any, P], Any]) -> MethodOfOne[P]:
+    return cast("MethodOfOne[P]", method)
 
 
 def of_one(op: Callable[Concatenate[Any, P], Any]) -> OpOfOne[P]:

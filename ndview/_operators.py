@@ -1,16 +1,26 @@
 """Python's operators, for views and for their stand-ins during tracing."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-_Binary = Callable[[Any, Any], Any]
+from ._kinds import operator_of_two
+
+if TYPE_CHECKING:
+    from ._kinds import Operator
+
+T = TypeVar("T")
 
 
-def _unary(op: str) -> Callable[[Any], Any]:
-    return lambda self: self._apply(op, self)
+def _unary(op: str) -> Callable[[T], T]:
+    def method(self: Any) -> Any:
+        return self._apply(op, self)
+
+    return method
 
 
-def _binary(op: str) -> _Binary:
+def _binary(op: str) -> Any:
     def method(self: Any, other: Any) -> Any:
         # So that `view == None` is simply false.
         return NotImplemented if other is None else self._apply(op, self, other)
@@ -18,11 +28,11 @@ def _binary(op: str) -> _Binary:
     return method
 
 
-def _arithmetic(op: str) -> tuple[_Binary, _Binary, _Binary]:
+def _arithmetic(op: str) -> tuple[Operator, Operator, Callable[[Any, Any], Any]]:
     """The plain, reflected and in-place forms."""
     return (
         _binary(op),
-        lambda self, other: self._apply(op, other, self),
+        operator_of_two(lambda self, other: self._apply(op, other, self)),
         lambda self, other: self._apply(op, self, other, in_place=True),
     )
 
@@ -46,10 +56,10 @@ class Operators:
 
     __eq__ = _binary("equal")
     __ne__ = _binary("not_equal")
-    __lt__ = _binary("less")
-    __le__ = _binary("less_equal")
-    __gt__ = _binary("greater")
-    __ge__ = _binary("greater_equal")
+    __lt__: Operator = _binary("less")
+    __le__: Operator = _binary("less_equal")
+    __gt__: Operator = _binary("greater")
+    __ge__: Operator = _binary("greater_equal")
 
     __neg__ = _unary("negative")
     __pos__ = _unary("positive")

@@ -29,6 +29,7 @@ from ._handle import (
 )
 from ._indexing import holds_tensors, select, select_around_tensors
 from ._interop import exporting
+from ._kinds import method_of_one, operator_of_two
 from ._layout import Axes, ShapeLike, contiguous, resolve_reshape
 from ._operators import Operators
 from ._ops import elementwise, gather, reduce
@@ -95,7 +96,7 @@ class View(Strided, Operators):
         return self._copy("astype", as_dtype(dtype))
 
     def to(self, device: str) -> Self:
-        """The view itself if it is on `device`, and otherwise a contiguous copy of the same kind."""
+        """The view itself if it is on `device`, or else a contiguous copy of the same kind."""
         target = as_device("to", device)
         if target == self._storage.device:
             return self
@@ -256,32 +257,39 @@ class View(Strided, Operators):
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         return elementwise.apply(op, operands, self if in_place else None, LocalView)
 
+    @method_of_one
     def softmax(self, axis: int = -1, *, out: Tensor | None = None) -> Any:
         """See `ndview.softmax`."""
         return softmax(self, axis, out=out)
 
+    @method_of_one
     def sum(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
         """See `ndview.sum`."""
         return reduce.reduce("sum", self, axis, keepdims, out)
 
+    @method_of_one
     def mean(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
         """See `ndview.mean`."""
         return reduce.reduce("mean", self, axis, keepdims, out)
 
+    @method_of_one
     def max(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
         """See `ndview.max`."""
         return reduce.reduce("max", self, axis, keepdims, out)
 
+    @method_of_one
     def min(self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
         """See `ndview.min`."""
         return reduce.reduce("min", self, axis, keepdims, out)
 
+    @method_of_one
     def argmax(
         self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
     ) -> Any:
         """See `ndview.argmax`."""
         return reduce.reduce("argmax", self, axis, keepdims, out)
 
+    @method_of_one
     def argmin(
         self, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
     ) -> Any:
@@ -292,13 +300,14 @@ class View(Strided, Operators):
         """See `ndview.matmul`."""
         return execute("matmul", plan_matmul, (self, other), (), out, LocalView)
 
+    @operator_of_two
     def __matmul__(self, other: Tensor) -> Any:
         return execute("matmul", plan_matmul, (self, other), (), None, LocalView)
 
     def __rmatmul__(self, other: Tensor) -> Any:
         return execute("matmul", plan_matmul, (other, self), (), None, LocalView)
 
-    def __imatmul__(self, other: Tensor) -> Self:
+    def __imatmul__(self, other: Tensor) -> Self:  # type: ignore[misc]
         self.matmul(other, out=self)
         return self
 

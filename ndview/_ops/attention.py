@@ -9,6 +9,7 @@ from .._dispatch import execute
 from .._dtypes import FLOATS, bool_, common_dtype, int64, require_dtype
 from .._errors import BoundsError, DTypeError, ShapeError
 from .._handle import Tensor
+from .._kinds import of_several
 from .._layout import Layout, Shape, broadcast_shapes
 from .._native import lib
 from .._program import Plan, result_layout, rule, single
@@ -16,6 +17,7 @@ from .._scalars import as_scalar, is_scalar, scalar_operand
 from .reals import as_real, real_word
 
 
+@of_several
 def attention(
     q: Tensor,
     k: Tensor,

@@ -8,12 +8,14 @@ from .._dispatch import execute
 from .._dtypes import FLOATS, common_dtype, require_dtype
 from .._errors import ArgumentError, ShapeError
 from .._handle import Tensor
+from .._kinds import of_several
 from .._layout import Layout
 from .._native import lib
 from .._program import Plan, result_layout, rule, single
 from .reals import as_real, real_word
 
 
+@of_several
 def rms_norm(
     x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6, out: Tensor | None = None
 ) -> Any:
@@ -29,6 +31,7 @@ def rms_norm(
     return execute("rms_norm", _plan, inputs, attributes, out)
 
 
+@of_several
 def layer_norm(
     x: Tensor,
     weight: Tensor | None = None,

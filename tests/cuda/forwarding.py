@@ -1,4 +1,4 @@
-"""Runs the op tests on a GPU: each native call is sent there, with its layouts and overlaps kept."""
+"""Runs the op tests on a GPU, by sending each native call there with its layouts and overlaps."""
 
 import threading
 

@@ -119,7 +119,9 @@ def test_cumsum(isa, seed, shape, dtype):
     if dtype in FLOATS:
         exact = np.cumsum(x.astype(f64), axis)
         # A GPU adds segments of 64, and so rounds in float64 at other places than NumPy does.
-        reordering = 64 * working_epsilon(f64) * np.cumsum(abs(x.astype(f64)), axis) * (isa == "cuda")
+        reordering = (
+            64 * working_epsilon(f64) * np.cumsum(abs(x.astype(f64)), axis) * (isa == "cuda")
+        )
         assert_rounded_from(result, exact, working_epsilon(dtype) * np.abs(exact) + reordering)
     else:
         assert_same_bits(result, np.cumsum(x, axis))
