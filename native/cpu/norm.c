@@ -122,8 +122,9 @@ int ndv_cpu_norm(const ndv_instruction *in) {
     job.stage_row = round_up(min64(job.length, PIECE) * job.kernels->lane_size, NDV_CACHE_LINE) |
                     NDV_CACHE_LINE;
     /* Lines that lie across memory are taken many at a time, to use whole cache lines. */
-    int64_t wanted =
-        runs_down(&job, X) || runs_down(&job, OUT) ? MOST_LINES : UNIT_BYTES / job.stage_row + 1;
+    int64_t wanted = runs_down(&job, X) || runs_down(&job, OUT)
+                         ? MOST_LINES
+                         : round_up(ceil_div(UNIT_BYTES, job.stage_row), 2);
     job.unit_lines = min64(min64(wanted, MOST_LINES), job.lines.extent);
     job.units_across = ceil_div(job.lines.extent, job.unit_lines);
     job.units = ndv_axes_volume(&job.outer) * job.units_across;

@@ -8,28 +8,50 @@ INLINE lane sum_of_partials(partial_results partial) {
     return finish_row(NDV_FOLD_SUM, partial, NULL, 0, 0, splat(0), (ndv_rows){0});
 }
 
-INLINE void measure_block(ndv_moments *moments, const char *x, int64_t left) {
-    const vec centre = splat((lane)moments->centre);
-    partial_results sums = {0}, squares = {0};
+INLINE void take_offsets(vec *sums, vec *squares, vec offsets) {
+    *sums += offsets, *squares = multiply_add(offsets, offsets, *squares);
+}
+
+/* Lines measured side by side, to hide the latency of their sums. */
+enum { MEASURED_LINES = PARTIAL_VECTORS <= 2 ? 2 : 1 };
+
+INLINE void measure_block(int lines, ndv_moments *moments, const char *x, int64_t row,
+                          int64_t left) {
+    vec centres[MEASURED_LINES];
+    partial_results sums[MEASURED_LINES] = {0}, squares[MEASURED_LINES] = {0};
+    UNROLL for (int i = 0; i < lines; i++) centres[i] = splat((lane)moments[i].centre);
     for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, x += VECTOR_BYTES) {
-            vec offset = get(x) - centre;
-            sums[v] += offset, squares[v] = multiply_add(offset, offset, squares[v]);
+            UNROLL for (int i = 0; i < lines; i++) {
+                take_offsets(&sums[i][v], &squares[i][v], get(x + i * row) - centres[i]);
+            }
         }
     }
     UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, x += VECTOR_BYTES, left -= LANES) {
         if (left <= 0) break;
-        vec offset = blend(lane_indices() < (int32_t)left, get_some(x, left) - centre, splat(0));
-        sums[v] += offset, squares[v] = multiply_add(offset, offset, squares[v]);
+        UNROLL for (int i = 0; i < lines; i++) {
+            vec offsets = get_some(x + i * row, left) - centres[i];
+            take_offsets(&sums[i][v], &squares[i][v],
+                         blend(lane_indices() < (int32_t)left, offsets, splat(0)));
+        }
     }
-    moments->sum += sum_of_partials(sums);
-    moments->squares += sum_of_partials(squares);
+    UNROLL for (int i = 0; i < lines; i++) {
+        moments[i].sum += sum_of_partials(sums[i]);
+        moments[i].squares += sum_of_partials(squares[i]);
+    }
+}
+
+INLINE void measure_lines(int lines, ndv_moments *moments, const char *x, int64_t row,
+                          int64_t length) {
+    for (int64_t j = 0; j < length; j += NDV_SUM_BLOCK)
+        measure_block(lines, moments, x + j * LANE_SIZE, row, min64(length - j, NDV_SUM_BLOCK));
 }
 
 static void measure_moments(ndv_moments *moments, ndv_rows x, int64_t lines, int64_t length) {
-    for (int64_t i = 0; i < lines; i++, x.data += x.row)
-        for (int64_t j = 0; j < length; j += NDV_SUM_BLOCK)
-            measure_block(&moments[i], x.data + j * LANE_SIZE, min64(length - j, NDV_SUM_BLOCK));
+    int64_t i = 0;
+    for (; i + MEASURED_LINES <= lines; i += MEASURED_LINES)
+        measure_lines(MEASURED_LINES, moments + i, x.data + i * x.row, x.row, length);
+    for (; i < lines; i++) measure_lines(1, moments + i, x.data + i * x.row, 0, length);
 }
 
 typedef struct {
@@ -59,9 +81,15 @@ static void normalize(const ndv_normalization *n) {
         };
         char *out = n->out.data + i * n->out.row;
         int64_t at = 0, left = n->length;
-        for (; left >= LANES; left -= LANES, at += VECTOR_BYTES)
-            put(out + at, normalized(&line, at, LANES));
-        if (left > 0) put_some(out + at, normalized(&line, at, left), left);
+        const char *next = line.x + n->lines * n->x.row; /* fetched while the results are stored */
+        for (; left >= NDV_CACHE_LINE / LANE_SIZE; left -= NDV_CACHE_LINE / LANE_SIZE) {
+            __builtin_prefetch(next + at, 0, 2);
+            UNROLL for (int v = 0; v < NDV_CACHE_LINE / VECTOR_BYTES; v++, at += VECTOR_BYTES) {
+                put(out + at, normalized(&line, at, LANES));
+            }
+        }
+        for (; left > 0; left -= LANES, at += VECTOR_BYTES)
+            put_some(out + at, normalized(&line, at, left), left);
     }
 }
 
