@@ -160,6 +160,12 @@ typedef struct {
     int64_t (*spin_fma)(int64_t rounds);
 } ndv_kernels;
 
+/* Whether a step takes many instructions, as against one or two. */
+static inline bool ndv_is_slow_step(int64_t code) {
+    return code > NDV_STEP_DIVIDE || code == NDV_STEP_FLOOR_DIVIDE || code == NDV_STEP_REMAINDER ||
+           code == NDV_STEP_POWER;
+}
+
 static inline ndv_matrix ndv_matrix_at(ndv_matrix x, int64_t row, int64_t col) {
     x.data += row * x.row + col * x.col;
     return x;

@@ -12,9 +12,9 @@ enum {
     LINE_GROUP = 16, /* the widest vector, and a cache line of float32 */
     SHORT_LINE = 8,  /* fills so little of a vector that transposing pays */
     PIECE_BLOCKS = 8,
+    LONE_PIECE_BLOCKS = 128,   /* its quarters are long enough runs to be prefetched */
     NESTED_PIECE_BLOCKS = 128, /* enough rows of a transposed operand to use whole cache lines */
     ROUND_BYTES = 1 << 20,     /* of folded blocks that wait to be merged in order */
-    TASKS_PER_THREAD = 8,
 };
 
 typedef struct ndv_line_plan {
@@ -113,7 +113,7 @@ static int visit_stretch(stretch s) {
         visit_pieces(&s, 0, s.unit->stage);
         return NDV_OK;
     }
-    s.task_length = even_piece(s.task_length, p->threads * TASKS_PER_THREAD, NDV_SUM_BLOCK);
+    s.task_length = even_piece(s.task_length, ndv_tasks_for(p->threads), NDV_SUM_BLOCK);
     int64_t tasks = ceil_div(s.end - s.start, s.task_length);
     return ndv_run_job(&(ndv_job){visit_pieces, &s, tasks, p->threads, p->stage_bytes});
 }
@@ -210,6 +210,9 @@ static void size_units(plan *p) {
             length = max64(p->length, 1);
     /* Lines that are read only once need not fit in L1, and a few together read faster. */
     int64_t fewest = p->job->one_pass && p->along.rank == 1 ? STREAMS : 1;
+    /* If `out` is transposed, fewer would each write a part of every cache line. */
+    if (within(abs64(p->across.strides[OUT]), 1, abs64(p->inner.strides[OUT]) - 1))
+        fewest = LINE_GROUP;
     int64_t most =
         p->down ? MOST_LINES_DOWN : min64(max64(L1_ELEMENTS / length, fewest), MOST_LINES_ALONG);
     int64_t parts = ceil_div(lines, most), wanted = p->threads == 1 ? 1 : 2 * p->threads;
@@ -217,14 +220,22 @@ static void size_units(plan *p) {
         p->split = !p->job->sequential && length >= p->threads * NDV_SUM_BLOCK;
         if (!p->split) parts = round_up(parts, ceil_div(p->threads, outer));
     }
-    p->unit_lines = min64(even_piece(lines, parts, p->down ? LINE_GROUP : 1), lines);
+    p->unit_lines =
+        min64(even_piece(lines, parts, p->down || fewest == LINE_GROUP ? LINE_GROUP : 1), lines);
     p->units_across = ceil_div(lines, p->unit_lines);
     p->units = outer * p->units_across;
+}
+
+static bool is_read_in_place(const plan *p) {
+    const ndv_line_job *job = p->job;
+    return job->one_pass && p->along.rank == 1 && job->x->dtype == job->kernels->dtype &&
+           p->inner.strides[X] == job->kernels->lane_size;
 }
 
 static void size_pieces(plan *p) {
     int64_t size = p->job->kernels->lane_size;
     int64_t blocks = p->down ? 1 : p->along.rank > 1 ? NESTED_PIECE_BLOCKS : PIECE_BLOCKS;
+    if (!p->down && p->unit_lines == 1 && is_read_in_place(p)) blocks = LONE_PIECE_BLOCKS;
     p->piece_length = blocks * NDV_SUM_BLOCK;
     p->line_row = round_up(p->unit_lines, LINE_GROUP) * size;
     int64_t piece_row = p->down ? p->line_row : p->unit_lines * size;
@@ -239,7 +250,7 @@ int ndv_for_each_unit(const ndv_line_job *job) {
     plan p;
     p.job = job, p.split = false;
     ndv_collapse_axes(&p.outer, operands, 2, job->axes);
-    ndv_collapse_axes_in(&p.along, operands, 2, ~job->axes, false, NULL);
+    ndv_collapse_axes_in(&p.along, operands, 2, ~job->axes, job->any_order, NULL);
     p.length = ndv_axes_volume(&p.along);
     p.threads = ndv_threads_for((double)ndv_axes_volume(&p.outer) * (double)(p.length + 8) *
                                 job->cycles_per_element);
@@ -250,7 +261,7 @@ int ndv_for_each_unit(const ndv_line_job *job) {
     size_pieces(&p);
 
     if (!p.split) {
-        p.units_per_task = ceil_div(p.units, p.threads * TASKS_PER_THREAD);
+        p.units_per_task = ceil_div(p.units, ndv_tasks_for(p.threads));
         return ndv_run_job(&(ndv_job){visit_units, &p, ceil_div(p.units, p.units_per_task),
                                       p.threads, unit_bytes(&p)});
     }

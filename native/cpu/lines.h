@@ -18,6 +18,7 @@ typedef struct {
     uint64_t axes;             /* a bit set */
     double cycles_per_element;
     bool one_pass;
+    bool any_order;  /* of a line's elements gives the same result */
     bool sequential; /* a line's pieces must be visited in order */
 } ndv_line_job;
 

@@ -12,6 +12,13 @@ typedef struct {
     int64_t scratch_bytes;
 } ndv_job;
 
+/* Enough that a thread which starts late or is interrupted leaves the others little to wait for. */
+enum { NDV_TASKS_PER_THREAD = 8 };
+
+static inline int64_t ndv_tasks_for(int threads) {
+    return threads > 1 ? threads * NDV_TASKS_PER_THREAD : 1;
+}
+
 /* How many threads are worth using on work that takes one core about this many cycles. */
 int ndv_threads_for(double cycles);
 

@@ -13,9 +13,9 @@ enum {
     MOST_SUMS_BYTES = 4 << 20,   /* of a tile that cannot be summed in place */
     IN_PLACE_B_BYTES = 32 << 10, /* a b this compact is as good as packed */
 
+    TERMS_PER_STREAMED_ROW = 16, /* stream_cols stores its sums one by one */
     STREAM_DEPTH = 64 * NDV_CHAIN_LENGTH,
     CYCLES_PER_TASK = 2000000, /* below this, more tasks lose more to set-up than balance wins */
-    MOST_TASKS_PER_THREAD = 8,
 };
 
 typedef enum { PACK_B, B_IN_PLACE, STREAM_ROWS, STREAM_COLS } method;
@@ -137,7 +137,9 @@ static method choose_method(const ndv_product *p) {
     if (compact && p->m > 2) return B_IN_PLACE;
     if (p->n >= kernels->panel_cols && p->k > 0) {
         if (p->b.col == size && p->m <= NDV_ROW_STREAM_ROWS) return STREAM_ROWS;
-        if (p->b.row == size && p->m <= NDV_COL_STREAM_ROWS) return STREAM_COLS;
+        if (p->b.row == size &&
+            p->m <= min64(NDV_COL_STREAM_ROWS, 1 + p->k / TERMS_PER_STREAMED_ROW))
+            return STREAM_COLS;
     }
     return compact ? B_IN_PLACE : PACK_B;
 }
@@ -240,10 +242,10 @@ int ndv_multiply_tiles(const ndv_product *p, const ndv_axes *batch) {
     if (threads > 1) {
         double worthwhile = plan.method == STREAM_ROWS ? 0 : cycles / threads / CYCLES_PER_TASK;
         tasks = threads *
-                (worthwhile < MOST_TASKS_PER_THREAD ? 1 + (int)worthwhile : MOST_TASKS_PER_THREAD);
+                (worthwhile < NDV_TASKS_PER_THREAD ? 1 + (int)worthwhile : NDV_TASKS_PER_THREAD);
         if (products < tasks)
             split_for_threads(&plan, ceil_div(tasks, products), products, threads);
-        tasks = threads * MOST_TASKS_PER_THREAD;
+        tasks = ndv_tasks_for(threads);
     }
     plan.tiles = products * plan.row_parts * plan.col_parts;
     plan.tiles_per_task = max64(plan.tiles / tasks, 1);

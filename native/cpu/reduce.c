@@ -52,9 +52,11 @@ int ndv_cpu_reduce(const ndv_instruction *in) {
         lanes = summing_lanes(x->dtype);
         written = ndv_is_float(x->dtype) ? NDV_FLOAT64 : NDV_INT64;
     }
+    bool any_order = reduction <= NDV_MEAN ? !ndv_is_float(x->dtype) : reduction < NDV_ARGMAX;
     reducing r = {reduction, kernels[written]};
     return ndv_for_each_unit(&(ndv_line_job){reduce_unit, &r, kernels[lanes], x, &out, axes,
-                                             2.0 / kernels[lanes]->lanes, .one_pass = true});
+                                             2.0 / kernels[lanes]->lanes, .one_pass = true,
+                                             .any_order = any_order});
 }
 
 static void accumulate_piece(const void *context, const ndv_unit *unit, int64_t start,

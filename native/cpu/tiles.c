@@ -7,7 +7,6 @@ enum {
     CROSSED_SWEEP_COLS = 256, /* such tiles go down a band this wide before moving right */
     SHORT_ROW = 4,            /* narrower tiles are turned on their side */
     WIDEST_VECTOR = 16,
-    TASKS_PER_THREAD = 8,
 };
 
 typedef struct {
@@ -87,7 +86,7 @@ int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int c
     t.units_down = ceil_div(t.down.extent, t.tile_rows);
 
     int threads = ndv_threads_for((double)elements * job->cycles_per_element);
-    int64_t wanted = threads == 1 ? 1 : threads * TASKS_PER_THREAD;
+    int64_t wanted = ndv_tasks_for(threads);
     int64_t tile_rows_in_all = ndv_axes_volume(&t.outer) * t.units_down;
     t.band_cols = even_piece(t.across.extent, ceil_div(wanted, tile_rows_in_all), t.tile_cols);
     if (crossed && t.units_down > 1)

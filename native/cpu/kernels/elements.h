@@ -81,6 +81,19 @@ INLINE vec gather(ndv_dtype dtype, const char *p, int64_t stride, int64_t count)
     return read_vector(dtype, (const char *)halves);
 }
 
+/* A whole vector of elements `stride` apart. Two reads and a shuffle serve the common strides. */
+INLINE vec read_spaced(ndv_dtype dtype, const char *p, int64_t stride) {
+    const int size = element_size(dtype);
+    if (stride == -size) {
+        vec backwards = read_vector(dtype, p - (LANES - 1) * size);
+        return shuffle(backwards, backwards, LANES - 1 - lane_indices());
+    }
+    if (stride != 2 * size) return gather(dtype, p, stride, LANES);
+    /* The second read starts an element early, so that it ends on the last one that is wanted. */
+    const mask picks = 2 * lane_indices() - (lane_indices() >= LANES / 2);
+    return shuffle(read_vector(dtype, p), read_vector(dtype, p + (LANES - 1) * size), picks);
+}
+
 INLINE void scatter(ndv_dtype dtype, char *p, int64_t stride, vec v, int64_t count) {
     const int size = element_size(dtype);
     char converted[VECTOR_BYTES];

@@ -100,7 +100,7 @@ INLINE lane sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, 
 
 /* Memory gives more to several streams than to one, so the cheap folds take rows side by side. */
 INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, int64_t left,
-                      char *values) {
+                      ndv_rows values) {
     partial_results partial[BATCH];
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[r][v] = identity(kind);
@@ -115,7 +115,7 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
-        put_lane(values + r * LANE_SIZE,
+        put_lane(values.data + r * values.row,
                  finish_row(kind, partial[r], x + r * row, at, left, splat(0), (ndv_rows){0}));
     }
 }
@@ -134,9 +134,11 @@ INLINE void fold_along(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *b
         return;
     }
     for (; i + BATCH <= lines; i += BATCH)
-        fold_rows(kind, BATCH, x.data + i * x.row, x.row, length, values + i * LANE_SIZE);
+        fold_rows(kind, BATCH, x.data + i * x.row, x.row, length,
+                  (ndv_rows){values + i * LANE_SIZE, LANE_SIZE});
     for (; i < lines; i++)
-        fold_rows(kind, 1, x.data + i * x.row, 0, length, values + i * LANE_SIZE);
+        fold_rows(kind, 1, x.data + i * x.row, 0, length,
+                  (ndv_rows){values + i * LANE_SIZE, LANE_SIZE});
 }
 
 /* Takes `depth` rows, NDV_PARTIAL_SUMS apart from `top` on, into one row of partial results. */
@@ -210,35 +212,47 @@ static void find_places(const ndv_piece *block, const char *values, char *places
     }
 }
 
-INLINE void fold_block(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block, char *values,
-                       char *partials) {
-    if (block->down)
-        fold_down(kind, f, block, values, partials);
-    else
-        fold_along(kind, f, block, values);
+/* A lone line is read in its four quarters side by side. Returns how many of its blocks that has
+ * covered. */
+INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_piece *line, ndv_folded to) {
+    enum { BLOCK_BYTES = NDV_SUM_BLOCK * LANE_SIZE };
+    const int64_t blocks = line->length / NDV_SUM_BLOCK / BATCH;
+    for (int64_t i = 0; i < blocks; i++)
+        fold_rows(kind, BATCH, line->x.data + i * BLOCK_BYTES, blocks * BLOCK_BYTES, NDV_SUM_BLOCK,
+                  (ndv_rows){to.values + i * to.row, blocks * to.row});
+    return blocks * BATCH;
 }
 
-static void fold(const ndv_fold *whole, const ndv_piece *piece, ndv_folded to, char *partials) {
-    ndv_fold f = *whole;
-    ndv_piece block = *piece;
-    for (int64_t left = piece->length; left > 0; left -= NDV_SUM_BLOCK) {
+/* `kind` is what f's own comes to before places are sought. */
+INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_piece block, ndv_folded to,
+                    char *partials) {
+    const bool lone = block.lines == 1 && !block.down && kind != NDV_FOLD_EXP_SUM;
+    int64_t folded = lone ? fold_quarters(kind, &block, to) : 0;
+    for (int64_t left = block.length; left > 0; left -= NDV_SUM_BLOCK, folded--) {
         block.length = min64(left, NDV_SUM_BLOCK);
-        if (f.kind == NDV_FOLD_SUM)
-            fold_block(NDV_FOLD_SUM, &f, &block, to.values, partials);
-        else if (LANE_IS_FLOAT && f.kind == NDV_FOLD_EXP_SUM)
-            fold_block(NDV_FOLD_EXP_SUM, &f, &block, to.values, partials);
-        else if (LANE_IS_FLOAT && f.kind == NDV_FOLD_PEAK)
-            fold_block(NDV_FOLD_PEAK, &f, &block, to.values, partials);
-        else if (seeks_least(f.kind))
-            fold_block(NDV_FOLD_MIN, &f, &block, to.values, partials);
-        else
-            fold_block(NDV_FOLD_MAX, &f, &block, to.values, partials);
+        if (block.down)
+            fold_down(kind, &f, &block, to.values, partials);
+        else if (folded <= 0)
+            fold_along(kind, &f, &block, to.values);
         if (seeks_place(f.kind)) find_places(&block, to.values, to.places);
 
         to.values += to.row, to.places += to.row;
         block.x.data += NDV_SUM_BLOCK * (block.down ? block.x.row : LANE_SIZE);
         if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.down ? f.exps.row : LANE_SIZE);
     }
+}
+
+static void fold(const ndv_fold *f, const ndv_piece *piece, ndv_folded to, char *partials) {
+    if (f->kind == NDV_FOLD_SUM)
+        fold_as(NDV_FOLD_SUM, *f, *piece, to, partials);
+    else if (LANE_IS_FLOAT && f->kind == NDV_FOLD_EXP_SUM)
+        fold_as(NDV_FOLD_EXP_SUM, *f, *piece, to, partials);
+    else if (LANE_IS_FLOAT && f->kind == NDV_FOLD_PEAK)
+        fold_as(NDV_FOLD_PEAK, *f, *piece, to, partials);
+    else if (seeks_least(f->kind))
+        fold_as(NDV_FOLD_MIN, *f, *piece, to, partials);
+    else
+        fold_as(NDV_FOLD_MAX, *f, *piece, to, partials);
 }
 
 static void merge_places(bool least, ndv_folded from, int64_t start, int64_t lines, lane *best,

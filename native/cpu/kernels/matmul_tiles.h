@@ -15,7 +15,6 @@ enum {
 INLINE void pack_as(ndv_dtype dtype, char *panels, ndv_matrix b, int64_t k, int64_t n) {
     /* Rows are read in bands, so that b's memory is walked in order and not panel by panel. */
     enum { BAND = 8 };
-    const int size = element_size(dtype);
     int64_t whole = n - n % PANEL_COLS;
     if (abs64(b.row) < abs64(b.col)) {
         for (int64_t j = 0; j < whole; j += PANEL_COLS) {
@@ -30,19 +29,17 @@ INLINE void pack_as(ndv_dtype dtype, char *panels, ndv_matrix b, int64_t k, int6
                 const char *from = ndv_matrix_at(b, top, j).data;
                 for (int64_t i = 0; i < height; i++, to += PANEL_BYTES, from += b.row) {
                     __builtin_prefetch(from + BAND * b.row);
-                    if (b.col == size)
-                        load_row(dtype, to, from, size, PANEL_COLS, false);
-                    else
-                        load_row(dtype, to, from, b.col, PANEL_COLS, false);
+                    load_row(dtype, to, from, b.col, PANEL_COLS);
                 }
             }
         }
     }
     if (whole == n) return;
-    char *last_panel = panels + whole * k * LANE_SIZE;
-    for (int64_t i = 0; i < k; i++)
-        load_row(dtype, last_panel + i * PANEL_BYTES, ndv_matrix_at(b, i, whole).data, b.col,
-                 n - whole, true);
+    const ndv_rows last_panel = {panels + whole * k * LANE_SIZE, PANEL_BYTES};
+    const ndv_matrix rest = ndv_matrix_at(b, 0, whole);
+    char *last_vector = last_panel.data + (n - whole - 1) / LANES * VECTOR_BYTES;
+    for (int64_t i = 0; i < k; i++) put(last_vector + i * PANEL_BYTES, splat(0));
+    load(last_panel, &rest, k, n - whole);
 }
 
 static void pack(char *panels, const ndv_matrix *b, int64_t k, int64_t n) {
@@ -78,7 +75,7 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
     /* Unrolling matters when another hardware thread takes half of the core's decoding. */
     int64_t left = block->k;
     const char *each[TILE_ROWS];
-    for (; a_col == LANE_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
+    for (; LANE_IS_FLOAT && a_col == LANE_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
         UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
         UNROLL for (int d = 0; d < TILE_DEPTH; d++, b = opaque(b + b_row)) {
             add_outer_product(rows, vectors, sums, each, d, b);

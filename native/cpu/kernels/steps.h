@@ -125,22 +125,31 @@ INLINE void fetch_next_tile(const char *x, char *out) {
     __builtin_prefetch(out + 4096, 1);
 }
 
-#define STEP_ON(count, arity, expression)                                                          \
+/* `vectors` vectors of `count` lanes each, all read before any is written. */
+#define STEP_ON(vectors, count, arity, expression)                                                 \
     {                                                                                              \
-        vec a = get_some(x + offset, count), b = arity > 1 ? get_some(y + offset, count) : a;      \
-        vec c = arity > 2 ? get_some(z + offset, count) : a;                                       \
-        (void)b, (void)c;                                                                          \
-        put_some(out + offset, expression, count);                                                 \
+        vec results[BATCH];                                                                        \
+        UNROLL for (int v = 0, at = 0; v < (vectors); v++, at += VECTOR_BYTES) {                   \
+            vec a = get_some(x + offset + at, count);                                              \
+            vec b = arity > 1 ? get_some(y + offset + at, count) : a;                              \
+            vec c = arity > 2 ? get_some(z + offset + at, count) : a;                              \
+            (void)b, (void)c;                                                                      \
+            results[v] = expression;                                                               \
+        }                                                                                          \
+        UNROLL for (int v = 0; v < (vectors); v++, offset += VECTOR_BYTES, n -= LANES)             \
+            put_some(out + offset, results[v], count);                                             \
     }
 
 #define DEFINE_STEP(name, arity, expression)                                                       \
     static void step_##name(char *out, const char *x, const char *y, const char *z, int64_t n) {   \
+        const bool slow = ndv_is_slow_step(NDV_STEP_##name);                                       \
+        const int batch = slow ? 2 : BATCH;                                                        \
         int64_t offset = 0;                                                                        \
-        for (; n >= LANES; n -= LANES, offset += VECTOR_BYTES) {                                   \
-            if (NDV_STEP_##name > NDV_STEP_DIVIDE) fetch_next_tile(x + offset, out + offset);      \
-            STEP_ON(LANES, arity, expression)                                                      \
+        while (n >= batch * LANES) {                                                               \
+            if (slow) fetch_next_tile(x + offset, out + offset);                                   \
+            STEP_ON(batch, LANES, arity, expression)                                               \
         }                                                                                          \
-        if (n > 0) STEP_ON(n, arity, expression)                                                   \
+        while (n > 0) STEP_ON(1, n, arity, expression)                                             \
     }
 FOR_EACH_STEP(DEFINE_STEP)
 

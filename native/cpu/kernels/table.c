@@ -1,7 +1,9 @@
 /* The one translation unit of a kernel build. It exports ndv_<isa>_<lane>. */
 #include "cpu/kernels/folds.h"
+#include "cpu/kernels/matmul_col_stream.h"
+#include "cpu/kernels/matmul_dots.h"
+#include "cpu/kernels/matmul_row_stream.h"
 #include "cpu/kernels/matmul_scale.h"
-#include "cpu/kernels/matmul_streams.h"
 #include "cpu/kernels/scans.h"
 #include "cpu/kernels/steps.h"
 #if LANE_IS_FLOAT

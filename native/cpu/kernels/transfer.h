@@ -4,34 +4,53 @@
 
 #include "cpu/kernels/casts.h"
 
-/* With `pad`, the last vector is written whole, with zeros. */
-INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, int64_t count,
-                     bool pad) {
+/* Moves adjacent elements, of which there are at least LANES. A batch is read before any of it is
+ * written, which spares loads from waiting on stores whose addresses look alike. */
+INLINE void move_vectors(ndv_dtype to_dtype, char *to, ndv_dtype from_dtype, const char *from,
+                         int64_t count) {
+    const int to_size = element_size(to_dtype), from_size = element_size(from_dtype);
     int64_t i = 0;
-    if (step == element_size(dtype)) {
-        for (; i + LANES <= count; i += LANES)
-            put(to + i * LANE_SIZE, read_vector(dtype, from + i * step));
-        if (i < count)
-            put_some(to + i * LANE_SIZE, read_some(dtype, from + i * step, count - i),
-                     pad ? LANES : count - i);
-        return;
+    for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
+        const char *halves = from_size < to_size ? from + i * from_size : to + i * to_size;
+        if (from_size != to_size) __builtin_prefetch(halves + 16 * NDV_CACHE_LINE);
+        vec batch[BATCH];
+        UNROLL for (int v = 0; v < BATCH; v++) batch[v] =
+            read_vector(from_dtype, from + (i + v * LANES) * from_size);
+        UNROLL for (int v = 0; v < BATCH; v++)
+            write_vector(to_dtype, to + (i + v * LANES) * to_size, batch[v]);
     }
-    if (dtype == LANE_DTYPE && step == 2 * LANE_SIZE) {
-        /* The second read starts a lane early, so that it ends on the last element. */
-        const mask picks = 2 * lane_indices() - (lane_indices() >= LANES / 2);
-        for (; i + LANES <= count; i += LANES) {
-            const char *p = from + i * step;
-            put(to + i * LANE_SIZE, shuffle(get(p), get(p + VECTOR_BYTES - LANE_SIZE), picks));
-        }
+    for (; i < count; i += LANES) {
+        int64_t at = min64(i, count - LANES); /* the last vector overlaps its neighbour */
+        write_vector(to_dtype, to + at * to_size, read_vector(from_dtype, from + at * from_size));
+    }
+}
+
+/* The same, from elements `step` bytes apart to lanes. */
+INLINE void collect_vectors(ndv_dtype dtype, char *to, const char *from, int64_t step,
+                            int64_t count) {
+    for (int64_t i = 0; i + LANES < count; i += LANES)
+        put(to + i * LANE_SIZE, read_spaced(dtype, from + i * step, step));
+    put(to + (count - LANES) * LANE_SIZE, read_spaced(dtype, from + (count - LANES) * step, step));
+}
+
+INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, int64_t count) {
+    const int size = element_size(dtype);
+    if (count < LANES) {
+        vec few = step == size ? read_some(dtype, from, count) : gather(dtype, from, step, count);
+        put_some(to, few, count);
+    } else if (step == size) {
+        move_vectors(LANE_DTYPE, to, dtype, from, count);
+    } else if (step == 2 * size) { /* each constant step gets its own loop */
+        collect_vectors(dtype, to, from, 2 * size, count);
+    } else if (step == -size) {
+        collect_vectors(dtype, to, from, -size, count);
     } else if (step == 0) {
         vec repeated = splat(gather(dtype, from, 0, 1)[0]);
-        for (; i + LANES <= count; i += LANES) put(to + i * LANE_SIZE, repeated);
+        for (int64_t i = 0; i < count; i += LANES)
+            put(to + min64(i, count - LANES) * LANE_SIZE, repeated);
+    } else {
+        collect_vectors(dtype, to, from, step, count);
     }
-    for (; i + LANES <= count; i += LANES)
-        put(to + i * LANE_SIZE, gather(dtype, from + i * step, step, LANES));
-    if (i < count)
-        put_some(to + i * LANE_SIZE, gather(dtype, from + i * step, step, count - i),
-                 pad ? LANES : count - i);
 }
 
 /* For a matrix whose columns are contiguous. Returns how many of its rows it has moved. */
@@ -59,7 +78,7 @@ INLINE void load_as(ndv_dtype dtype, ndv_rows to, ndv_matrix from, int64_t rows,
     if (from.row == size && from.col != size && from.col != 0 && cols >= LANES)
         i = load_transposing(dtype, to, from, rows, cols);
     for (; i < rows; i++)
-        load_row(dtype, to.data + i * to.row, from.data + i * from.row, from.col, cols, false);
+        load_row(dtype, to.data + i * to.row, from.data + i * from.row, from.col, cols);
 }
 
 static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols) {
@@ -73,14 +92,14 @@ static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols
 }
 
 INLINE void store_row(ndv_dtype dtype, char *to, int64_t step, const char *from, int64_t count) {
-    int64_t i = 0;
     if (step == element_size(dtype)) {
-        for (; i + LANES <= count; i += LANES)
-            write_vector(dtype, to + i * step, get(from + i * LANE_SIZE));
-        if (i < count)
-            write_some(dtype, to + i * step, get_some(from + i * LANE_SIZE, count - i), count - i);
+        if (count >= LANES)
+            move_vectors(dtype, to, LANE_DTYPE, from, count);
+        else
+            write_some(dtype, to, get_some(from, count), count);
         return;
     }
+    int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
         scatter(dtype, to + i * step, step, get(from + i * LANE_SIZE), LANES);
     if (i < count)

@@ -1,0 +1,86 @@
+/* A few rows times a b whose rows are contiguous. Packing b would cost more than using it, so a
+ * piece of it sits in registers while the unfinished chains pass by. */
+#pragma once
+
+#include "cpu/kernels/matmul_tiles.h"
+
+/* sums (+)= chains, for `count` adjacent lanes. */
+INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
+    for (; count > 0; count -= LANES, sums += VECTOR_BYTES, chains += VECTOR_BYTES) {
+        vec chain = get_some(chains, count);
+        put_some(sums, add ? get_some(sums, count) + chain : chain, count);
+    }
+}
+
+/* Rows of b that are read side by side. A piece of them fills three quarters of the registers; with
+ * one row in a, b need not be kept, and a's elements are instead. */
+enum { PIECE_DEPTH = TILE_ROWS, ONE_ROW_DEPTH = 8 };
+
+/* Extends the chains of one panel by `depth` rows of b. They lie row after row at `chains`, and
+ * `factors` has `depth` elements of each row of a. */
+INLINE void extend_panel(ndv_dtype dtype, int depth, const lane *factors, int64_t m, const char *b,
+                         int64_t b_row, char *chains) {
+    vec piece[ONE_ROW_DEPTH][PANEL_VECTORS];
+    UNROLL for (int d = 0; d < depth; d++, b += b_row) {
+        if (m > 1) __builtin_prefetch(b + 6 * NDV_CACHE_LINE);
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            piece[d][v] = read_vector(dtype, b + v * LANES * element_size(dtype));
+        }
+    }
+    do {
+        vec sums[PANEL_VECTORS];
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[v] = get(chains + v * VECTOR_BYTES);
+        UNROLL for (int d = 0; d < depth; d++) {
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+                sums[v] = multiply_add(splat(factors[d]), piece[d][v], sums[v]);
+            }
+        }
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) put(chains + v * VECTOR_BYTES, sums[v]);
+        factors += depth, chains += PANEL_BYTES;
+    } while (--m > 0);
+}
+
+INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, int64_t m,
+                          int64_t p) {
+    /* A copy, because rows of a that are a power of two apart would evict each other from L1. */
+    lane factors[NDV_ROW_STREAM_ROWS * ONE_ROW_DEPTH];
+    for (int64_t i = 0; i < m; i++)
+        memcpy(factors + i * depth, block->a.data + i * block->a.row + p * LANE_SIZE,
+               depth * LANE_SIZE);
+    const ndv_matrix b = ndv_matrix_at(block->b, p, 0);
+    const int64_t n = block->n;
+    char *chains = block->chains;
+    for (int64_t j = 0; j < n; j += PANEL_COLS, chains += m * PANEL_BYTES) {
+        int64_t first = min64(j, n - PANEL_COLS); /* the last panel overlaps its neighbour */
+        extend_panel(dtype, depth, factors, m, opaque(b.data + first * element_size(dtype)), b.row,
+                     chains);
+    }
+}
+
+/* Commits the chains of the panel that is responsible for the columns from j on. */
+INLINE void commit_panel(const ndv_block *block, int64_t j, bool add) {
+    const int64_t fresh = min64(PANEL_COLS, block->n - j);
+    const char *chains = block->chains + (j * block->m + PANEL_COLS - fresh) * LANE_SIZE;
+    for (int64_t i = 0; i < block->m; i++, chains += PANEL_BYTES)
+        commit(block->sums.data + i * block->sums.row + j * LANE_SIZE, chains, fresh, add);
+}
+
+INLINE void stream_rows_as(ndv_dtype dtype, const ndv_block *block) {
+    const int64_t m = block->m;
+    for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
+        memset(block->chains, 0, m * round_up(block->n, PANEL_COLS) * LANE_SIZE);
+        int64_t p = start, end = min64(start + NDV_CHAIN_LENGTH, block->k);
+        for (; m == 1 && p + ONE_ROW_DEPTH <= end; p += ONE_ROW_DEPTH)
+            extend_chains(dtype, ONE_ROW_DEPTH, block, 1, p);
+        for (; p + PIECE_DEPTH <= end; p += PIECE_DEPTH)
+            extend_chains(dtype, PIECE_DEPTH, block, m, p);
+        for (; p + 4 <= end; p += 4) extend_chains(dtype, 4, block, m, p);
+        for (; p < end; p++) extend_chains(dtype, 1, block, m, p);
+        for (int64_t j = 0; j < block->n; j += PANEL_COLS)
+            commit_panel(block, j, block->add || start > 0);
+    }
+}
+
+static void stream_rows(const ndv_block *block) {
+    WITH_CONSTANT_DTYPE(block->b.dtype, stream_rows_as(DTYPE, block))
+}

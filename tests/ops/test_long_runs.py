@@ -1,0 +1,56 @@
+"""The paths that only long rows and long lines take."""
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import FLOATS, Scattered, assert_same_bits, f32, f64, i32, random_values, using
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, i32], ids=str)
+@pytest.mark.parametrize("step", [1, 2, 3, -1, -2])
+def test_rows_of_every_length_and_step_are_read_whole(dtype, step):
+    source = random_values(np.random.default_rng(0), (3, 500), dtype)
+    for length in [*range(1, 36), 63, 64, 65, 127, 128, 129, 163]:
+        x = source[:, ::step][:, :length]
+        assert_same_bits(nd.maximum(x, x[:1]), np.maximum(x, x[:1]))
+
+
+@pytest.mark.parametrize("cols", [127, 128, 301])
+def test_padded_and_broadcast_rows_are_used_in_place(cols):
+    rng = np.random.default_rng(cols)
+    wide, bias = random_values(rng, (70, cols + 9), f32), random_values(rng, cols, f32)
+    expected, x = wide.copy(), wide[:, 4:-5]
+    expected[:, 4:-5] = np.where(x > bias, x * bias, x)
+    nd.fuse(lambda x, bias: nd.where(x > bias, x * bias, x))(x, bias, out=x)
+    assert_same_bits(wide, expected)
+
+
+@pytest.mark.parametrize("length", [4096, 5 * 1024 + 3, 131072, 300001])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_lone_line_folds_as_it_does_among_others(length, threads):
+    lines = random_values(np.random.default_rng(length), (4, length), f32)
+    with using(threads=threads):
+        for op in (nd.sum, nd.max, nd.min, nd.argmax, nd.argmin):
+            assert_same_bits(op(lines[1]), op(np.asfortranarray(lines), 1)[1])
+        assert nd.argmax(lines[1]) == lines[1].argmax()
+        assert nd.sum(lines[1]) == pytest.approx(lines[1].sum(dtype=f64), abs=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_only_reductions_that_no_order_affects_follow_memory(seed):
+    rng = np.random.default_rng(seed)
+    floats, integers = (random_values(rng, (9, 40, 30), dtype) for dtype in (f32, i32))
+    x, n = Scattered(rng, floats).array, Scattered(rng, integers).array
+    for axes in (None, (0, 2), (1, 2)):
+        assert_same_bits(nd.max(x, axes), floats.max(axes))
+        assert_same_bits(nd.sum(n, axes), integers.sum(axes))
+        assert_same_bits(nd.sum(x, axes), nd.sum(floats, axes))
+        assert_same_bits(nd.argmin(x, axes), nd.argmin(floats, axes))
+
+
+@pytest.mark.parametrize("shape", [(300, 37), (9000, 18)])
+def test_softmax_into_a_transposed_output(shape):
+    x = random_values(np.random.default_rng(0), shape, f32)
+    assert_same_bits(nd.softmax(np.asfortranarray(x), 0, out=np.empty_like(x)), nd.softmax(x, 0))
