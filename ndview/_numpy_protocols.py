@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,30 @@ from ._dispatch import each, execute, holding
 from ._dtypes import NUMBERS_AND_BOOL, bfloat16, float32
 from ._graph.expression import UFUNCS
 from ._graph.tracer import Symbol
-from ._handle import Handle, dtype_of
+from ._handle import Array, Handle, dtype_of
+from ._ops.copy import assign
 from ._ops.elementwise import apply
 from ._ops.matmul import plan_matmul
 
-_WRITE_THEIR_FIRST_ARGUMENT = (
-    np.copyto,
-    np.put,
-    np.place,
-    np.putmask,
-    np.put_along_axis,
-    np.fill_diagonal,
-)
+_WRITE_THEIR_FIRST_ARGUMENT = {
+    np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal
+}  # fmt: skip
+_READ_NO_ELEMENT = {
+    np.shape, np.ndim, np.size, np.result_type, np.shares_memory, np.may_share_memory,
+    np.empty_like, np.zeros_like, np.ones_like, np.full_like,
+}  # fmt: skip
+_DO_NO_ARITHMETIC = _WRITE_THEIR_FIRST_ARGUMENT | _READ_NO_ELEMENT | {
+    np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.copy, np.real,
+    np.reshape, np.ravel, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d,
+    np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis,
+    np.flip, np.fliplr, np.flipud, np.rot90, np.roll, np.tile, np.repeat, np.resize,
+    np.broadcast_to, np.broadcast_arrays, np.meshgrid, np.lib.stride_tricks.sliding_window_view,
+    np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack, np.block,
+    np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack,
+    np.append, np.insert, np.delete, np.take, np.take_along_axis, np.compress, np.extract, np.where,
+    np.diag, np.diagflat, np.diagonal, np.tril, np.triu,
+    np.max, np.min, np.amax, np.amin, np.nanmax, np.nanmin,
+}  # fmt: skip
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -49,6 +62,30 @@ def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
     return replace(value) if isinstance(value, Handle) else value
 
 
+@contextmanager
+def _in_float32(op: str, view: Handle, written: bool) -> Iterator[Array]:
+    array = _exports.snapshot(op, view, float32)
+    array.flags.writeable = written  # an unforeseen write would otherwise be lost in silence
+    yield array
+    if written:
+        assign(op, view, array)
+
+
+def _lend(function: Any, view: Handle, written: bool) -> AbstractContextManager[Array]:
+    op = function.__name__
+    _exports.require_host(op, view)
+    if written:
+        view._check_writable(op)
+    # ml_dtypes rounds every step, so that 1000 ones would sum to 256.
+    if dtype_of(view) is bfloat16 and not (
+        function in _DO_NO_ARITHMETIC and importlib.util.find_spec("ml_dtypes")
+    ):
+        return _in_float32(op, view, written)
+    if written or function in _READ_NO_ELEMENT:
+        return _exports.borrow(view, written)
+    return nullcontext(_exports.to_numpy(view, None))  # the result may be a view of it
+
+
 def call_on_arrays(
     function: Callable[..., Any],
     arguments: Sequence[Any],
@@ -60,23 +97,18 @@ def call_on_arrays(
         return NotImplemented
     targets = each(options.get("out"))
     if writes_first or function in _WRITE_THEIR_FIRST_ARGUMENT:
-        targets += (*arguments[:1], options.get("dst"))
+        targets += (*arguments[:1], *map(options.get, ["a", "arr", "dst"]))
     written = tuple(x for x in targets if isinstance(x, Handle))
     views: list[Handle] = []
     _substitute([*arguments, *options.values()], views.append)
 
-    with holding(function.__name__, views, written), ExitStack() as borrows:
-        lent = {id(x): borrows.enter_context(_exports.borrow(x, writable=True)) for x in written}
+    with holding(function.__name__, views, written), ExitStack() as loans:
+        lent = {id(x): loans.enter_context(_lend(function, x, written=True)) for x in written}
 
-        def as_array(view: Handle) -> Any:
-            _exports.require_host(function.__name__, view)
+        def as_array(view: Handle) -> Array:
             if id(view) in lent:
                 return lent[id(view)]
-            if (
-                dtype_of(view) is bfloat16
-            ):  # ml_dtypes sums in bfloat16, so 1000 ones would give 256
-                return _exports.snapshot(function.__name__, view, float32)
-            return _exports.to_numpy(view, None)
+            return loans.enter_context(_lend(function, view, written=False))
 
         # Without NumPy's dispatch, which a view in some other container would send back here.
         result = getattr(function, "__wrapped__", function)(

@@ -153,16 +153,14 @@ def test_mistakes_raise_before_any_task_runs():
         lambda x: x.astype(f32).sum(0),
         lambda x: x.astype(f32).mean(),
         lambda x: x.max(1),
+        lambda x: x.view(np.uint8),
         lambda x: x.astype(f32) @ x.astype(f32).T,
     ],
 )
 def test_shared_views_as_chunks_of_dasks_own_ops(wrap, expression, dtype):
     array = np.arange(24).reshape(4, 6).astype(dtype)
     lazy = wrap(nd.asarray(array, copy=True).freeze(), (3, 2)).rechunk((2, 4))
-    if dtype == bf16:  # where Dask calls a NumPy function on a chunk, that widens it to float32
-        assert expression(lazy).compute().tolist() == expression(array).tolist()
-    else:
-        assert_same_bits(computed(expression(lazy)), expression(array))
+    assert_same_bits(computed(expression(lazy)), expression(array))
 
 
 def test_from_view_takes_the_values_of_the_moment(handle):

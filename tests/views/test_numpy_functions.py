@@ -5,7 +5,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import assert_same_bits, f32, random_values
+from ..support import assert_same_bits, bf16, f32, python_output, random_values
 
 
 def test_ufuncs_that_we_have_run_our_kernels(handle):
@@ -48,8 +48,50 @@ def test_numpy_can_write_to_a_view(handle):
         np.add.at(view.freeze(), [0], 1)
 
 
-def test_bfloat16_is_widened_for_numpy():
-    assert np.sum(nd.ones(1000, nd.bfloat16)) == 1000
+def test_a_target_may_be_named(handle):
+    view = handle([1, 2, 3])
+    np.put(a=view, ind=0, v=7)
+    np.place(arr=view, mask=[False, True, False], vals=8)
+    assert view.tolist() == [7, 8, 3]
+
+
+def test_numpy_sees_which_views_overlap(handle):
+    view = handle([1, 2, 3])
+    assert np.shares_memory(view, view[1:]) and not np.shares_memory(view[:1], view[1:])
+
+
+def test_numpy_computes_on_bfloat16_in_float32(handle):
+    view = handle(np.ones(1000, bf16))
+    assert np.sum(view) == 1000
+    np.add.at(view, [0] * 999, 1)
+    assert view[0].item() == 1000
+    assert np.cumsum(view, out=view) is view and view[-1].item() == 2000  # 1999, rounded
+
+
+def test_a_write_to_the_widened_copy_is_refused(handle):
+    with pytest.raises(ValueError, match="read-only"):
+        np.nan_to_num(handle(np.full(2, np.nan, bf16)), copy=False)
+
+
+def test_functions_that_only_move_data_keep_bfloat16(handle):
+    array = np.arange(6).reshape(2, 3).astype(bf16)
+    for function in [
+        np.transpose, np.ravel, np.flip, np.tril, np.zeros_like, np.max, np.copy,
+        lambda x: np.stack([x, x]), lambda x: np.where(x > 2, x, -x), lambda x: np.take(x, [1], 1),
+        lambda x: np.ascontiguousarray(x, like=x),
+    ]:  # fmt: skip
+        assert_same_bits(function(handle(array)), function(array))
+
+
+def test_without_ml_dtypes_they_widen_it():
+    code = """
+        import sys; sys.modules["ml_dtypes"] = None
+        import numpy as np, ndview as nd
+        view = nd.ones(2, nd.bfloat16)
+        np.copyto(view, 3)
+        print(np.stack([view]).dtype, view.tolist())
+    """
+    assert python_output(code) == "float32 [3.0, 3.0]"
 
 
 def test_views_in_other_containers():
