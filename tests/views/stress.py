@@ -39,7 +39,7 @@ INCREMENTS = [
     lambda x, other: x.__iadd__(1),
     lambda x, other: nd.gemm(ONES[: len(x)], ONES.T, x, out=x),
     lambda x, other: plus_one(x, other[:1], out=x),
-    lambda x, other: np.add(x, 1, out=x, casting="no"),  # NumPy's own loop
+    lambda x, other: np.add(x, np.float32(1), out=x, casting="no"),  # NumPy's own loop
     add_through_a_borrow,
     add_through_indices,
 ]
