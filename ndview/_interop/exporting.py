@@ -42,7 +42,7 @@ def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
         return "shared memory would escape its lock"
     if _element_strides(layout) is None:
         return f"strides {layout.strides} are negative or split elements"
-    if address_of(handle._pointer) % min(layout.dtype.itemsize, 8):
+    if layout.size and address_of(handle._pointer) % layout.dtype.itemsize:
         return "the memory is misaligned"
     if not flags_read_only and not (storage.state is LOCAL and storage.writable):
         return "the memory is read-only, which a legacy capsule cannot say"

@@ -13,6 +13,9 @@ from .._native import CData, address_of, check, ffi
 from .._storage import BorrowedStorage, Storage
 from . import capsules
 
+#: The ways in which producers say no.
+REFUSALS = TypeError, ValueError, RuntimeError, BufferError
+
 
 class Imported(NamedTuple):
     storage: Storage
@@ -27,7 +30,7 @@ def refusal(obj: object, cause: object) -> DTypeError:
 def _dlpack_device(obj: Any) -> tuple[int, int]:
     try:
         kind, number = getattr(obj, "__dlpack_device__", lambda: (capsules.CPU, 0))()
-    except (ValueError, RuntimeError) as error:
+    except REFUSALS as error:
         raise refusal(obj, error) from error
     return int(kind), int(number)
 
@@ -43,8 +46,11 @@ def _as_device(kind: int, number: int) -> Device:
 def from_gpu(obj: Any) -> Imported | None:
     """None unless `obj` is on a GPU."""
     if hasattr(obj, "__dlpack__"):
-        on_gpu = _dlpack_device(obj)[0] in (capsules.CUDA, capsules.MANAGED)
-        return from_dlpack(obj) if on_gpu else None
+        try:
+            kind = _dlpack_device(obj)[0]
+        except DTypeError:  # its __array__ may still work
+            return None
+        return from_dlpack(obj) if kind in (capsules.CUDA, capsules.MANAGED) else None
     interface = getattr(obj, "__cuda_array_interface__", None)
     return None if interface is None else _from_cuda_interface(obj, interface)
 
@@ -60,7 +66,7 @@ def _request_capsule(obj: Any, device: Device) -> object:
             return obj.__dlpack__(**options)
     except Error:
         raise
-    except (TypeError, RuntimeError, BufferError) as error:
+    except REFUSALS as error:
         raise refusal(obj, error) from error
 
 
@@ -85,6 +91,8 @@ def from_dlpack(obj: Any) -> Imported:
     if tensor.strides:
         strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in axes)
         layout = layout_of(layout.shape, strides, dtype)
+    if layout.size and not tensor.data:
+        raise refusal(obj, "it has elements, but no address")
     address = address_of(tensor.data) + tensor.byte_offset
     writable = bool(versioned) and not versioned.flags & capsules.READ_ONLY
     return _borrow(
