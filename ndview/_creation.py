@@ -9,7 +9,7 @@ import numpy as np
 from ._cuda.devices import as_device
 from ._dtypes import DTypeLike, as_dtype, float32, int64
 from ._errors import ArgumentError, DTypeError
-from ._handle import imported_handle, new_handle
+from ._handle import imported_handle, new_handle, this_thread
 from ._interop import importing
 from ._layout import ShapeLike, as_ints, contiguous
 from ._ops.copy import assign
@@ -123,4 +123,4 @@ def arange(
         dtype = int64 if values.dtype.kind in "iu" else float32
     if as_dtype(dtype).kind in "iu" and values.size:
         asarray([int(values[0]), int(values[-1])], dtype)  # raises if they do not fit
-    return asarray(values, dtype, device=device)
+    return asarray(values, dtype, device=device, copy=True if this_thread.recorder else None)

@@ -32,8 +32,8 @@ from ._handle import (
 from ._layout import Layout
 from ._locks import Hold
 from ._native import CData, check, ffi, lib
-from ._program import SMALL_RESULT_BYTES, Plan, Rule
-from ._storage import FROZEN, LOCAL, SHARED, Storage, allocate, new_lock
+from ._program import SMALL_RESULT_BYTES, Plan, Rule, is_written
+from ._storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage, allocate, new_lock
 
 _NULL = ffi.NULL
 _BYTES = ffi.typeof("char[]")
@@ -71,7 +71,7 @@ def execute(
     pointers: list[CData] = []
     local = shared = frozen = locks = None
     arrays: Any = None
-    on_host = True
+    on_host = this_thread.recorder is None
     for x in inputs:
         if isinstance(x, Handle):
             storage = x._storage
@@ -187,20 +187,45 @@ def _run_elsewhere(
     cls: type[Handle] = Handle,
     owner: object = None,
 ) -> Sequence[Tensor]:
-    """Runs a plan on a GPU, into `targets` or else into new handles."""
+    """Records a plan, or runs it on a GPU, into `targets` or else into new handles."""
     device = common_device(op, plan, [*inputs, *(targets or ())])
-    assert device is not None
     written = targets or [new_handle(cls, layout, device=device) for layout in plan.results]
-    operands = [*inputs, *written]
-    storages = [x._storage if isinstance(x, Handle) else None for x in operands]
-    is_locked = any(x and x.lock is not None and x.state is not FROZEN for x in storages)
-    with holding(op, inputs, tuple(written)) if is_locked else contextlib.nullcontext():
-        run_on_gpu(op, device, plan.program, [locate(x)[1] for x in operands], storages)
+    if this_thread.recorder:
+        this_thread.recorder.record(op, plan, inputs, written)
+    else:
+        operands = [*inputs, *written]
+        storages = [x._storage if isinstance(x, Handle) else None for x in operands]
+        for storage in storages:
+            if isinstance(storage, TracedStorage):
+                raise storage.escaped(op)
+        launch(op, plan.program, [locate(x)[1] for x in operands], storages, device)
     if not targets and owner is None:
         for handle in written:
             handle._owner = None
             handle._storage.share()
     return written
+
+
+def launch(
+    op: str,
+    program: CData,
+    pointers: list[CData],
+    storages: Sequence[Storage | None],
+    device: Device,
+) -> None:
+    """Runs any program atomically. `storages` has each slot's, if it has one."""
+    locked = {slot: x for slot, x in enumerate(storages) if x and x.lock and x.state is not FROZEN}
+    if device is None:
+        if not locked:
+            return check(_run(program, pointers), op)
+        locks = [locked[slot].lock if slot in locked else _NULL for slot in range(len(pointers))]
+        if (status := _run_locked(program, pointers + locks)) != _BUSY:
+            return check(status, op)
+    written = [x for slot, x in locked.items() if is_written(program, slot)]
+    with Hold(op, written, locked.values(), lambda: None) if locked else contextlib.nullcontext():
+        if device is None:
+            return check(_run(program, pointers), op)
+        return run_on_gpu(op, device, program, pointers, storages)
 
 
 def new_array(layout: Layout) -> Array:

@@ -62,6 +62,7 @@ _CODES: dict[DType, int] = {
     dtype: getattr(lib, f"NDV_{dtype.name.upper()}")
     for dtype in (*FLOATS, bool_, *map(np.dtype, _INTEGER_NAMES))
 }
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 def _names_bfloat16(spec: object) -> bool:
@@ -98,6 +99,10 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
 def native_code(dtype: DType) -> int:
     return _CODES.get(dtype, lib.NDV_OPAQUE)
+
+
+def dtype_of_code(code: int) -> DType:
+    return _DTYPES[code]
 
 
 def is_castable(dtype: DType) -> bool:

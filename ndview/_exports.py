@@ -10,13 +10,13 @@ import numpy as np
 from ._cuda.devices import device_name
 from ._dispatch import execute, new_array
 from ._dtypes import DType, numpy_dtype
-from ._errors import ArgumentError, BorrowError, DeviceError, ReadOnlyError
-from ._handle import Array, Handle, Tensor, device_of, locate
+from ._errors import ArgumentError, BorrowError, DeviceError, ReadOnlyError, TraceError
+from ._handle import Array, Handle, Tensor, device_of, locate, recording, this_thread
 from ._layout import contiguous
 from ._locks import Hold
 from ._native import CData, address_of
 from ._ops.copy import copy_to, plan_copy
-from ._storage import FROZEN, LOCAL, SHARED, Storage
+from ._storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage
 
 
 class Export:
@@ -37,7 +37,7 @@ class Export:
 
 
 def require_values(op: str, handle: Handle) -> None:
-    handle._check_thread(op)
+    handle._check_readable(op)
 
 
 def require_host(op: str, x: Tensor) -> None:
@@ -63,6 +63,11 @@ def snapshot(op: str, tensor: Tensor, dtype: DType | None = None) -> Array:
     """A writable copy on the host, read atomically."""
     layout = locate(tensor)[0]
     dtype = layout.dtype if dtype is None else dtype
+    if isinstance(tensor, Handle):
+        tensor._check_readable(op)
+    if this_thread.recorder:
+        with recording(None):
+            return snapshot(op, tensor, dtype)
     if device_of(tensor) is not None:
         return _export(copy_to(op, Handle, tensor, dtype, None), writable=True)
     copy = new_array(contiguous(layout.shape, dtype))
@@ -112,9 +117,15 @@ def _require_no_writable_export(op: str, storage: Storage) -> None:
         )
 
 
+def _require_no_traced_argument(op: str, storage: Storage) -> None:
+    if isinstance(storage, TracedStorage) and storage.is_argument:
+        raise TraceError(f"{op}: a compiled function cannot {op} its arguments")
+
+
 def share(handle: Handle) -> None:
     handle._check_thread("share")
     storage = handle._storage
+    _require_no_traced_argument("share", storage)
     if storage.state is LOCAL:
         _require_no_writable_export("share", storage)
         storage.share()
@@ -123,6 +134,7 @@ def share(handle: Handle) -> None:
 def freeze(handle: Handle) -> None:
     handle._check_thread("freeze")
     storage = handle._storage
+    _require_no_traced_argument("freeze", storage)
     try:
         with Hold("freeze", [storage], [], lambda: None):
             _require_no_writable_export("freeze", storage)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from ._cuda.devices import Device
 from ._cuda.memory import allocate_on_gpu
 from ._dtypes import DType, as_dtype, float32, float64, int64
-from ._errors import DTypeError, Error, RangeError, ReadOnlyError, ShapeError, ThreadOwnershipError
+from ._errors import DTypeError, Error, RangeError, ShapeError, ThreadOwnershipError, TraceError
 from ._interop import importing
 from ._layout import MAX_RANK, Layout, Shape, layout_of
 from ._native import CData, ffi
-from ._storage import FROZEN, BorrowedStorage, Storage, allocate
+from ._storage import FROZEN, BorrowedStorage, Storage, TracedStorage, allocate
+
+if TYPE_CHECKING:
+    from ._compile.recorder import Recorder
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
@@ -29,10 +34,22 @@ H = TypeVar("H", bound="Handle")
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.token = object()  # get_ident() would not do: its values are reused at once
-        self.trace: Any = None  # the function that this thread is tracing
+        self.trace: Any = None  # the function that this thread is fusing
+        self.recorder: Recorder | None = None  # the one that it is compiling
 
 
 this_thread = _ThreadState()
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    """Sends this thread's ops to a recorder, or with None runs them."""
+    outer = this_thread.recorder
+    try:
+        this_thread.recorder = recorder
+        yield
+    finally:
+        this_thread.recorder = outer
 
 
 class Handle:
@@ -54,10 +71,19 @@ class Handle:
 
     def _check_writable(self, op: str) -> None:
         self._check_thread(op)
-        if self._storage.state is FROZEN:
-            raise ReadOnlyError(f"{op}: cannot write to a frozen view; .to_local() gives a copy")
-        if not self._storage.writable:
-            raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+        self._storage.require_writable(op)
+
+    def _check_readable(self, op: str) -> None:
+        """Raises unless this thread may see the values now."""
+        self._check_thread(op)
+        storage, is_traced = self._storage, isinstance(self._storage, TracedStorage)
+        if (recorder := this_thread.recorder) and (is_traced or storage.state is not FROZEN):
+            raise TraceError(
+                f"{op}: values are not known while {recorder.name} is traced; use nd.where to "
+                "choose between values, and tensors as indices"
+            )
+        if isinstance(storage, TracedStorage):
+            raise storage.escaped(op)
 
 
 class Constant:
@@ -80,13 +106,17 @@ def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, 
     return handle
 
 
+def new_storage(nbytes: int, device: Device, zeroed: bool = False) -> Storage:
+    if this_thread.recorder:
+        return this_thread.recorder.allocate(nbytes, device, zeroed)
+    if device is None:
+        return Storage(allocate(nbytes, zeroed), nbytes)
+    return allocate_on_gpu("allocation", device, nbytes, zeroed)
+
+
 def new_handle(cls: type[H], layout: Layout, zeroed: bool = False, device: Device = None) -> H:
     """A handle on new memory, which belongs to this thread."""
-    storage: Storage
-    if device is None:
-        storage = Storage(allocate(layout.nbytes, zeroed), layout.nbytes)
-    else:
-        storage = allocate_on_gpu("allocation", device, layout.nbytes, zeroed)
+    storage = new_storage(layout.nbytes, device, zeroed)
     return make_handle(cls, storage, storage.start, layout, this_thread.token)
 
 
@@ -104,13 +134,13 @@ def array_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Layout:
     return layout_of(shape, strides, as_dtype(dtype))
 
 
-def wrap(cls: type[H], array: Array, owner: object = None) -> H:
-    """A handle on the memory of an ndarray in native byte order."""
+def wrap(array: Array) -> Handle:
+    """A LocalView on the memory of an ndarray in native byte order."""
     layout = array_layout(array.shape, array.strides, array.dtype)
     pointer = array_pointer(array)
     low, high = layout.span()
     storage = BorrowedStorage(pointer + low, high - low, array, array.flags.writeable)
-    return make_handle(cls, storage, pointer, layout, owner)
+    return imported_handle(importing.Imported(storage, pointer, layout), array)
 
 
 def _refuse_masked(obj: object) -> None:
@@ -119,7 +149,9 @@ def _refuse_masked(obj: object) -> None:
         raise DTypeError("a masked array would lose its mask; pass its .filled() or .data")
 
 
-def imported_handle(imported: importing.Imported) -> Handle:
+def imported_handle(imported: importing.Imported, array: Array | None = None) -> Handle:
+    if this_thread.recorder:
+        this_thread.recorder.note_wrapped(imported.storage, array)
     return make_handle(Handle._local_class, *imported, this_thread.token)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._dtypes import as_dtype
 from ._errors import ArgumentError, BoundsError
-from ._handle import Tensor, as_operand, dtype_of
+from ._handle import Handle, Tensor, as_operand, dtype_of, this_thread
 from ._layout import Layout, contiguous, layout_of
 
 
@@ -34,8 +34,11 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int]:
 
 
 def _is_tensor(item: Any) -> bool:
-    """A 0-d tensor is not one here: as in PyTorch, it acts as the int that it holds."""
-    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
+    """As in PyTorch, a 0-d tensor acts as the int that it holds, but a trace cannot read that."""
+    if isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0:
+        return True
+    is_traced = isinstance(item, (Handle, np.ndarray)) and this_thread.recorder is not None
+    return is_traced and item.dtype.kind in "iu"
 
 
 def holds_tensors(index: Any) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ._dtypes import bfloat16, float32
-from ._errors import BorrowError, DeadlockError, LockTimeoutError, ThreadOwnershipError
+from ._errors import BorrowError, DeadlockError, LockTimeoutError, ThreadOwnershipError, TraceError
 from ._exports import snapshot
 from ._handle import Array
 from ._locks import Hold
@@ -19,6 +19,8 @@ def describe(view: Strided) -> str:
         values = _format_values(view, prefix)
     except ThreadOwnershipError:
         values = "<owned by another thread>"
+    except TraceError:
+        values = "<traced>"
     except (LockTimeoutError, DeadlockError, BorrowError):
         values = "<locked by another thread>"
     device = "" if view.device == "cpu" else f", device={view.device}"
@@ -29,7 +31,7 @@ def describe(view: Strided) -> str:
 def _format_values(view: Strided, prefix: str) -> str:
     options = np.get_printoptions()
     abridged = view.size > options["threshold"]
-    view._check_thread("repr")
+    view._check_readable("repr")
     locked = [view._storage] if view._storage.lock else []
     with Hold("repr", [], locked, lambda: None, _PATIENCE_SECONDS):
         values = _edges(view, options["edgeitems"]) if abridged else _read(view)

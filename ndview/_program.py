@@ -45,6 +45,10 @@ def pack(written: Sequence[bool], instructions: Sequence[Instruction]) -> CData:
     return ffi.new("int64_t[]", words)
 
 
+def is_written(program: CData, slot: int) -> bool:
+    return bool(program[2 + slot])
+
+
 class Plan:
     """Everything about a call that follows from its layouts and attributes."""
 

@@ -6,7 +6,7 @@ import functools
 import weakref
 from typing import Any, Final
 
-from ._errors import AllocationError
+from ._errors import AllocationError, ReadOnlyError, TraceError
 from ._native import CData, ffi, lib
 
 # A storage only ever moves down this list.
@@ -43,6 +43,12 @@ class Storage:
             self.lock = new_lock()
         return self.lock
 
+    def require_writable(self, op: str) -> None:
+        if self.state is FROZEN:
+            raise ReadOnlyError(f"{op}: cannot write to a frozen view; .to_local() gives a copy")
+        if not self.writable:
+            raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+
     def share(self) -> None:
         self.ensure_lock()
         self.state = SHARED
@@ -57,6 +63,27 @@ class BorrowedStorage(Storage):
         super().__init__(start, nbytes)
         self.owner = owner
         self.writable = writable
+
+
+class TracedStorage(Storage):
+    """Stands for memory while a function is compiled. Its addresses only serve to give offsets."""
+
+    __slots__ = ("device", "is_argument", "origin")
+
+    NOWHERE = ffi.cast("char *", 1 << 60)
+    is_host_memory = False
+
+    def __init__(self, nbytes: int, device: int | None, argument_offset: int | None = None) -> None:
+        super().__init__(self.NOWHERE, nbytes)
+        self.device = device
+        self.is_argument = argument_offset is not None
+        self.origin = self.start + (argument_offset or 0)
+
+    def escaped(self, op: str) -> TraceError:
+        return TraceError(
+            f"{op}: this view was made while a function was compiled, and has no values outside "
+            "that trace; return it from the function"
+        )
 
 
 def allocate(nbytes: int, zeroed: bool = False) -> CData:

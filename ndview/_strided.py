@@ -6,7 +6,7 @@ from typing import Any, Self, SupportsIndex
 
 from ._cuda.devices import device_name
 from ._dtypes import DType
-from ._errors import BoundsError, ShapeError
+from ._errors import BoundsError, ShapeError, TraceError
 from ._handle import Handle, make_handle
 from ._layout import (
     Layout,
@@ -18,7 +18,8 @@ from ._layout import (
     resolve_axes,
     resolve_axis,
 )
-from ._storage import FROZEN
+from ._native import address_of
+from ._storage import FROZEN, TracedStorage
 
 
 def varargs(op: str, values: tuple[Any, ...]) -> Shape:
@@ -32,6 +33,9 @@ class Strided(Handle):
     def _with_layout(self, layout: Layout, offset: int = 0) -> Self:
         return make_handle(type(self), self._storage, self._pointer + offset, layout, self._owner)
 
+    def _distance_from_start(self) -> int:
+        return address_of(self._pointer) - address_of(self._storage.start)
+
     @property
     def shape(self) -> Shape:
         return self._layout.shape
@@ -44,7 +48,9 @@ class Strided(Handle):
     @property
     def byte_offset(self) -> int:
         """The bytes from the start of the storage to the element whose indices are all zero."""
-        return int(self._pointer - self._storage.start)
+        if isinstance(self._storage, TracedStorage) and self._storage.is_argument:
+            raise TraceError("byte_offset: a trace serves arguments at any offset")
+        return self._distance_from_start()
 
     @property
     def dtype(self) -> DType:
@@ -130,7 +136,10 @@ class Strided(Handle):
         extents, steps = as_ints(op, shape), as_ints(op, strides, "strides")
         if len(extents) != len(steps):
             raise ShapeError(f"{op}: shape {extents} and strides {steps} differ in length")
-        start = self.byte_offset if byte_offset is None else as_int(op, byte_offset, "byte_offset")
+        move = (
+            0 if byte_offset is None else as_int(op, byte_offset, "byte_offset") - self.byte_offset
+        )
+        start = self._distance_from_start() + move
         layout = layout_of(extents, steps, self.dtype)
         low, high = (start + edge for edge in layout.span())
         if low < 0 or high > self._storage.nbytes:
@@ -138,4 +147,4 @@ class Strided(Handle):
                 f"{op}: the view would cover bytes {low} to {high} of a storage of "
                 f"{self._storage.nbytes} bytes"
             )
-        return self._with_layout(layout, start - self.byte_offset)
+        return self._with_layout(layout, move)

@@ -130,6 +130,7 @@ class View(Strided, Operators):
         return self.copy()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        self._check_readable("pickle")
         is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
         raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
         data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
@@ -145,7 +146,7 @@ class View(Strided, Operators):
     def __getitem__(self, index: Any) -> Self:
         if not holds_tensors(index):
             return self._with_layout(*select(self._layout, index))
-        picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
+        picked: Self = gather.subscript(*self._split_index(index), LocalView)
         return picked
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -363,7 +364,7 @@ def as_view(
         copied = exposed is None or not exposed.dtype.isnative
         if exposed is None:
             exposed = obj if dtype is None else from_python(obj, dtype)
-        view = wrap(LocalView, as_operand(exposed), this_thread.token)
+        view = cast(View, wrap(as_operand(exposed)))
     dtype = view.dtype if dtype is None else dtype
     place = view._storage.device if device is None else as_device(op, device)
     converts = dtype != view.dtype or place != view._storage.device
@@ -372,7 +373,9 @@ def as_view(
             f"{op}: this {type(obj).__name__} needs a copy to become native {dtype} on "
             f"{device or view.device}"
         )
-    return copy_to(op, LocalView, view, dtype, place) if converts or (copy and not copied) else view
+    # Each call of a compiled function needs new memory of its own.
+    needs_copy = this_thread.recorder is not None if copied else copy
+    return copy_to(op, LocalView, view, dtype, place) if converts or needs_copy else view
 
 
 def _restore_view(

@@ -6,14 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._dtypes import HALVES, DType, arithmetic_dtype, bool_, native_code
+from .._dtypes import HALVES, DType, arithmetic_dtype, bool_, dtype_of_code, native_code
 from .._errors import TraceError
 from .._layout import Layout, Shape, broadcast_shapes, contiguous
-from .._native import lib
+from .._native import ffi, lib
 from .._program import Instruction, Operand, Plan, overlap_check, result_layout
 from .expression import Node, in_order
 
 _LOGIC = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_not")
+_STEP_NAMES = {
+    code: name.removeprefix("NDV_STEP_").lower()
+    for code, name in ffi.typeof("ndv_step_code").elements.items()
+}
+_STEP_WORDS = 6
 
 
 class Bytecode(NamedTuple):
@@ -51,7 +56,25 @@ def _lower(results: Sequence[Node]) -> list[Node]:
 
 
 def compile_bytecode(results: Sequence[Node]) -> Bytecode:
-    finals = _lower(results)
+    return assemble(_lower(results))
+
+
+def step_count(words: Sequence[int]) -> int:
+    return len(words) // _STEP_WORDS
+
+
+def disassemble(words: Sequence[int], inputs: Sequence[Node]) -> Node:
+    """The last step of bytecode with one result, as `assemble` takes it."""
+    registers = dict(enumerate(inputs, start=1))
+    for start in range(1, len(words), _STEP_WORDS):
+        code, dtype, target, *sources = words[start : start + _STEP_WORDS]
+        arguments = tuple(registers[source] for source in sources)
+        registers[target] = Node(_STEP_NAMES[code], arguments, dtype_of_code(dtype))
+    return registers[0]
+
+
+def assemble(finals: list[Node]) -> Bytecode:
+    """Gives registers to steps."""
     order = in_order(finals)
     if len(finals) > 1:  # an output may be an input, so none is written until all are computed
         finals = [Node("cast", (x,), x.dtype) for x in finals]

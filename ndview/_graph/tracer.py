@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
-from .._handle import Constant, Tensor, as_operand, dtype_of, this_thread
+from .._handle import Constant, Handle, Tensor, as_operand, dtype_of, expose, this_thread
 from .._native import ffi
 from .._operators import Operators
 from .._scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
@@ -34,6 +34,30 @@ _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+class Setting(NamedTuple):
+    """An argument that gets a trace of its own for each value."""
+
+    value: object
+    spelling: object  # tells apart values that are equal, such as (0,), (0.0,) and (-0.0,)
+
+
+def as_setting(name: str, x: object) -> Setting:
+    try:
+        hash(x)
+    except TypeError:
+        raise TraceError(
+            f"{name}: pass each tensor as an argument of its own; any other argument must be "
+            f"hashable, which this {type(x).__name__} is not"
+        ) from None
+    return Setting(x, repr(x) if isinstance(x, (tuple, frozenset, float, np.generic)) else type(x))
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, (Handle, np.ndarray)) or (
+        not isinstance(x, (type, bytes, str)) and expose(x) is not None
+    )
+
+
 def contents(x: Constant) -> object:
     return x.layout, ffi.buffer(x.pointer, x.layout.nbytes)[:]
 
@@ -51,11 +75,12 @@ class Trace:
         self._operations = 0
 
     def __enter__(self) -> Trace:
-        self._outer, this_thread.trace = this_thread.trace, self
+        self._outer = this_thread.trace, this_thread.recorder
+        this_thread.trace, this_thread.recorder = self, None
         return self
 
     def __exit__(self, *exception: object) -> None:
-        this_thread.trace = self._outer
+        this_thread.trace, this_thread.recorder = self._outer
         self._known.clear()
 
     def add_input(self, dtype: DType, source: Source) -> Node:

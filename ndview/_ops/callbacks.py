@@ -23,7 +23,7 @@ from .._dtypes import (
     int32,
     int64,
 )
-from .._errors import ArgumentError, DTypeError
+from .._errors import ArgumentError, DTypeError, TraceError
 from .._exports import require_host, snapshot
 from .._handle import (
     Handle,
@@ -34,6 +34,7 @@ from .._handle import (
     locate,
     make_handle,
     new_handle,
+    this_thread,
 )
 from .._layout import Layout, Shape, broadcast_shapes, contiguous
 from .._native import ffi, lib
@@ -73,10 +74,14 @@ def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | 
         return f._giving(wanted)(*(_broadcast(x, shape) for x in operands), out=out)
     if (address := _c_address(f, wanted, len(inputs))) is not None:
         operands = [scalar_operand(_OP, x, wanted) if is_scalar(x) else x for x in operands]
+        if this_thread.recorder:
+            this_thread.recorder.kept.append(f)
         return execute(_OP, _plan_call, operands, (wanted, address), out)
     if not callable(f):
         raise DTypeError(f"{_OP}: f must be a function, not {type(f).__name__}")
 
+    if this_thread.recorder:
+        raise TraceError(f"{_OP}: a Python function cannot be compiled; see ndview.fuse")
     for x in (*tensors, out):
         require_host(f"{_OP} with a Python function", x)
     if out is not None:

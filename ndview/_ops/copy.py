@@ -11,7 +11,7 @@ from .._cuda.devices import Device
 from .._cuda.memory import GpuStorage, download, upload
 from .._dispatch import each, execute, holding
 from .._dtypes import DType, is_castable
-from .._errors import DTypeError
+from .._errors import DTypeError, TraceError
 from .._graph.bytecode import compile_bytecode
 from .._graph.expression import Node
 from .._handle import (
@@ -28,6 +28,8 @@ from .._handle import (
     leaf_types,
     locate,
     new_handle,
+    recording,
+    this_thread,
 )
 from .._layout import Layout, contiguous
 from .._native import address_of, lib
@@ -90,12 +92,14 @@ def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
     require_no_loss_of_kind(op, dtype_of(source), dtype)
     if dtype_of(source) == dtype:
         return source
-    cast = private_copy(op, source, dtype)
-    return constant(cast) if type(source) is Constant else cast
+    if type(source) is not Constant:
+        return private_copy(op, source, dtype)
+    with recording(None):
+        return constant(private_copy(op, source, dtype))
 
 
 def private_copy(op: str, x: Tensor, dtype: DType) -> Handle:
-    return copy_to(op, Handle, x, dtype, device_of(x))
+    return copy_to(op, Handle._local_class, x, dtype, device_of(x))
 
 
 def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H:
@@ -105,6 +109,13 @@ def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H
     if source == device:
         execute(op, plan_copy, (x,), out=copy)
         return copy
+    x._check_thread(op)
+    if this_thread.recorder:  # a program can upload, though not download
+        if source is not None:
+            raise TraceError(f"{op}: a compiled function cannot move values off a GPU")
+        this_thread.recorder.record(op, plan_copy(op, copy._layout, layout), [x], [copy])
+        return copy
+    x._check_readable(op)
     if source is not None and device is not None:
         x = copy_to(op, Handle, x, dtype, None)
     elif layout.dtype != dtype or not layout.is_contiguous():
@@ -116,10 +127,14 @@ def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H
     return copy
 
 
-def _address_range(x: Tensor) -> range:
-    layout, pointer = locate(x)
-    start = address_of(pointer)
-    return range(*(start + edge for edge in layout.span()))
+def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    if this_thread.recorder:
+        return this_thread.recorder.may_overlap(a, b)
+    (a_start, a_end), (b_start, b_end) = (
+        [address_of(pointer) + edge for edge in layout.span()]
+        for layout, pointer in map(locate, (a, b))
+    )
+    return a_start < b_end and b_start < a_end
 
 
 def execute_in_steps(
@@ -132,11 +147,10 @@ def execute_in_steps(
     """
     if out is None:
         return execute(op, rule, inputs, attributes)
-    written = [_address_range(as_operand(x)) for x in each(out)]
+    written = [as_operand(x) for x in each(out)]
 
     def guarded(x: Tensor) -> Tensor:
-        read = _address_range(x)
-        endangered = any(read.start < span.stop and span.start < read.stop for span in written)
+        endangered = type(x) is not Constant and any(_may_overlap(x, y) for y in written)
         return private_copy(op, x, dtype_of(x)) if endangered else x
 
     with holding(op, inputs, out):

@@ -6,7 +6,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -16,21 +16,25 @@ from .._errors import ArgumentError, TraceError
 from .._exports import freeze
 from .._graph.bytecode import plan_expressions
 from .._graph.expression import Node, in_order
-from .._graph.tracer import Source, Symbol, Trace, TracedScalar, TracedTensor, contents, overwrite
-from .._handle import Handle, Tensor, as_operand, constant, device_of, dtype_of, expose
+from .._graph.tracer import (
+    Setting,
+    Source,
+    Symbol,
+    Trace,
+    TracedScalar,
+    TracedTensor,
+    as_setting,
+    contents,
+    is_tensor,
+    overwrite,
+)
+from .._handle import Handle, Tensor, as_operand, constant, device_of, dtype_of
 from .._pickling import reduce_decorated
 from .._program import Plan, rule
 from .._scalars import as_scalar, is_scalar
 from .copy import copy_to, execute_in_steps, require_no_loss_of_kind
 
 _MOST_SIGNATURES = 128
-
-
-class _Setting(NamedTuple):
-    """An argument that is neither a tensor nor a number. Each value gets a trace of its own."""
-
-    value: object
-    spelling: object  # tells apart values that are equal, such as (0,), (0.0,) and (-0.0,)
 
 
 class _Recording:
@@ -106,19 +110,10 @@ class Fused:
         """The argument as a call uses it, and its part of the signature."""
         if is_scalar(x) and not isinstance(x, (bool, np.bool_, enum.Enum)):
             return x, type(as_scalar(x)).__name__
-        if isinstance(x, (Handle, list)) or (
-            not isinstance(x, (type, bytes)) and expose(x) is not None
-        ):
+        if isinstance(x, list) or is_tensor(x):
             x = as_operand(x)
             return x, (dtype_of(x),)
-        try:
-            hash(x)
-        except TypeError:
-            raise TraceError(
-                f"{self.__name__}: pass each tensor as an argument of its own; any other argument "
-                f"must be hashable, which this {type(x).__name__} is not"
-            ) from None
-        return x, _Setting(x, repr(x) if isinstance(x, (tuple, frozenset)) else type(x))
+        return x, as_setting(self.__name__, x)
 
     def _trace(self, signature: tuple[Any, ...], names: tuple[str, ...]) -> _Recording:
         with Trace(self.__name__, len(signature), self._snapshot) as trace:
@@ -151,7 +146,7 @@ class Fused:
 
 
 def _stand_in(trace: Trace, place: int, part: Any) -> Any:
-    if isinstance(part, _Setting):
+    if isinstance(part, Setting):
         return part.value
     if isinstance(part, str):
         return TracedScalar(int if part == "int" else float, place)

@@ -8,12 +8,12 @@ from typing import Any
 from .._dispatch import execute, holding
 from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError
-from .._handle import Handle, Tensor, as_operand, dtype_of
+from .._handle import Handle, Tensor, as_operand, dtype_of, this_thread
 from .._indexing import as_index_tensor
 from .._layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
 from .._native import lib
 from .._program import Plan, result_layout, rule, single
-from .copy import as_assignable
+from .copy import as_assignable, private_copy
 from .reduce import reduce
 
 
@@ -39,6 +39,19 @@ def gather(
     """`tensors` maps an axis of x to the integer tensor, or to the mask, that starts there."""
     indices = _as_integers(op, x, tensors)
     return execute(op, _plan_gather, (x, *indices.values()), (tuple(indices),), out, for_arrays)
+
+
+def subscript(x: Handle, tensors: Mapping[int, Tensor], for_arrays: type[Handle]) -> Any:
+    """x[tensors]. While tracing they may all be 0-d, and then it must act as a view would."""
+    op, recorder = "indexing", this_thread.recorder
+    if not recorder or any(tensor.ndim for tensor in tensors.values()):
+        return gather(op, x, tensors, for_arrays=for_arrays)
+    fixed = {axis: private_copy(op, each, dtype_of(each)) for axis, each in tensors.items()}
+    copy = gather(op, x, fixed, for_arrays=for_arrays)
+    recorder.mirror(
+        copy, x, lambda: gather(op, x, fixed, copy), lambda: scatter("assignment", x, fixed, copy)
+    )
+    return copy
 
 
 def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
@@ -85,7 +98,10 @@ class _Picking:
         self.indices = [index.broadcast_to(op, picks) for index in indices]
 
         # Picks stand where the indexed axes stood, if those are neighbours, and otherwise first.
-        place = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        # A 0-d index counts as an int, whose axis has gone by then.
+        ints = [axis for axis, index in zip(axes, indices, strict=True) if not index.ndim]
+        stood = [axis - sum(x < axis for x in ints) for axis in axes if axis not in ints] or [0]
+        place = stood[0] if stood[-1] - stood[0] == len(stood) - 1 else 0
         extents = self.indexed.shape[len(axes) :]
         self.shape = extents[:place] + picks + extents[place:]
         end = place + len(picks)

@@ -1,0 +1,211 @@
+"""What is traced, what is read at each call, and what is refused."""
+
+import collections
+import ctypes
+import gc
+import pickle
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import assert_same_bits, f32, in_threads, random_values
+
+
+@nd.compile
+def doubled(x):
+    return x * 2
+
+
+def test_traced_once_for_each_signature():
+    traces = []
+
+    @nd.compile
+    def scale(x, by=2):
+        traces.append(by)
+        return x * by
+
+    x = nd.arange(4.0)
+    for argument in (x, x + 1, x.copy().share(), x.numpy()):
+        assert_same_bits(scale(argument), argument * 2)
+    for argument, by in [(x[::-1], 2), (x.astype("f8"), 2), (x, 2), (x, 2.0), (x, 0.0), (x, -0.0)]:
+        assert_same_bits(scale(argument, by), argument * by)
+    assert len(traces) == 7
+
+
+def test_retracing_warns_once_and_the_cache_is_bounded():
+    add = nd.compile(lambda x, n: x + n)
+    with pytest.warns(RuntimeWarning, match="traced 16 times") as caught:
+        assert [add(nd.zeros(1), n).item() for n in range(100)] == list(range(100))
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert add._replay_for.cache_info().currsize == 64
+
+
+def test_one_trace_decodes_every_position():
+    rng, rope, tokens = np.random.default_rng(0), nd.Rope(8, pairing="half"), 20
+    q, k, v = (nd.asarray(random_values(rng, (2, tokens, 8), f32)) for _ in "qkv")
+    keys, values = nd.zeros((2, 2, 32, 8))
+
+    @nd.compile
+    def step(q, k, v, pos):
+        keys[:, pos] = rope(k, pos)
+        values[:, pos] = v
+        return nd.attention(rope(q, pos), keys, values, causal=True, kv_len=pos[-1] + 1)
+
+    steps = [step(*(x[:, t : t + 1] for x in (q, k, v)), np.array([t])) for t in range(tokens)]
+    pos = nd.arange(tokens)
+    assert_same_bits(nd.concat(steps, 1), nd.attention(rope(q, pos), rope(k, pos), v, causal=True))
+    with pytest.raises(nd.BoundsError, match="step: index 32"):
+        step(q[:, :1], k[:, :1], v[:, :1], np.array([32]))
+
+
+def test_the_kind_of_a_result():
+    frozen, array = nd.ones(2).freeze(), np.ones(2, f32)
+    times = nd.compile(lambda x: x * frozen)
+    kinds = [type(times(x)) for x in (nd.ones(2), nd.SharedView(array), array, frozen)]
+    assert kinds == [nd.LocalView, nd.SharedView, np.ndarray, nd.SharedView]
+    assert type(nd.compile(lambda: nd.ones(2))()) is nd.LocalView
+
+
+def test_results_are_fresh_or_alias_as_they_would_eagerly():
+    split = nd.compile(lambda x: ((y := nd.asarray([1, 2])), y[::-1], x, x[1:]))
+    for x in (nd.arange(3), np.arange(3)):
+        first, backwards, same, tail = split(x)
+        first[0] = tail[0] = 9
+        assert backwards.tolist() == [2, 9] and same is x and x.tolist() == [0, 9, 2]
+
+
+def test_containers_methods_and_nesting():
+    Pair = collections.namedtuple("Pair", "left right")
+
+    class Model:
+        @nd.compile
+        def run(self, inputs, *, extra):
+            return {"sum": doubled(inputs["pair"].left) + extra[0], "rest": Pair(None, [1, "a"])}
+
+    x, model = nd.ones(2), Model()
+    result = model.run({"pair": Pair(x, 3)}, extra=[x])
+    assert result["sum"].tolist() == [3, 3] and result["rest"] == Pair(None, [1, "a"])
+    assert "fused(inputs['pair'][0], scalars, extra[0])" in str(
+        model.run.graph({"pair": Pair(x, 3)}, extra=[x])
+    )
+
+
+def test_what_it_closes_over_is_used_by_reference_and_rechecked():
+    total, step = nd.zeros(1), np.ones(1, f32)
+    advance = nd.compile(lambda: nd.add(total, step, out=total))
+    assert advance() is total
+    step[0] = 5
+    assert advance().item() == 6
+    with pytest.raises(nd.ThreadOwnershipError):
+        in_threads(advance)
+    with total.borrow(), pytest.raises(nd.BorrowError):
+        advance()
+    total.freeze()
+    with pytest.raises(nd.ReadOnlyError):
+        advance()
+    assert total.item() == 6
+
+
+def test_an_array_wrapped_while_tracing_serves_every_thread():
+    table = np.arange(3)
+    pick = nd.compile(lambda i: nd.asarray(table)[i] + nd.arange(1))
+    assert pick(np.array([1])).tolist() == [1]
+    assert in_threads(lambda: pick(np.array([2])).tolist()) == [[2]]
+
+
+def test_each_call_is_atomic():
+    balance = nd.asarray([0, 0]).share()
+
+    @nd.compile
+    def transfer(amount):
+        balance[:1] -= amount
+        balance[1:] += amount
+        return balance.sum()
+
+    sums = in_threads(*[lambda: {transfer(np.array([1])).item() for _ in range(300)}] * 4)
+    assert sums == [{0}] * 4 and balance.tolist() == [-1200, 1200]
+
+
+def test_a_read_only_argument_stops_the_call_before_any_write():
+    fill_both = nd.compile(lambda a, b: (a.fill(1), b.fill(1)))
+    first = nd.zeros(2)
+    with pytest.raises(nd.ReadOnlyError):
+        fill_both(first, nd.zeros(2).freeze())
+    assert first.tolist() == [0, 0]
+
+
+def test_frozen_values_may_be_read_while_tracing():
+    factor = nd.full((), 3.0).freeze()
+    assert nd.compile(lambda x: x * factor.item())(nd.ones(1)).item() == 3
+
+
+def test_a_c_function_lives_as_long_as_the_graph():
+    kind = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+    negate = nd.compile(lambda x: nd.elementwise(kind(lambda value: -value), x))
+    negate.graph(nd.ones(1))
+    gc.collect()
+    assert negate(nd.ones(1)).item() == -1
+
+
+def changes_an_array(x):
+    factor = np.ones(2, f32)
+    y = x * factor
+    factor *= 2
+    return y * factor
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, nd.TraceError, "nd.where"),
+        (lambda x: x[: x.argmax()], nd.TraceError, "not known"),
+        (lambda x: nd.zeros(x.argmax()), nd.TraceError, "not known"),
+        (lambda x: x[x > 0], nd.TraceError, "not known"),
+        (lambda x: np.sort(x), nd.TraceError, "not known"),
+        (lambda x: nd.asarray([x[0], x[1]]), nd.TraceError, "not known"),
+        (lambda x: pickle.dumps(x), nd.TraceError, "not known"),
+        (lambda x: np.from_dlpack(x), nd.TraceError, "not known"),
+        (lambda x: nd.elementwise(abs, x), nd.TraceError, "cannot be compiled"),
+        (lambda x: x.freeze(), nd.TraceError, "cannot freeze"),
+        (lambda x: x.as_strided((1,), (4,), 4), nd.TraceError, "any offset"),
+        (lambda x: x @ nd.ones(3), nd.ShapeError, "inner dimensions"),
+        (lambda x: x.broadcast_to((2, 2)).fill(0), nd.ShapeError, "overlaps itself"),
+    ],
+)
+def test_an_error_while_tracing_names_the_line_and_nothing_runs(body, error, message):
+    x = nd.ones(2)
+    with pytest.raises(error, match=message) as caught:
+        nd.compile(lambda x: (x.fill(5), body(x)))(x)
+    assert f"{__file__}, line {body.__code__.co_firstlineno}" in str(caught.value)
+    assert (x + 1).tolist() == [2, 2]
+
+
+def test_other_refusals():
+    x, kept = nd.ones(2), []
+    for function, arguments, message in [
+        (changes_an_array, [x], "NumPy changed an array"),
+        (lambda x: object(), [x], "not object"),
+        (lambda x: x, [{1}], "hashable"),
+        (lambda: x.tolist(), [], "not known"),
+    ]:
+        with pytest.raises(nd.TraceError, match=message):
+            nd.compile(function)(*arguments)
+
+    nd.compile(lambda x: kept.append(x + 1))(x)
+    assert repr(kept[0]) == "LocalView(<traced>, shape=(2,), dtype=float32)"
+    for use in (nd.exp, np.asarray, doubled, x.fill, nd.compile(lambda _: kept[0] * 2)):
+        with pytest.raises(nd.TraceError, match="outside that trace"):
+            use(kept[0])
+
+
+def test_it_pickles():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(nd.compile(nd.relu)))(np.array([-1])).tolist() == [0]
+
+
+def test_the_small_result_of_an_op_has_an_offset_and_can_be_captured():
+    x = nd.arange(3) + 1
+    assert (x.byte_offset, x.as_strided((2,), (8,), 8).tolist()) == (0, [2, 3])
+    assert nd.compile(lambda: x[1:] + x[:2] + x.sum())().tolist() == [9, 11]
