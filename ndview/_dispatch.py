@@ -230,10 +230,9 @@ def launch(
 
 def new_array(layout: Layout) -> Array:
     """An uninitialised ndarray. Large ones use the library's cache, and so skip page faults."""
-    dtype = numpy_dtype(layout.dtype)
-    if layout.nbytes <= SMALL_RESULT_BYTES:
-        return np.empty(layout.shape, dtype)
-    return np.ndarray(layout.shape, dtype, ffi.buffer(allocate(layout.nbytes), layout.nbytes))
+    nbytes = layout.nbytes
+    memory = ffi.buffer(allocate(nbytes), nbytes) if nbytes > SMALL_RESULT_BYTES else None
+    return np.ndarray(layout.shape, numpy_dtype(layout.dtype), memory, 0, layout.strides)
 
 
 def as_target(op: str, out: Tensor) -> Tensor:

@@ -86,6 +86,7 @@ def test_trees_agree_with_numpy(isa, seed, shape, dtype):
         expected = np.asarray(tree(np, *inputs))
     assert_same_bits(tree(nd, *map(nd.asarray, inputs)), expected)
     fused = partial(nd.fuse(partial(tree, nd)), *inputs)
+    assert_same_bits(fused(), expected)
     assert_same_bits(into_guarded_out(rng, expected.shape, dtype, fused), expected)
 
 
@@ -186,6 +187,14 @@ def test_in_place_forms_are_atomic():
 
     in_threads(*[count] * 6)
     assert counter.min(1).tolist() == counter.max(1).tolist() == [0, 1200]
+
+
+@pytest.mark.parametrize("rows", [2, 5000])
+def test_a_transposed_ndarray_gives_the_right_ndarray(rows):
+    x = np.arange(rows * 3, dtype=f32).reshape(rows, 3).T
+    for add in (nd.add, nd.fuse(op.add), nd.compile(op.add)):
+        assert_same_bits(add(x, 1), x + 1)
+    assert nd.add(x, 0)[:, :2].tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 def test_transposed_inputs_give_a_transposed_result():
