@@ -57,6 +57,9 @@ def _int64s(values):
     return None if values is None else (c_int64 * len(values))(*values)
 
 
+_producers = []  # a consumer may call a deleter at any time, so none is ever freed
+
+
 class HandMade:
     """Exports the float32 values 0 to 11 as it is told to, and counts calls of its deleter."""
 
@@ -71,6 +74,7 @@ class HandMade:
             self.struct.deleter = Deleter(self._count)
         name = VERSIONED_NAME if major else LEGACY_NAME
         self.capsule = _new_capsule(ctypes.addressof(self.struct), name, None)
+        _producers.append(self)
 
     def _count(self, address):
         self.deletions += address == ctypes.addressof(self.struct)
