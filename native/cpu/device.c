@@ -1,6 +1,5 @@
 #include "cpu/machine.h"
 #include "cpu/ops.h"
-#include "cpu/pool.h"
 #include "cpu/settings.h"
 
 static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
@@ -39,14 +38,3 @@ static void release(void *data, void *stream) {
 }
 
 const ndv_device ndv_cpu = {ndv_check_settings, allocate, release, launch};
-
-static void spin(const void *rounds, int64_t task, char *scratch) {
-    (void)task, (void)scratch;
-    ndv_current_kernels()[NDV_FLOAT32]->spin_fma(*(const int64_t *)rounds);
-}
-
-int64_t ndv_spin_fma(int64_t rounds) {
-    int threads = ndv_get_num_threads();
-    ndv_run_job(&(ndv_job){spin, &rounds, .tasks = threads, .threads = threads});
-    return threads * rounds * ndv_current_kernels()[NDV_FLOAT32]->spin_fma(1);
-}

@@ -160,6 +160,11 @@ typedef struct {
     int64_t (*spin_fma)(int64_t rounds);
 } ndv_kernels;
 
+/* An odd number of cache lines, so that the rows of a buffer fall in different cache sets. */
+static inline int64_t ndv_padded_row(int64_t bytes) {
+    return round_up(bytes, NDV_CACHE_LINE) | NDV_CACHE_LINE;
+}
+
 /* Whether a step takes many instructions, as against one or two. */
 static inline bool ndv_is_slow_step(int64_t code) {
     return code > NDV_STEP_DIVIDE || code == NDV_STEP_FLOOR_DIVIDE || code == NDV_STEP_REMAINDER ||

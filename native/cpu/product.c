@@ -14,6 +14,7 @@ enum {
     IN_PLACE_B_BYTES = 32 << 10, /* a b this compact is as good as packed */
 
     TERMS_PER_STREAMED_ROW = 16, /* stream_cols stores its sums one by one */
+    MOST_STREAMED_COLS = 16384,
     STREAM_DEPTH = 64 * NDV_CHAIN_LENGTH,
     CYCLES_PER_TASK = 2000000, /* below this, more tasks lose more to set-up than balance wins */
 };
@@ -37,12 +38,12 @@ static bool is_stream(method method) { return method == STREAM_ROWS || method ==
 ndv_product ndv_product_at(const ndv_product *first, const ndv_axes *batch, int64_t index) {
     ndv_product p = *first;
     if (index == 0) return p;
-    int64_t offsets[4];
+    int64_t offsets[NDV_FEW_OPERANDS];
     ndv_axes_offsets(batch, index, offsets);
-    p.out.data += offsets[0];
-    p.a.data += offsets[p.transposed ? 2 : 1];
-    p.b.data += offsets[p.transposed ? 1 : 2];
-    if (p.c.data) p.c.data += offsets[3];
+    p.out.data += offsets[NDV_PRODUCT_OUT];
+    p.a.data += offsets[p.transposed ? NDV_PRODUCT_B : NDV_PRODUCT_A];
+    p.b.data += offsets[p.transposed ? NDV_PRODUCT_A : NDV_PRODUCT_B];
+    if (p.c.data) p.c.data += offsets[NDV_PRODUCT_C];
     return p;
 }
 
@@ -137,9 +138,8 @@ static method choose_method(const ndv_product *p) {
     if (compact && p->m > 2) return B_IN_PLACE;
     if (p->n >= kernels->panel_cols && p->k > 0) {
         if (p->b.col == size && p->m <= NDV_ROW_STREAM_ROWS) return STREAM_ROWS;
-        if (p->b.row == size &&
-            p->m <= min64(NDV_COL_STREAM_ROWS, 1 + p->k / TERMS_PER_STREAMED_ROW))
-            return STREAM_COLS;
+        int64_t few = min64(NDV_COL_STREAM_ROWS, 1 + p->k / TERMS_PER_STREAMED_ROW);
+        if (p->b.row == size && p->m <= few) return STREAM_COLS;
     }
     return compact ? B_IN_PLACE : PACK_B;
 }
@@ -160,7 +160,7 @@ static int64_t most_tile_cols(const plan *plan) {
     int64_t size = p->kernels->lane_size;
     /* Long runs of b matter more to stream_rows than keeping its chains in L1. */
     if (plan->method == STREAM_ROWS) return ndv_l2_bytes() / 2 / (p->m * size);
-    if (plan->method == STREAM_COLS) return 16384;
+    if (plan->method == STREAM_COLS) return MOST_STREAMED_COLS;
     return ndv_l2_bytes() / 2 / (max64(plan->depth, 32) * size);
 }
 
@@ -195,25 +195,26 @@ static void split_for_threads(plan *best, int64_t wanted, int64_t batch, int thr
     }
 }
 
-/* An odd number of cache lines, so that the rows of a buffer fall in different cache sets. */
-static int64_t padded_row(int64_t bytes) {
-    return round_up(bytes, NDV_CACHE_LINE) | NDV_CACHE_LINE;
+/* For b's packed panels, or for the chains of stream_rows. */
+static int64_t panels_bytes(const plan *plan) {
+    const ndv_product *p = plan->first;
+    int64_t panel_cols = p->kernels->panel_cols, size = p->kernels->lane_size;
+    int64_t cols = (plan->tile_cols + panel_cols - 1) & -panel_cols;
+    switch (plan->method) {
+    case PACK_B: return plan->depth * cols * size;
+    case B_IN_PLACE: return packed_cols(plan, p->n) ? plan->depth * panel_cols * size : 0;
+    case STREAM_ROWS: return p->m * cols * size;
+    default: return 0;
+    }
 }
 
 static int64_t lay_out_scratch(plan *plan) {
     const ndv_product *p = plan->first;
     int64_t size = p->kernels->lane_size, band = min64(plan->tile_rows, BAND_ROWS);
-    int64_t panel_cols = p->kernels->panel_cols;
-    int64_t cols = plan->method == PACK_B || plan->method == STREAM_ROWS
-                       ? (plan->tile_cols + panel_cols - 1) & -panel_cols
-                       : panel_cols;
-    if (plan->method == B_IN_PLACE && !packed_cols(plan, p->n)) cols = 0;
-    int64_t rows = plan->method == STREAM_ROWS ? p->m : plan->depth;
-    if (plan->method == STREAM_COLS) rows = 0;
-    plan->a_offset = round_up(rows * cols * size, NDV_CACHE_LINE);
-    plan->a_row = padded_row(plan->depth * size);
+    plan->a_offset = round_up(panels_bytes(plan), NDV_CACHE_LINE);
+    plan->a_row = ndv_padded_row(plan->depth * size);
     plan->sums_offset = plan->a_offset + (plan->convert_a ? band * plan->a_row : 0);
-    plan->sums_row = padded_row(plan->tile_cols * size);
+    plan->sums_row = ndv_padded_row(plan->tile_cols * size);
     int64_t sums_rows = plan->sum_in_place ? 0 : p->k > plan->depth ? plan->tile_rows : band;
     return plan->sums_offset + sums_rows * plan->sums_row;
 }
@@ -232,7 +233,7 @@ int ndv_multiply_tiles(const ndv_product *p, const ndv_axes *batch) {
     int64_t widest = most_tile_cols(&plan) & -p->kernels->panel_cols;
     set_parts(&plan, 1, p->n <= widest ? 1 : ceil_div(p->n, widest));
     if (!plan.sum_in_place && p->k > plan.depth) {
-        int64_t row_bytes = padded_row(plan.tile_cols * p->kernels->lane_size);
+        int64_t row_bytes = ndv_padded_row(plan.tile_cols * p->kernels->lane_size);
         set_parts(&plan, ceil_div(p->m, MOST_SUMS_BYTES / row_bytes), plan.col_parts);
     }
 

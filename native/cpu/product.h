@@ -13,7 +13,10 @@ typedef struct {
     bool transposed;          /* a and b have changed places */
 } ndv_product;
 
-/* The index-th product of a batch whose operands are out, a, b and perhaps c. */
+/* The operands of a batch, as they were before any transposing. */
+enum { NDV_PRODUCT_OUT, NDV_PRODUCT_A, NDV_PRODUCT_B, NDV_PRODUCT_C };
+
+/* The index-th product of a batch. */
 ndv_product ndv_product_at(const ndv_product *first, const ndv_axes *batch, int64_t index);
 
 /* Scales finished sums, adds c, and stores them to the part of `out` that starts at (top, left). */
@@ -25,3 +28,6 @@ double ndv_product_cycles(const ndv_product *p);
 
 /* Computes the batch in cache-sized tiles, on the pool. */
 int ndv_multiply_tiles(const ndv_product *first, const ndv_axes *batch);
+
+/* The same for products of one element each. It takes an axis out of `batch`. */
+int ndv_multiply_dots(const ndv_product *first, ndv_axes *batch);

@@ -10,7 +10,7 @@ from ._contest import score
 
 _QUICKEST = 20e-6  # below this, a call is mostly Python
 _FLOOR, _MEAN_TARGET = 0.9, 1.2
-_BRIEF_ROUNDS, _BRIEF_TURN = 3, 0.01
+_BRIEF_ROUNDS, _BRIEF_TURN = 3, 0.02
 _WORST_LISTED = 3
 
 Selection = dict[str, Sequence[int]]
@@ -39,7 +39,7 @@ def _race(op: str, number: int, rounds: int) -> dict[str, Any]:
     contest.verify()
     result = brief = score(contest, min(rounds, _BRIEF_ROUNDS), _BRIEF_TURN)
     if brief["ratio"] < _FLOOR:
-        result = score(contest, rounds, _BRIEF_TURN)
+        result = score(contest, rounds)
     return {"name": f"{op}:{number}", "text": draw.text, "first_ratio": brief["ratio"], **result}
 
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/kernels/matmul_row_stream.h"
+#include "cpu/kernels/transfer.h"
 
 /* One chain cannot be vectorised without reordering it, so each lane takes a different product. */
 static void dots(const ndv_block *block) {

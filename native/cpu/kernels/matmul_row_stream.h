@@ -2,6 +2,7 @@
  * piece of it sits in registers while the unfinished chains pass by. */
 #pragma once
 
+#include "cpu/kernels/elements.h"
 #include "cpu/kernels/matmul_tiles.h"
 
 /* sums (+)= chains, for `count` adjacent lanes. */

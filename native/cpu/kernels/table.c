@@ -2,6 +2,7 @@
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/matmul_col_stream.h"
 #include "cpu/kernels/matmul_dots.h"
+#include "cpu/kernels/matmul_pack.h"
 #include "cpu/kernels/matmul_row_stream.h"
 #include "cpu/kernels/matmul_scale.h"
 #include "cpu/kernels/scans.h"
