@@ -11,6 +11,7 @@ import numpy as np
 from .._errors import Error
 from . import _peers as peers
 from ._contest import Contest, Row
+from ._timing import Call
 
 _EXAMPLE = Path(__file__).parents[2] / "docs/examples/llama.py"
 
@@ -37,13 +38,20 @@ def _models() -> tuple[Any, dict[str, Any]]:
 def _forward(model: Any, tokens: list[int], cache: Any = None) -> Any:
     torch = peers.find("torch")
     with torch.inference_mode():
-        return model(torch.tensor([tokens]), past_key_values=cache, logits_to_keep=1)
+        # The cache's keyword differs from version to version.
+        return model(torch.tensor([tokens]), None, None, cache, logits_to_keep=1)
 
 
-def _step(model: Any, token: int, cache: Any) -> Any:
-    output = _forward(model, [token], cache)
-    cache.crop(-1)
-    return output
+def _stepper(model: Any, tokens: list[int]) -> Call:
+    """Reads the last token again at each call."""
+    cache = peers.find("transformers").DynamicCache(config=model.config)
+    _forward(model, tokens[:-1], cache)
+
+    def step() -> None:
+        _forward(model, tokens[-1:], cache)
+        cache.crop(-1)
+
+    return step
 
 
 def _contest(length: int, decode: bool) -> Contest:
@@ -58,14 +66,9 @@ def _contest(length: int, decode: bool) -> Contest:
         return Contest(partial(ours.prefill, tokens), {**calls}, expected, flops=flops)
 
     ours.prefill(tokens[:-1])
-    calls = {
-        name: partial(_step, model, tokens[-1], _forward(model, tokens[:-1]).past_key_values)
-        for name, model in rivals.items()
-    }
+    steps = {name: _stepper(model, tokens) for name, model in rivals.items()}
     read = sum(weight.nbytes for weight in ours.weights.values())
-    return Contest(
-        partial(ours.decode, tokens[-1], length - 1), {**calls}, expected, bytes_moved=read
-    )
+    return Contest(partial(ours.decode, tokens[-1], length - 1), steps, expected, bytes_moved=read)
 
 
 ROWS = [
