@@ -36,7 +36,7 @@ class Llama:
         self.head_dim = config.get("head_dim") or config["hidden_size"] // heads
         shape = config.get("num_key_value_heads") or heads, capacity, self.head_dim
         self.cache = nd.zeros((config["num_hidden_layers"], 2, *shape), device=device)
-        self.step = self.forward
+        self.step = nd.compile(self.forward)
 
     def linear(self, name: str, x: nd.View) -> nd.View:
         return nd.linear(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
