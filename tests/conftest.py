@@ -48,6 +48,9 @@ def twin(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: a promise or a feature that a GPU does not have")
+    if EMULATED:
+        os.environ["NDVIEW_CUBLAS"] = nd.library_path()  # its stand-in
+        os.environ["PYTHONSAFEPATH"] = "1"  # or child processes would import the checkout's
     support.on_gpu = config.getoption("--device") == "cuda"
     if support.on_gpu and not nd.cuda.is_available():
         raise pytest.UsageError(nd.info()["cuda"])

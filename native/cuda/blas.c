@@ -9,7 +9,8 @@
 
 /* From cublas_api.h, which the build does not need. */
 enum { OP_N, OP_T };
-enum { STATUS_ALLOC_FAILED = 3, GEMM_DEFAULT = -1, MATH_FULL_PRECISION_REDUCTION = 16 };
+enum { STATUS_ALLOC_FAILED = 3, STATUS_ARCH_MISMATCH = 8, STATUS_NOT_SUPPORTED = 15 };
+enum { GEMM_DEFAULT = -1, MATH_FULL_PRECISION_REDUCTION = 16 };
 enum { R_32F = 0, R_64F = 1, R_16F = 2, R_16BF = 14, COMPUTE_32F = 68, COMPUTE_64F = 70 };
 
 typedef struct {
@@ -73,7 +74,8 @@ int ndv_gpu_use_blas(const char *path) {
 static int check(int status, const char *doing) {
     if (status == 0) return NDV_OK;
     return ndv_fail(status == STATUS_ALLOC_FAILED ? NDV_ERROR_MEMORY : NDV_ERROR_DEVICE,
-                    "cuBLAS error %d while %s", status, doing);
+                    "cuBLAS error %d while %s; an empty NDVIEW_CUBLAS does without it", status,
+                    doing);
 }
 
 static int create_handle(handle wanted, cudaStream_t stream) {
@@ -92,7 +94,11 @@ static int create_handle(handle wanted, cudaStream_t stream) {
 /* Gives null if there is none to be had. A stream's address may be reused, but not its id. */
 static int find_handle(cudaStream_t stream, const handle **found) {
     *found = NULL;
-    if (!library.searched) open_library(NULL);
+    if (!library.searched) {
+        const char *chosen = getenv("NDVIEW_CUBLAS");
+        const int status = open_library(chosen);
+        if (chosen) NDV_TRY(status);
+    }
     if (!library.current) return NDV_OK;
     handle wanted = {library.current, .next = library.handles};
     CUDA_TRY(cudaGetDevice(&wanted.device), "reading the current device");
@@ -164,7 +170,7 @@ int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const v
     return status;
 }
 
-int ndv_blas_multiply(const void *taker, const ndv_blas_product *p) {
+int ndv_blas_multiply(const void *taker, const ndv_blas_product *p, bool *done) {
     static const int types[] = {[NDV_FLOAT32] = R_32F,
                                 [NDV_FLOAT64] = R_64F,
                                 [NDV_FLOAT16] = R_16F,
@@ -180,5 +186,6 @@ int ndv_blas_multiply(const void *taker, const ndv_blas_product *p) {
                       p->out.data, type, c.out.leading, c.out.stride, (int)p->batches,
                       type == R_64F ? COMPUTE_64F : COMPUTE_32F, GEMM_DEFAULT);
     pthread_mutex_unlock(&library.mutex);
-    return check(status, "multiplying");
+    *done = status != STATUS_NOT_SUPPORTED && status != STATUS_ARCH_MISMATCH;
+    return *done ? check(status, "multiplying") : NDV_OK;
 }

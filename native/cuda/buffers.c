@@ -19,12 +19,21 @@ struct ndv_buffer {
 /* Readers share a storage's lock, so that does not guard the records above. */
 static pthread_mutex_t records = PTHREAD_MUTEX_INITIALIZER;
 
+/* A pool keeps what has been freed, and some of that may still be waiting on other streams. */
+static cudaError_t take_from_pool(void **data, size_t size, cudaMemPool_t pool,
+                                  cudaStream_t stream) {
+    cudaError_t error = cudaMallocFromPoolAsync(data, size, pool, stream);
+    if (error != cudaErrorMemoryAllocation) return error;
+    if ((error = cudaDeviceSynchronize()) || (error = cudaMemPoolTrimTo(pool, 0))) return error;
+    return cudaMallocFromPoolAsync(data, size, pool, stream);
+}
+
 int ndv_gpu_malloc(void **data, int64_t bytes, cudaStream_t stream) {
     const ndv_gpu_facts *facts;
     NDV_TRY(ndv_gpu_current_facts(&facts));
     size_t size = max64(bytes, 1);
-    cudaError_t error = facts->pool ? cudaMallocFromPoolAsync(data, size, facts->pool, stream)
-                                    : cudaMalloc(data, size);
+    cudaError_t error =
+        facts->pool ? take_from_pool(data, size, facts->pool, stream) : cudaMalloc(data, size);
     if (error != cudaSuccess) *data = NULL;
     if (error == cudaErrorMemoryAllocation)
         return ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes on the GPU",

@@ -1,5 +1,5 @@
 # The CUDA back end is built if nvcc is found. CUDA=0 leaves it out, and CUDA=1 insists on it.
-# CUDA_ARCHS lists the cards that get machine code; the first also gets PTX, for all later ones.
+# CUDA_ARCHS lists the cards that get machine code; the oldest also gets PTX, for all later ones.
 
 ifndef NVCC
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
@@ -16,6 +16,9 @@ ifeq ($(NVCC_TARGETS),)
 $(error the CUDA back end needs an nvcc that runs: set NVCC, or build without it by CUDA=0)
 endif
 CUDA_ARCHS ?= $(patsubst sm_%,%,$(filter sm_80 sm_90 sm_120,$(NVCC_TARGETS)))
+ifneq ($(filter-out $(NVCC_TARGETS),$(or $(CUDA_ARCHS:%=sm_%),none)),)
+$(error CUDA_ARCHS is '$(CUDA_ARCHS)', but this nvcc offers $(NVCC_TARGETS:sm_%=%))
+endif
 CUDA_OBJECTS := $(CUDA_SOURCES:native/%=$(BUILD)/%.o)
 
 # Wherever nvcc itself would look; a toolkit from PyPI has lib in place of lib64.
@@ -23,7 +26,7 @@ CUDA_FOLDERS := $(shell $(NVCC) --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^..
 CUDA_LIBRARIES := $(CUDA_FOLDERS) $(subst lib64,lib,$(CUDA_FOLDERS)) -lcudart_static -ldl -lrt
 
 # Machine code for every card comes from the one PTX, which is most of the compiler's work.
-OLDEST_ARCH := compute_$(firstword $(CUDA_ARCHS))
+OLDEST_ARCH := compute_$(firstword $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n))
 NVCC_FLAGS = -std=c++17 -O3 -Inative -arch=$(OLDEST_ARCH) -Xfatbin=-compress-all \
     $(addprefix -code=,$(OLDEST_ARCH) $(CUDA_ARCHS:%=sm_%)) \
     -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-fno-strict-aliasing \
@@ -36,6 +39,8 @@ $(BUILD)/cuda/%.cu.o: native/cuda/%.cu $(BUILD)/cuda/settings Makefile
 $(BUILD)/cuda/%.c.o: native/cuda/%.c $(BUILD)/cuda/settings Makefile
 	@echo "compile $<"
 	@$(NVCC) -Wno-deprecated-gpu-targets $(addprefix -Xcompiler=,$(CFLAGS) $(REQUIRED_FLAGS)) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
+else
+$(error CUDA must be 0 or 1, not '$(CUDA)')
 endif
 
 # Rewritten only when it changes, so that a change of settings rebuilds.

@@ -1,5 +1,4 @@
 /* The GPU as a device of the program runner, and the table that Python drives it through. */
-
 #include "cpu/indexing.h"
 #include "cuda/runtime.h"
 

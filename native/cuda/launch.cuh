@@ -54,9 +54,11 @@ int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
     return ndv_gpu_check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
-/* Into how many parts each of `tasks` should be cut, to keep the whole device busy. */
+/* Into how many parts each of `tasks` should be cut, to keep the whole device busy. It rounds down,
+ * since a few blocks more than fit at once would run by themselves afterwards. */
 inline int64_t parts_to_fill(const ndv_queue *queue, int64_t tasks) {
-    return ceil_div(4 * queue->facts->multiprocessors, tasks);
+    constexpr int RESIDENT_BLOCKS = 4;
+    return max64(RESIDENT_BLOCKS * queue->facts->multiprocessors / tasks, 1);
 }
 
 /* Device memory for the kernels that are launched while it is in scope. */

@@ -69,13 +69,12 @@ static int offer_to_blas(const ndv_instruction *in, const Product &p, const ndv_
     const void *taker;
     NDV_TRY(ndv_blas_takes(&product, queue->stream, &taker));
     if (!taker) return NDV_OK;
-    taken = true;
     if (in->count > C) {
         ndv_tensor sides[] = {in->operands[OUT], in->operands[C]};
         const ndv_instruction copy = {NDV_OP_COPY, 1, 2, sides};
         NDV_TRY(ndv_gpu_copy(&copy, queue));
     }
-    return ndv_blas_multiply(taker, &product);
+    return ndv_blas_multiply(taker, &product, &taken);
 }
 
 int ndv_gpu_matmul(const ndv_instruction *in, const ndv_queue *queue) {

@@ -99,7 +99,9 @@ int ndv_gpu_use_blas(const char *path);
 
 /* Sets `taker` to what ndv_blas_multiply needs, or to null if cuBLAS cannot do the product. */
 int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const void **taker);
-int ndv_blas_multiply(const void *taker, const ndv_blas_product *product);
+
+/* cuBLAS may still turn out to have no kernel for it, and then nothing has been written. */
+int ndv_blas_multiply(const void *taker, const ndv_blas_product *product, bool *done);
 
 /* One .cu file for each op. */
 

@@ -81,7 +81,6 @@ __global__ void __launch_bounds__(1024) select_greatest(IN_PLACE Selection job, 
             *(int64_t *)at(PLACES, i) = place;
             *(T *)at(VALUES, i) = *(const T *)at(X, place);
         }
-        __syncthreads();
     }
 }
 

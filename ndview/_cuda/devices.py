@@ -28,21 +28,23 @@ def runtime(op: str) -> CData:
     found = lib.ndv_gpu()
     if not found:
         raise DeviceError(f"{op}: {last_error()}")
-    _choose_blas(found)
+    _open_blas_once(found)
     return found
 
 
-@functools.cache
-def _choose_blas(gpu: CData) -> None:
+def open_blas(gpu: CData) -> bool:
+    """Hands products to cuBLAS from now on, and says whether there is one."""
     chosen = os.environ.get("NDVIEW_CUBLAS")
     if chosen is not None:
         check(gpu.use_blas(os.fsencode(chosen)), "NDVIEW_CUBLAS")
-        return
+        return bool(chosen)
     # The `cuda` extra's copy is not where the loader looks.
     wheels = (os.path.join(folder, "nvidia/cu13/lib/libcublas.so.13") for folder in sys.path)
-    path = next(filter(os.path.exists, wheels), None)
-    if path and gpu.use_blas(os.fsencode(path)):
-        gpu.use_blas(ffi.NULL)
+    paths = [*map(os.fsencode, filter(os.path.exists, wheels)), ffi.NULL]
+    return any(gpu.use_blas(path) == lib.NDV_OK for path in paths)
+
+
+_open_blas_once = functools.cache(open_blas)
 
 
 def is_available() -> bool:

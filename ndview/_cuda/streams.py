@@ -55,6 +55,9 @@ class Event:
         check(runtime(op).elapsed(first, last, milliseconds), op)
         return float(milliseconds[0]) / 1000
 
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError("an Event belongs to its process, so it cannot be pickled or copied")
+
 
 def _native_event(op: str, event: object) -> CData | None:
     if not isinstance(event, Event):

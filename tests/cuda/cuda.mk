@@ -3,7 +3,7 @@
 
 EMULATED := build/emulated
 EMULATOR := tests/cuda/emulator
-EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_SOURCES) $(wildcard $(EMULATOR)/*.cpp))
+EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_SOURCES) $(wildcard $(EMULATOR)/*.cpp $(EMULATOR)/*.cu))
 EMULATED_FLAGS = -I$(EMULATOR) $(filter-out -std=% -D_GNU_SOURCE -fwrapv,$(REQUIRED_FLAGS)) -MMD -MP
 CHECKED_ACCESSES := -fsanitize=kernel-address,alignment -fno-sanitize-address-use-after-scope \
     --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0 --param=asan-globals=0
@@ -19,15 +19,22 @@ $(EMULATED)/%.cu.o: %.cu Makefile
 $(EMULATED)/libndview.so: $(EMULATED_OBJECTS) $(filter-out $(CUDA_OBJECTS),$(OBJECTS))
 	@$(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-Bsymbolic -o $@ $^
 
-emulated: $(EMULATED)/libndview.so $(HEADERS)
-	@rm -rf $(EMULATED)/ndview; mkdir $(EMULATED)/ndview
-	@ln -sr $(filter-out %.so %__pycache__,$(wildcard ndview/*)) ndview/include $< -f -t $(EMULATED)/ndview
+# It has its own headers and cffi declarations, so it needs no other build, and no nvcc.
+PACKAGE := $(EMULATED)/ndview
+emulated: $(EMULATED)/libndview.so
+	@rm -rf $(PACKAGE); mkdir -p $(PACKAGE)/_native
+	@ln -sr $(filter-out %.so %__pycache__ %/include %/_native,$(wildcard ndview/*)) native/include $< $(PACKAGE)
+	@ln -sr $(filter-out %/_declarations.py,$(wildcard ndview/_native/*.py)) $(PACKAGE)/_native
 
-GPU_TESTS := -q --device cuda tests/cuda tests/ops --ignore-glob "*transformers*"
+GPU_TESTS := -q --device cuda tests/cuda tests/ops --ignore-glob="*transformers*"
 
 test-emulated: emulated $(VENV)/has-test
 	$(BIN)/pytest $(GPU_TESTS) -o pythonpath=$(EMULATED) -p ndview $(ARGS)
 
+# On a real GPU, with the Python packages that are there already; see check.py.
+gpu-check:
+	@$(PYTHON) tests/cuda/check.py $(if $(WHEELS),--wheels="$(WHEELS)") $(if $(REHEARSE),--rehearse) -- $(GPU_TESTS) $(ARGS)
+
 -include $(EMULATED_OBJECTS:.o=.d)
 
-.PHONY: emulated test-emulated
+.PHONY: emulated test-emulated gpu-check

@@ -1,23 +1,47 @@
 /* The kernels are compiled with the sanitizers' instrumentation, but linked to these hooks. */
 #include <algorithm>
+#include <unordered_map>
 
 #include "emulator.h"
 
 alignas(16) uint4 ndv_shared_memory[SHARED_BYTES / sizeof(uint4)];
-extern const char __ehdr_start[], _end[]; /* this library's image, which holds the constants */
 
-/* Who has touched a byte of shared memory since the last barrier. */
-constexpr int16_t NOBODY = -1, SEVERAL = -2;
+/* Time is counted in the intervals between barriers, and goes on from block to block. */
+static uint32_t interval, block_start;
+
+/* Who has touched a byte, and when. */
 struct Use {
-    uint32_t interval;
+    static constexpr int16_t SEVERAL = -1;
+    uint32_t written, read, first_read; /* 0 for never */
     int16_t writer, reader;
+
+    bool races_within_block(bool write) {
+        const int16_t me = threadIdx.x;
+        const bool read_by_others = read == interval && reader != me;
+        const bool races = (written == interval && writer != me) || (write && read_by_others);
+        if (write)
+            written = interval, writer = me;
+        else
+            read = interval, reader = read_by_others ? SEVERAL : me;
+        return races;
+    }
+
+    bool races_with_earlier_block(bool write) {
+        if (!write && !first_read) first_read = interval;
+        auto is_earlier = [](uint32_t time) { return time && time < block_start; };
+        return is_earlier(written) || (write && is_earlier(first_read));
+    }
 };
 
 static __attribute__((tls_model("initial-exec"))) thread_local bool checking;
 static int device;
 static Region stacks, parameters, shared, recent[8];
-static Use uses[SHARED_BYTES];
-static uint32_t interval;
+static Use shared_uses[SHARED_BYTES];
+static auto &global_uses = *new std::unordered_map<uintptr_t, Use>;
+static bool watches_global_memory;
+
+/* Races on shared memory are always seen. Those on global memory take longer. */
+EXPORTED void emulator_watch_global_memory(bool watch) { watches_global_memory = watch; }
 
 void start_checking(int device_, Region stacks_, Region parameters_, size_t shared_bytes) {
     checking = true, device = device_, stacks = stacks_, parameters = parameters_;
@@ -25,37 +49,45 @@ void start_checking(int device_, Region stacks_, Region parameters_, size_t shar
     std::fill(std::begin(recent), std::end(recent), Region{});
 }
 
-void stop_checking() { checking = false; }
+void stop_checking() {
+    checking = false;
+    if (!global_uses.empty()) std::exchange(global_uses, {});
+}
+
 void pass_barrier() { interval++; }
 
 void start_block() {
     memset(ndv_shared_memory, 0xFF, shared.end - shared.start);
-    pass_barrier();
+    block_start = ++interval;
 }
 
 static void check_shared(uintptr_t address, size_t bytes, bool write) {
     if (!shared.holds(address, bytes))
         abandon_kernel(cudaErrorIllegalAddress, "an access past the launch's shared memory");
-    const int16_t me = threadIdx.x;
-    for (Use *use = uses + (address - shared.start); bytes > 0; use++, bytes--) {
-        if (use->interval != interval) *use = {interval, NOBODY, NOBODY};
-        bool read_by_others = use->reader != NOBODY && use->reader != me;
-        if ((use->writer != NOBODY && use->writer != me) || (write && read_by_others))
+    for (Use *use = shared_uses + (address - shared.start); bytes > 0; use++, bytes--)
+        if (use->races_within_block(write))
             abandon_kernel(cudaErrorLaunchFailure, "a race on shared memory");
-        write ? use->writer = me : use->reader = read_by_others ? SEVERAL : me;
-    }
+}
+
+/* By an access's first byte, which is enough where elements do not overlap. */
+static void watch_global(uintptr_t address, bool write) {
+    if (!watches_global_memory) return;
+    Use &use = global_uses[address];
+    if (use.races_with_earlier_block(write) || use.races_within_block(write))
+        abandon_kernel(cudaErrorLaunchFailure, "a race on global memory");
 }
 
 static void check_elsewhere(uintptr_t address, size_t bytes, bool write) {
     static unsigned oldest;
     if (address - shared.start < SHARED_BYTES) return check_shared(address, bytes, write);
     for (Region region : recent)
-        if (region.holds(address, bytes)) return;
+        if (region.holds(address, bytes)) return watch_global(address, write);
     const Region image = {uintptr_t(__ehdr_start), uintptr_t(_end)};
     if (!write && (parameters.holds(address, bytes) || image.holds(address, bytes))) return;
     Region &region = recent[oldest++ % std::size(recent)] = region_at(address, device);
     if (!region.holds(address, bytes))
         abandon_kernel(cudaErrorIllegalAddress, "an access outside any live allocation");
+    watch_global(address, write);
 }
 
 static inline void check(uintptr_t address, size_t bytes, bool write) {
@@ -78,9 +110,10 @@ void __ubsan_handle_type_mismatch_v1(void *, uintptr_t) {
 }
 }
 
-/* Fibers never interrupt each other, so these are atomic. They do not race. */
+/* Fibers never interrupt each other, so these are atomic. Like reads, they race only with writes.
+ */
 template <class T> static T &atomic_target(T *address) {
-    if (!shared.holds(uintptr_t(address), sizeof(T))) check(uintptr_t(address), sizeof(T), true);
+    check(uintptr_t(address), sizeof(T), false);
     return *address;
 }
 

@@ -5,7 +5,7 @@
 #include "cuda_fp16.h"
 #include "emulator.h"
 
-enum { SUCCESS = 0, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
+enum { SUCCESS = 0, INVALID_VALUE = 7, EXECUTION_FAILED = 13 };
 enum { R_32F = 0, R_64F = 1, R_16F = 2, R_16BF = 14, COMPUTE_32F = 68, COMPUTE_64F = 70 };
 enum { DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
 
@@ -48,8 +48,8 @@ struct Matrix {
     }
 };
 
-static long products;
-EXPORTED long emulator_blas_products() { return products; }
+static int forced_status;
+EXPORTED void emulator_force_blas_status(int status) { forced_status = status; }
 
 EXPORTED int cublasCreate_v2(Handle **handle) {
     return *handle = new Handle{current_device}, SUCCESS;
@@ -70,6 +70,7 @@ EXPORTED int cublasGemmStridedBatchedEx(Handle *handle, int op_a, int op_b, int 
     const Matrix a = {a_, a_type, op_a == 1, op_a ? k : m, op_a ? m : k, lda, a_stride},
                  b = {b_, b_type, op_b == 1, op_b ? n : k, op_b ? k : n, ldb, b_stride},
                  c = {c_, type, false, m, n, ldc, c_stride};
+    if (forced_status) return forced_status;
     if (std::min({m, n, k, batches, op_a, op_b}) < 0 || std::max(op_a, op_b) > 1 || !a.is_valid() ||
         !b.is_valid() || !c.is_valid() || (batches > 1 && c_stride < c.extent()) ||
         handle->device != current_device)
@@ -77,10 +78,10 @@ EXPORTED int cublasGemmStridedBatchedEx(Handle *handle, int op_a, int op_b, int 
     if (a_type != type || b_type != type ||
         compute != (type == R_64F ? COMPUTE_64F : COMPUTE_32F) ||
         handle->math_mode != DISALLOW_REDUCED_PRECISION_REDUCTION)
-        return NOT_SUPPORTED;
+        return INVALID_VALUE;
 
     auto factor = [&](const void *x) { return type == R_64F ? *(double *)x : *(float *)x; };
-    products++;
+    note("cublas");
     auto multiply = [=, alpha = factor(alpha_), beta = factor(beta_)](int device) {
         for (const Matrix &x : {a, b, c})
             if (!x.is_reachable(batches, device))

@@ -51,8 +51,8 @@ struct cudaLaunchConfig_t {
 };
 
 /* Copies `call`, which `run` is later given on each thread. */
-cudaError_t enqueue_kernel(const cudaLaunchConfig_t &, void (*run)(const void *), const void *call,
-                           size_t bytes);
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t &, uintptr_t address, void (*run)(const void *),
+                           const void *call, size_t bytes);
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
@@ -65,5 +65,5 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
     auto run = [](const void *copy) {
         std::apply(((const Call *)copy)->kernel, ((const Call *)copy)->arguments);
     };
-    return enqueue_kernel(*config, run, &call, sizeof call);
+    return enqueue_kernel(*config, uintptr_t(kernel), run, &call, sizeof call);
 }

@@ -2,9 +2,10 @@
  *
  *   streams.cpp  work is queued, and runs only when something waits for it
  *   threads.cpp  a fiber for each thread of a block; barriers and shuffles
- *   checks.cpp   sees each access of a kernel: alignment, bounds, races on shared memory
+ *   checks.cpp   sees each access of a kernel: alignment, bounds, races
  *   memory.cpp   allocations, which are poisoned, and live only between their stream's steps
- *   cublas.cpp   a stand-in that enforces cuBLAS's rules for arguments */
+ *   cublas.cpp   a stand-in that enforces cuBLAS's rules for arguments
+ *   careless.cu  a kernel that checks nothing, to show that the emulator does */
 #pragma once
 
 #include <functional>
@@ -23,9 +24,13 @@ constexpr size_t SHARED_BYTES = 48 << 10, MEMORY_BYTES = size_t(16) << 30;
 
 extern std::recursive_mutex &machine; /* never destroyed, since buffers are freed during exit */
 extern thread_local int current_device;
+extern const char __ehdr_start[], _end[]; /* this library's image: its kernels and constants */
 
 /* Notes an error for the next synchronisation to return. */
 void fail(cudaError_t error, const std::string &cause);
+
+/* Adds a line to the journal, if a test is keeping one. */
+void note(const std::string &line);
 
 /* The work gets the device that it runs on. */
 cudaError_t enqueue(cudaStream_t stream, std::function<void(int)> work);

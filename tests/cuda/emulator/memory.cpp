@@ -109,6 +109,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
         return enqueue(stream, [=](int device) {
             if (reaches(from, bytes, device)) memcpy(to, from, bytes);
         });
+    note("upload");
     std::vector<char> staged((const char *)from, (const char *)from + bytes);
     return enqueue(stream, [=, staged = std::move(staged)](int device) {
         if (reaches(to, bytes, device)) memcpy(to, staged.data(), bytes);

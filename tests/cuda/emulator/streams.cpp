@@ -42,6 +42,21 @@ static bool ignores_waits;
 
 EXPORTED void emulator_ignore_waits(bool ignore) { ignores_waits = ignore; }
 
+static std::string &journal = *new std::string;
+static bool keeps_journal;
+
+/* Gives the lines so far, which are dropped when the next journal starts. */
+EXPORTED const char *emulator_keep_journal(bool keep) {
+    EXCLUSIVELY;
+    if ((keeps_journal = keep)) journal.clear();
+    return journal.c_str();
+}
+
+void note(const std::string &line) {
+    EXCLUSIVELY;
+    if (keeps_journal) journal += line + "\n";
+}
+
 void fail(cudaError_t error, const std::string &cause) {
     if (!failure) failure = error, failure_cause = cause;
 }

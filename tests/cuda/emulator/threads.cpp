@@ -116,12 +116,13 @@ static void run_grid() {
     for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) run_block();
 }
 
-cudaError_t enqueue_kernel(const cudaLaunchConfig_t &config, void (*run)(const void *),
-                           const void *call, size_t bytes) {
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t &config, uintptr_t address,
+                           void (*run)(const void *), const void *call, size_t bytes) {
     auto fits = [](dim3 size, unsigned most) { return size.x - 1 < most && size.y * size.z == 1; };
     if (!fits(config.gridDim, MOST_BLOCKS) || !fits(config.blockDim, MOST_THREADS) ||
         config.dynamicSmemBytes > SHARED_BYTES)
         return cudaErrorInvalidConfiguration;
+    note(std::to_string(address - uintptr_t(__ehdr_start)));
     std::vector<char> copy((const char *)call, (const char *)call + bytes);
     return enqueue(config.stream, [=](int device) {
         static const Region stacks = create_fibers();

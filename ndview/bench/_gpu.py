@@ -1,0 +1,183 @@
+"""Times ndview on a GPU, beside PyTorch, cuBLAS and the speed of a plain copy."""
+
+import argparse
+import dataclasses
+import statistics
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._creation import asarray, empty
+from .._cuda.devices import describe, open_blas, runtime
+from .._cuda.streams import current_stream
+from .._errors import Error
+from .._ops.elementwise import silu
+from .._ops.fuse import fuse
+from .._ops.matmul import matmul
+from .._ops.softmax import softmax
+from .._rope.embedding import Rope
+from .._views import View
+from . import _peers, _report
+from ._contest import Contest, random
+from ._softmax_rope import numpy_softmax, rotate_halves
+from ._timing import TURN_SECONDS, Call
+
+_TORCH, _BLAS, _COPY = "PyTorch", "cuBLAS", "copy"
+_TABLE = _report.Table({"Case": 40, "ndview": 8, _TORCH: 8, "Ratio": 15, "Target": 10})
+
+
+def _batch_seconds(call: Call, count: int) -> float:
+    """PyTorch uses the default stream too. A call that the host cannot keep up with counts so."""
+    stream = current_stream()
+    call()  # so that the device is busy when the clock starts
+    start = stream.record()
+    for _ in range(count):
+        call()
+    return stream.record().elapsed_since(start) / count
+
+
+def _race(contenders: Mapping[str, Call], rounds: int) -> dict[str, float]:
+    """Each contender's median seconds per call, over turns."""
+    counts = {
+        name: max(1, int(TURN_SECONDS / _batch_seconds(call, 2)))
+        for name, call in contenders.items()
+    }
+    turns = [
+        {name: _batch_seconds(call, counts[name]) for name, call in contenders.items()}
+        for _ in range(rounds)
+    ]
+    return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+
+
+def _find_torch() -> Any:
+    torch = _peers.find("torch")
+    return torch if torch and torch.cuda.is_available() else None
+
+
+def _torch(function: Callable[..., object], *views: View) -> dict[str, Call]:
+    """`function` gets the torch module, and then tensors on the views' memory."""
+    torch = _find_torch()
+    return {_TORCH: partial(function, torch, *map(torch.from_dlpack, views))} if torch else {}
+
+
+def _copy(nbytes: int) -> dict[str, Call]:
+    """Copies that read and write that much in all. The faster one is the yardstick."""
+    source, target = (empty(nbytes // 8, device="cuda") for _ in range(2))
+    ours = {_COPY: partial(target.__setitem__, ..., source)}
+    theirs = _torch(lambda torch, target, source: target.copy_(source), target, source)
+    return ours | {f"{_COPY} by {name}": call for name, call in theirs.items()}
+
+
+def _upload(*shape: int, seed: int = 0, dtype: str = "float32") -> tuple[View, Any]:
+    """Random values on the device, and the same in float64."""
+    view = asarray(random(shape, seed=seed), dtype, device="cuda")
+    return view, asarray(view, "float64", device="cpu").numpy()
+
+
+def _matmul(shrink: int, dtype: str = "float32", step: int = 1) -> Contest:
+    side = step * 4096 // shrink
+    (a, exact_a), (b, exact_b) = (
+        (x[::step, ::step] for x in _upload(side, side, seed=seed, dtype=dtype)) for seed in (0, 1)
+    )
+    peers = _torch(lambda torch, a, b: a @ b, a, b)
+    peers |= {
+        _BLAS: call for call in _torch(lambda torch, a, b: a @ b, a.copy(), b.copy()).values()
+    }
+    return Contest(partial(matmul, a, b), peers, exact_a.copy() @ exact_b.copy())
+
+
+def _softmax(shrink: int, rows: int, columns: int, axis: int) -> Contest:
+    x, exact = _upload(max(rows // shrink, 2), max(columns // shrink, 2))
+    peers = _torch(lambda torch, x: torch.softmax(x, axis), x) | _copy(2 * x.nbytes)
+    return Contest(partial(softmax, x, axis), peers, numpy_softmax(exact, axis))
+
+
+def _rope(shrink: int) -> Contest:
+    """PyTorch is handed each token's sines and cosines ready-made."""
+    tokens, rope = 8192 // shrink, Rope(128, pairing="half")
+    (x, exact), pos = _upload(max(32 // shrink, 2), tokens, 128), np.arange(tokens)
+    tables = [f(np.outer(pos, rope.freqs)) for f in (np.cos, np.sin)]
+    peers = _torch(rotate_halves, x, *(asarray(table, x.dtype, device="cuda") for table in tables))
+    ours = partial(rope, x, asarray(pos, device="cuda"))
+    return Contest(ours, peers | _copy(2 * x.nbytes), rotate_halves(np, exact, *tables))
+
+
+def _fused(shrink: int) -> Contest:
+    views, (a, b, c) = zip(*(_upload(2**26 // shrink**2, seed=i) for i in range(3)), strict=True)
+    peers = _torch(lambda torch, a, b, c: torch.nn.functional.silu(a) * b + c, *views)
+    ours = partial(fuse(lambda a, b, c: silu(a) * b + c), *views)
+    return Contest(ours, peers | _copy(4 * views[0].nbytes), a / (1 + np.exp(-a)) * b + c)
+
+
+class _Row(NamedTuple):
+    name: str
+    target: float  # the yardstick's time over ours
+    yardstick: str
+    prepare: Callable[[int], Contest]
+    uses_blas: bool = False
+
+
+def _softmax_row(shape: tuple[int, int], axis: int, target: float, yardstick: str) -> _Row:
+    name = f"softmax {shape}, {'rows' if axis else 'columns'}"
+    return _Row(name, target, yardstick, lambda shrink: _softmax(shrink, *shape, axis))
+
+
+_ROWS = [
+    _Row("matmul 4096^3, cuBLAS", 0.97, _TORCH, _matmul, True),
+    _Row("matmul 4096^3 bfloat16, cuBLAS", 0.97, _TORCH, partial(_matmul, dtype="bfloat16"), True),
+    _Row("matmul 4096^3, own kernel", 0.75, _BLAS, _matmul),
+    _Row("matmul 4096^3, own kernel, [::2, ::2]", 0.75, _BLAS, partial(_matmul, step=2)),
+    _softmax_row((16384, 4096), 1, 0.85, _COPY),
+    _softmax_row((16384, 4096), 0, 0.6, _COPY),
+    _Row("Rope (32, 8192, 128)", 0.8, _COPY, _rope),
+    _Row("fused silu(a) * b + c, 2^26", 0.8, _COPY, _fused),
+    _softmax_row((2048, 64), 1, 1.0, _TORCH),
+    _softmax_row((2048, 64), 0, 1.0, _TORCH),
+]
+
+
+def _measure(row: _Row, shrink: int, rounds: int) -> str:
+    gpu = runtime("bench")
+    gpu.use_blas(b"")
+    if row.uses_blas and not open_blas(gpu):
+        return f"| {row.name} | skipped: cuBLAS was not found |"
+    contest = row.prepare(shrink)
+    dataclasses.replace(contest, ours=lambda: asarray(contest.ours(), device="cpu")).verify()
+    peers = {x: call for x, call in contest.peers.items() if x.startswith((_TORCH, row.yardstick))}
+    seconds = _race({"ndview": contest.ours, **peers}, rounds)
+
+    times = [_report.duration(seconds[x]) if x in seconds else "" for x in ("ndview", _TORCH)]
+    best = min((seconds[x] for x in peers if x.startswith(row.yardstick)), default=None)
+    if best is None:
+        return _TABLE.line(row.name, *times, "needs PyTorch", row.target)
+    ratio = best / seconds["ndview"]
+    verdict = f"{row.target}" + " short" * (ratio < row.target)
+    return _TABLE.line(row.name, *times, f"{ratio:.2f} of {row.yardstick}", verdict)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m ndview.bench._gpu", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each contender takes")
+    parser.add_argument(
+        "--tiny", action="store_true", help="try the benchmark itself, on toy sizes"
+    )
+    options = parser.parse_args(arguments)
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    try:
+        card, capability = describe(0)
+    except Error as error:
+        parser.error(str(error).removeprefix("info: "))
+    if torch := _find_torch():
+        torch.set_float32_matmul_precision("highest")
+    peer = f"PyTorch {torch.__version__}, TF32 off" if torch else "no PyTorch for CUDA"
+    print(f"{card}, sm_{capability}; {peer}" + "; toy sizes, so no figure counts" * options.tiny)
+    print(f"Ratio is the yardstick's time over ndview's.\n\n{_TABLE.heading()}")
+    for row in _ROWS:
+        print(_measure(row, 256 if options.tiny else 1, options.rounds), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+#include "emulator.h"
+
+__global__ void clear_vector(uint4 *vector) { *vector = {}; }
+
+EXPORTED int emulator_clear_vector(uint4 *vector) {
+    const cudaLaunchConfig_t one_thread = {};
+    return cudaLaunchKernelEx(&one_thread, clear_vector, vector);
+}

@@ -1,0 +1,159 @@
+"""Each way that a kernel can go is reached, and is right. compute-sanitizer runs this file."""
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import bf16, f16, f64, i32, i64
+from .support import EMULATED, Maker, assert_close, assert_same_on_both, emulating, fetch, journal
+
+# Enough items to fill the device. On the emulator, more than a grid has blocks.
+MANY = 12 if EMULATED else 600
+
+
+def long_chain(steps):
+    @nd.fuse
+    def chain(x):
+        for _ in range(steps):
+            x = nd.maximum(x, -x)
+        return x
+
+    return chain
+
+
+@nd.fuse
+def many_at_once(x):
+    terms = [x + 1]
+    for _ in range(70):
+        terms.append(terms[-1] * x)
+    return sum(reversed(terms))
+
+
+def many_sections(new):
+    rope = nd.Rope(256, pairing="half", sections=(44, 42, 42), scheme="mrope_interleaved")
+    return rope(new(2, 3, 256), new.of(np.arange(9).reshape(3, 3)))
+
+
+def attend(queries, keys, dim, value_dim, heads=2):
+    return lambda new: nd.attention(
+        new(heads, queries, dim), new(1, keys, dim), new(1, keys, value_dim), causal=True
+    )
+
+
+def repeated_scatter(new):
+    x = new(7, 3)
+    x[new.of(np.arange(300) % 7)] = new(300, 3)
+    return x
+
+
+# A program, and how often the journal must name each thing.
+VARIANTS = {
+    "small tiles": (lambda new: new(MANY, 9, 40) @ new(MANY, 40, 9), {"tiles<float, 1>": 1}),
+    "large tiles": (
+        lambda new: new(MANY // 3, 19, 70).mT @ new(MANY // 3, 19, 132),
+        {"tiles<float, 2>": 1},
+    ),
+    "large stepped tiles": (
+        lambda new: new(MANY // 3, 130, 34)[:, ::2, ::2] @ new(MANY // 3, 17, 65, dtype=f16),
+        {"tiles<float, 2>": 1},
+    ),
+    "double tiles": (
+        lambda new: new(9, 20, dtype=f64) @ new(20, 66, dtype=f64),
+        {"<double, 1>": 1},
+    ),
+    "int32 tiles": (lambda new: new(9, 20, dtype=i32) @ new(20, 9, dtype=i32), {"int, 1>": 1}),
+    "int64 tiles": (lambda new: new(9, 20, dtype=i64) @ new(20, 9, dtype=i64), {"long, 1>": 1}),
+    "one row": (lambda new: nd.linear(new(300), new(40, 300), new(40)), {"Dot<float>": 1}),
+    "one row by columns": (lambda new: new(1, 30) @ new(30, 70), {"Dot<float>": 1}),
+    "one row by halves": (
+        lambda new: nd.linear(new(1, 300), new(40, 300, dtype=bf16)),
+        {"Dot<Half<7>": 1},
+    ),
+    "deep product": (lambda new: new(20_000) @ new(20_000), {"Dot<float>": 2}),
+    "short rows": (lambda new: new(9 * MANY, 64).softmax(), {"Softmax": 1}),
+    "long rows": (lambda new: new(MANY, 1100).softmax(), {"Softmax": 1}),
+    "rows read twice": (lambda new: nd.layer_norm(new(MANY // 2, 8200) + 5), {"Norm": 1}),
+    "split rows": (lambda new: new(20_001).softmax(), {"Softmax": 2}),
+    "columns": (lambda new: new(50, 40).softmax(0), {"Softmax": 1}),
+    "split columns": (lambda new: new(300, 40).softmax(0), {"Softmax": 2}),
+    "split norm": (lambda new: nd.layer_norm(new(17_000) + 5), {"Norm": 2}),
+    "split tangled extreme": (lambda new: new(150, 120).T.argmax(), {"Extreme": 2}),
+    "plain bytecode": (lambda new: nd.silu(new(3000, dtype=bf16)), {"bytecode<true>": 1}),
+    "general bytecode": (lambda new: new(3000, dtype=i64) * 3, {"bytecode<false>": 1}),
+    "uploaded bytecode": (lambda new: long_chain(70)(new(9)), {"bytecode<false>": 1, "upload": 2}),
+    "small blocks of bytecode": (lambda new: many_at_once(nd.tanh(new(200))), {"bytecode": 2}),
+    "many sections": (many_sections, {"rotate<float, true>": 1, "upload": 4}),
+    "attention": (attend(40, 70, 8, 8), {"attend<float>": 1, "join_parts": 0}),
+    "wide attention": (attend(3, 40, 140, 130), {"attend<float>": 1}),
+    "attention over many heads": (attend(32, 34, 4, 4, heads=MANY), {"attend<float>": 1}),
+    "split keys": (attend(1, 600, 8, 8), {"attend<float>": 1, "join_parts": 1}),
+    "vector copy": (lambda new: new(9, 64)[:, :32].copy(), {"copy_units<uint4>": 1}),
+    "transposing copy": (lambda new: new(MANY, 40, 33).mT.copy(), {"copy_tiles": 1}),
+    "nested scan": (lambda new: nd.cumsum(new(5000, dtype=i32), 0), {"scan_segments": 5}),
+    "mask": (lambda new: new(20, 9)[new(20, 9, dtype=bool)], {"write_coordinates": 1}),
+    "repeated scatter": (repeated_scatter, {"find_winners": 1}),
+    "topk": (lambda new: nd.topk(new(MANY, 520), 130), {"select_greatest": 1}),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant(name):
+    program, counts = VARIANTS[name]
+    with emulating("watch_global_memory"), journal() as entries:
+        assert_same_on_both(program)
+    if EMULATED:
+        assert {text: sum(text in entry for entry in entries) for text in counts} == counts
+
+
+def test_batches_past_65535():
+    """A thread for each item is quick even on the emulator; a block for each needs hardware."""
+    items = 70_000
+
+    def program(new):
+        a = new(items, 1, 2)
+        results = a @ new(items, 2, 1), a.softmax(), a[new.of(np.arange(items)[::-1])]
+        if not EMULATED:
+            b = new(items, 8, 8)
+            results += b @ b, b.mT.copy(), nd.attention(b, b, b), *nd.topk(b, 2)
+        return results
+
+    assert_same_on_both(program)
+
+
+FAR_APART = {
+    "copy": lambda x, out: out.__setitem__(..., x[::-1]),
+    "transposing copy": lambda x, out: out.__setitem__(..., x.T),
+    "elementwise": lambda x, out: nd.multiply(x, x.T, out=out),
+    "tiles": lambda x, out: nd.matmul(x, x.T, out=out),
+    "one row": lambda x, out: nd.matmul(x[-1], x, out=out[:, 0]),
+    "rows": lambda x, out: nd.softmax(x, out=out),
+    "columns": lambda x, out: nd.softmax(x, 0, out=out),
+    "sum": lambda x, out: nd.sum(x, out=out[-1, -1]),
+    "gather": lambda x, out: nd.take(x, np.arange(8)[::-1], 0, out=out),
+    "scatter": lambda x, out: out.__setitem__([7, 0], x[6:]),
+    "scan": lambda x, out: out.__setitem__(..., nd.cumsum(x, 0)),
+    "topk": lambda x, out: out.__setitem__(slice(2), nd.topk(x, 2, 0)[0]),
+    "rope": lambda x, out: nd.Rope(8, pairing="half")(x[None], np.arange(8), out=out[None]),
+    "attention": lambda x, out: nd.attention(x[None], x[None], x[None], out=out[None]),
+}
+
+
+@pytest.fixture(scope="module")
+def far_apart():
+    """Two 8 x 8 views whose last rows are past 2**32 bytes and 2**31 elements."""
+    pitch = (2**32 // 7 + 16) & -16
+    try:
+        memory = nd.empty(7 * pitch // 2 + 64, f16, device="cuda")
+    except MemoryError:
+        pytest.skip("needs over 4 GB on the GPU")
+    return [memory.as_strided((8, 8), (pitch, 2), offset) for offset in (0, 16)]
+
+
+@pytest.mark.parametrize("name", FAR_APART)
+def test_offsets_past_32_bits(far_apart, name):
+    (x, out), values, expected = far_apart, Maker("cpu", f16)(8, 8), nd.zeros((8, 8), f16)
+    x[...], out[...] = values.to("cuda"), 0
+    FAR_APART[name](x, out)
+    FAR_APART[name](values, expected)
+    assert_close(fetch(out), expected.numpy())
