@@ -1,20 +1,22 @@
-# The CUDA back end is built if nvcc is found. CUDA=0 leaves it out, and CUDA=1 insists on it.
+# The CUDA back end is built if nvcc 12 or later is found. CUDA=0 leaves it out, and CUDA=1 insists on it.
 # CUDA_ARCHS lists the cards that get machine code; the oldest also gets PTX, for all later ones.
 
 ifndef NVCC
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
 endif
-CUDA ?= $(if $(NVCC),1,0)
+NVCC_RELEASE := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'))
+HAS_NVCC := $(shell [ 0$(NVCC_RELEASE) -ge 12 ] && echo 1)
+CUDA ?= $(or $(HAS_NVCC),0)
 
 CUDA_SOURCES := $(filter-out %/absent.c,$(wildcard native/cuda/*.cu native/cuda/*.c))
 
 ifeq ($(CUDA),0)
 CUDA_OBJECTS := $(BUILD)/cuda/absent.o
 else ifeq ($(CUDA),1)
-NVCC_TARGETS := $(if $(NVCC),$(shell $(NVCC) --list-gpu-code))
-ifeq ($(NVCC_TARGETS),)
-$(error the CUDA back end needs an nvcc that runs: set NVCC, or build without it by CUDA=0)
+ifndef HAS_NVCC
+$(error the CUDA back end needs nvcc 12 or later: set NVCC, or build without it by CUDA=0)
 endif
+NVCC_TARGETS := $(shell $(NVCC) --list-gpu-code)
 CUDA_ARCHS ?= $(patsubst sm_%,%,$(filter sm_80 sm_90 sm_120,$(NVCC_TARGETS)))
 ifneq ($(filter-out $(NVCC_TARGETS),$(or $(CUDA_ARCHS:%=sm_%),none)),)
 $(error CUDA_ARCHS is '$(CUDA_ARCHS)', but this nvcc offers $(NVCC_TARGETS:sm_%=%))

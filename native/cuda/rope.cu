@@ -50,7 +50,7 @@ __device__ __noinline__ Turn<Lane> turn_of(const Rotation &r, int64_t token, int
 }
 
 template <class T, bool HALF>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 2)
     rotate(IN_PLACE Rotation r, uint64_t packs, int64_t items) {
     using Lane = Wide<T>;
     constexpr int N = PACK_LENGTH<T>;

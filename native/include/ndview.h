@@ -8,8 +8,12 @@
  * that overlaps itself is refused. A refused call writes nothing.
  *
  * The suffix names the element type. _f16 (IEEE binary16) and _bf16 (bfloat16) take bit
- * patterns, compute in float and round once. A gpu_ function is its cpu_ twin on CUDA memory,
- * enqueued on `stream`; without CUDA it returns NDV_ERROR_DEVICE.
+ * patterns, compute in float and round once.
+ *
+ * A gpu_ function is its cpu_ twin on CUDA memory: it enqueues the work on `stream`, a
+ * cudaStream_t, and returns. It runs on the calling thread's current device, to which the memory
+ * and the stream must belong. Addresses and strides must be multiples of the element's size.
+ * Without CUDA it returns NDV_ERROR_DEVICE.
  *
  * No function aborts, prints or exits, and each may be called from many threads at once. */
 #ifndef NDVIEW_H
@@ -29,13 +33,13 @@ enum { NDV_ABI_VERSION = 1 };
 
 typedef enum {
     NDV_OK = 0,
-    NDV_ERROR_ARGUMENT = 1, /* a null pointer, or a setting out of range */
+    NDV_ERROR_ARGUMENT = 1, /* a null or misaligned pointer, or a setting out of range */
     NDV_ERROR_SHAPE = 2,    /* sizes are negative, disagree, or overflow the address space */
     NDV_ERROR_DTYPE = 3,    /* the operation does not take these element types */
     NDV_ERROR_OVERLAP = 4,  /* two output elements share memory */
     NDV_ERROR_BOUNDS = 5,   /* an index or position is out of range */
     NDV_ERROR_MEMORY = 6,   /* working memory could not be allocated */
-    NDV_ERROR_DEVICE = 7    /* the device or instruction set is not available */
+    NDV_ERROR_DEVICE = 7    /* the device or instruction set is not available, or CUDA failed */
 } ndv_status;
 
 /* The NDV_ABI_VERSION that the library was built with. */
@@ -155,7 +159,10 @@ typedef enum { NDV_PAIRS_ADJACENT = 0, NDV_PAIRS_HALF = 1 } ndv_pairing;
  * pos is tokens x axes. The pairs fall into one section per axis, of sections[axis] pairs, which
  * sum to head_dim / 2; a null `sections` splits them evenly. Pair i of a section reads row
  * pos[token, axis] and column i of sin and cos, which have table_rows rows and the same strides.
- * There are at most 32 axes. `sections` is always in host memory. */
+ * There are at most 32 axes. `sections` is always in host memory.
+ *
+ * A position outside the tables is NDV_ERROR_BOUNDS on the CPU. On a GPU only the kernel can see
+ * it, so the call succeeds, and the pairs that it would turn become NaN. */
 NDV_API int cpu_rope_strided_f32(const float *x, ptrdiff_t x_head, ptrdiff_t x_token,
                                  ptrdiff_t x_col, float *y, ptrdiff_t y_head, ptrdiff_t y_token,
                                  ptrdiff_t y_col, const int64_t *pos, ptrdiff_t pos_row,

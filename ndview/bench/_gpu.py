@@ -77,15 +77,14 @@ def _upload(*shape: int, seed: int = 0, dtype: str = "float32") -> tuple[View, A
 
 
 def _matmul(shrink: int, dtype: str = "float32", step: int = 1) -> Contest:
-    side = step * 4096 // shrink
-    (a, exact_a), (b, exact_b) = (
-        (x[::step, ::step] for x in _upload(side, side, seed=seed, dtype=dtype)) for seed in (0, 1)
-    )
+    """The time of cuBLAS is PyTorch's on dense operands."""
+    side, picked = step * 4096 // shrink, np.s_[::step, ::step]
+    (a, exact_a), (b, exact_b) = (_upload(side, side, seed=i, dtype=dtype) for i in range(2))
+    a, b = a[picked], b[picked]
     peers = _torch(lambda torch, a, b: a @ b, a, b)
-    peers |= {
-        _BLAS: call for call in _torch(lambda torch, a, b: a @ b, a.copy(), b.copy()).values()
-    }
-    return Contest(partial(matmul, a, b), peers, exact_a.copy() @ exact_b.copy())
+    if peers:
+        peers[_BLAS] = _torch(lambda torch, a, b: a @ b, a.copy(), b.copy())[_TORCH]
+    return Contest(partial(matmul, a, b), peers, exact_a[picked].copy() @ exact_b[picked].copy())
 
 
 def _softmax(shrink: int, rows: int, columns: int, axis: int) -> Contest:

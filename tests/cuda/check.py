@@ -28,7 +28,7 @@ PACKAGES = [
     "cloudpickle",
 ]
 PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it is
-PYTEST = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider"]
+PYTEST = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
 SANITIZED = ["-q", "--device", "cuda", "tests/cuda/test_kernels.py", "-k", "test_variant"]
 
 
@@ -111,6 +111,7 @@ def main():
     home = ROOT / "build/emulated" if options.rehearse else ROOT
     paths = [home, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
     os.environ |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1"}
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # any warning from one would be an error
     os.environ.pop("MAKEFLAGS", None)  # its job server is out of reach
     if options.rehearse:
         os.environ["NDVIEW_CUBLAS"] = str(home / "ndview/libndview.so")
@@ -123,7 +124,7 @@ def main():
     verdicts = [step("build", 110, "make", f"-j{os.cpu_count()}", *goal)]
     if "FAILED" not in verdicts[0]:
         pytest = [*PYTEST, "-o", f"pythonpath={home}", "-p", "ndview"]
-        workers = [] if missing(["xdist"]) else ["-n", "4"]
+        workers = [] if missing(["xdist"]) else ["-p", "xdist", "-n", "4"]
         verdicts.append(step("tests", 170, *pytest, *workers, *options.tests))
         verdicts += [sanitize(tool, pytest) for tool in ("memcheck", "racecheck")]
         bench = [*PYTHON, "-m", "ndview.bench._gpu", *["--tiny"] * options.rehearse]
