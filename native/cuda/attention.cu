@@ -101,13 +101,20 @@ template <class Lane> __device__ __noinline__ Lane bias_of(ndv_dtype dtype, Run 
     return load_as<Lane, 1>(dtype, entry)[0];
 }
 
-/* Fills a tile of shared memory, each warp a row at a time. */
+/* Fills a tile of shared memory, a row to a warp. Several loads are issued before one is awaited.
+ */
 template <class Vector, int COUNT, int PITCH, class Locate>
 DEVICE void fill(Vector (&tile)[COUNT][PITCH], ndv_dtype dtype, Locate locate) {
     using Lane = std::remove_extent_t<decltype(Vector::items)>;
-    const int lane = threadIdx.x % WARP;
-    for (int row = threadIdx.x / WARP; row < COUNT; row += WARPS)
-        tile[row][lane] = load_as<Lane, Tiles<Lane>::N>(dtype, locate(row, lane * Tiles<Lane>::N));
+    constexpr int N = Tiles<Lane>::N, IN_FLIGHT = 4;
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    NO_UNROLL for (int row = warp * IN_FLIGHT; row < COUNT; row += WARPS * IN_FLIGHT) {
+        Vector raw[IN_FLIGHT];
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+            raw[i] = load_raw<Lane, N>(dtype, locate(row + i, lane * N));
+        }
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) tile[row + i][lane] = widen_raw(dtype, raw[i]);
+    }
 }
 
 template <class Lane>

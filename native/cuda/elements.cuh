@@ -134,21 +134,23 @@ template <> struct Access<8> : Widened<uint2> {};
 template <> struct Access<4> : Widened<uint32_t> {};
 template <> struct Access<2> : Widened<uint16_t> {};
 
-template <class T, int N> DEVICE Pack<T, N> load(Run from, T padding = {}) {
-    if (from.is_pack<T, N>())
-        return same_bits<Pack<T, N>>(*(const typename Access<N * sizeof(T)>::type *)from.data);
+template <class T, int N> using Bits = typename Access<N * sizeof(T)>::type;
+
+/* Taking small elements apart waits for their load. Left as bits, several loads can be in flight.
+ */
+template <class T, int N> DEVICE Bits<T, N> load_bits(Run from, T padding = {}) {
+    if (from.is_pack<T, N>()) return *(const Bits<T, N> *)from.data;
     Pack<T, N> pack;
     UNROLL for (int i = 0; i < N; i++) {
         pack[i] = padding;
         if (i < from.count) pack[i] = *(const T *)(from.data + i * from.step);
     }
-    return pack;
+    return same_bits<Bits<T, N>>(pack);
 }
 
 template <class T, int N> DEVICE void store(Run to, const Pack<T, N> &pack) {
-    using Whole = typename Access<N * sizeof(T)>::type;
     if (to.is_pack<T, N>()) {
-        *(Whole *)to.data = same_bits<Whole>(pack);
+        *(Bits<T, N> *)to.data = same_bits<Bits<T, N>>(pack);
         return;
     }
     UNROLL for (int i = 0; i < N; i++) if (i < to.count) * (T *)(to.data + i * to.step) = pack[i];
@@ -160,9 +162,24 @@ template <class To, class From, int N> DEVICE Pack<To, N> convert(const Pack<Fro
     return to;
 }
 
+template <class Lane> DEVICE bool is_half(ndv_dtype dtype) {
+    return std::is_same_v<Lane, float> && dtype != NDV_FLOAT32;
+}
+
+/* The two halves of load_as, for a caller with other loads to issue in between. */
+template <class Lane, int N> DEVICE Pack<Lane, N> load_raw(ndv_dtype dtype, Run from) {
+    return is_half<Lane>(dtype) ? same_bits<Pack<Lane, N>>(load_bits<uint16_t, N>(from))
+                                : same_bits<Pack<Lane, N>>(load_bits<Lane, N>(from));
+}
+
+template <class Lane, int N> DEVICE Pack<Lane, N> widen_raw(ndv_dtype dtype, Pack<Lane, N> raw) {
+    return with_stored_type<Lane>(dtype, [&](auto stored) {
+        return convert<Lane>(same_bits<Pack<decltype(stored), N>>(raw));
+    });
+}
+
 template <class Lane, int N> DEVICE Pack<Lane, N> load_as(ndv_dtype dtype, Run from) {
-    return with_stored_type<Lane>(
-        dtype, [&](auto stored) { return convert<Lane>(load<decltype(stored), N>(from)); });
+    return widen_raw(dtype, load_raw<Lane, N>(dtype, from));
 }
 
 template <class Lane, int N> DEVICE void store_as(ndv_dtype dtype, Run to, const Pack<Lane, N> &x) {

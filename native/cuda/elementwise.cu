@@ -165,9 +165,10 @@ __global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2) run_bytecode(IN_PLACE Pr
                 with_size<PLAIN>(x.size, [&](auto bits) {
                     using T = decltype(bits);
                     const T scalar = T(x.address);
-                    const Quad<T> quad =
-                        x.is_scalar ? Quad<T>{scalar, scalar, scalar, scalar} : load<T, N>(run);
-                    const auto cells = same_bits<Pack<uint4, 2>>(quad);
+                    const auto repeated =
+                        same_bits<Bits<T, N>>(Quad<T>{scalar, scalar, scalar, scalar});
+                    const auto cells =
+                        same_bits<Pack<uint4, 2>>(x.is_scalar ? repeated : load_bits<T, N>(run));
                     pending[i] = cells[0];
                     if (sizeof(T) == 8) file.cell(first + i)[file.apart] = cells[1];
                 });

@@ -48,8 +48,9 @@ template <class T> struct Chunk {
     int stride;    /* elements from one of its packs to the next */
     int64_t first; /* the place of its first element in the line */
     int left;      /* elements from there to the end */
-    Pack<T, N> packs[PACKS];
+    Bits<T, N> held[PACKS];
 
+    DEVICE Pack<T, N> values(int pack) const { return same_bits<Pack<T, N>>(held[pack]); }
     DEVICE char *start(int operand) const { return lines.data[operand] + line[operand]; }
     DEVICE int64_t place(int pack) const { return first + pack * stride; }
     DEVICE int count(int pack) const { return left - pack * stride; }
@@ -68,7 +69,7 @@ template <class T> struct Chunk {
     template <class F> DEVICE void for_each(F f) const {
         for_each_pack([&](int pack) {
             UNROLL for (int i = 0; i < N; i++)
-                f(widen(packs[pack][i]), i < count(pack), place(pack) + i);
+                f(widen(values(pack)[i]), i < count(pack), place(pack) + i);
         });
     }
 
@@ -76,18 +77,18 @@ template <class T> struct Chunk {
         first = from, left = at_most(end - from, LENGTH * LARGEST_TEAM);
         for_each_pack([&](int pack) {
             if (Op::SPANS_AXES && lines.tangle.rank > 1)
-                packs[pack] = read_tangled(lines.tangle, start(SOURCE), place(pack), count(pack));
+                held[pack] = read_tangled(lines.tangle, start(SOURCE), place(pack), count(pack));
             else
-                packs[pack] = load<T, N>(run(SOURCE, pack), Op::padding());
+                held[pack] = load_bits<T, N>(run(SOURCE, pack), Op::padding());
         });
     }
 
-    static __device__ __noinline__ Pack<T, N> read_tangled(const Nest<1> &axes, const char *start,
+    static __device__ __noinline__ Bits<T, N> read_tangled(const Nest<1> &axes, const char *start,
                                                            int64_t place, int count) {
         Pack<T, N> pack = {};
         UNROLL for (int i = 0; i < N; i++) if (i < count) pack[i] =
             *(const T *)(start + axes.offsets(place + i)[0]);
-        return pack;
+        return same_bits<Bits<T, N>>(pack);
     }
 };
 

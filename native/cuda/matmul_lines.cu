@@ -17,7 +17,7 @@ template <class T> struct Dot : SummingOp<T, ProductLane<T>> {
             auto a =
                 load_as<Lane, Chunk<T>::N>(chunk.lines.dtypes[FACTOR], chunk.run(FACTOR, pack));
             UNROLL for (int i = 0; i < Chunk<T>::N; i++) sum +=
-                a[i] * Lane(widen(chunk.packs[pack][i]));
+                a[i] * Lane(widen(chunk.values(pack)[i]));
         });
         return before + sum;
     }

@@ -28,10 +28,6 @@ template <class Lane, int QUADS> class Feeder {
     bool along_k, is_plain; /* plain: a whole quad of lanes, aligned in this slab and so in all */
     Quad raw;               /* as stored: converting it at once would wait for the load */
 
-    static DEVICE bool is_half(ndv_dtype dtype) {
-        return std::is_same_v<Lane, float> && dtype != NDV_FLOAT32;
-    }
-
   public:
     /* `across` is the stride along the tile's side, where `extent` elements are left. */
     DEVICE Feeder(ndv_dtype dtype, char *corner, int64_t across, int64_t deeper, int64_t extent) {
@@ -42,7 +38,7 @@ template <class Lane, int QUADS> class Feeder {
         next = corner + side * across + depth * deeper;
         const Run first = {next, along_k ? deeper : across,
                            along_k && sides_left ? QUAD : sides_left};
-        is_plain = !is_half(dtype) && first.is_pack<Lane, QUAD>();
+        is_plain = !is_half<Lane>(dtype) && first.is_pack<Lane, QUAD>();
     }
 
     DEVICE void fetch(ndv_dtype dtype, int64_t across, int64_t deeper, int depth_left) {
@@ -52,17 +48,13 @@ template <class Lane, int QUADS> class Feeder {
             depth_left -= depth;
             const int count =
                 along_k ? (sides_left ? depth_left : 0) : (depth_left > 0 ? sides_left : 0);
-            const Run run = {next, along_k ? deeper : across, count};
-            raw =
-                is_half(dtype) ? same_bits<Quad>(load<uint16_t, QUAD>(run)) : load<Lane, QUAD>(run);
+            raw = load_raw<Lane, QUAD>(dtype, {next, along_k ? deeper : across, count});
         }
         next += Tile::DEPTH * deeper;
     }
 
     DEVICE void deliver(ndv_dtype dtype, typename Tile::Slab &slab) const {
-        const Quad quad = with_stored_type<Lane>(dtype, [&](auto stored) {
-            return convert<Lane>(same_bits<Pack<decltype(stored), QUAD>>(raw));
-        });
+        const Quad quad = widen_raw(dtype, raw);
         if (along_k) {
             UNROLL for (int i = 0; i < QUAD; i++)((Lane *)slab[depth + i])[side] = quad[i];
         } else {

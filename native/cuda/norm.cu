@@ -57,7 +57,7 @@ template <class T> struct Norm : LineOp<T> {
         const Lane scale = 1 / sqrt(s.squares / s.count + epsilon);
         const Lines &lines = chunk.lines;
         chunk.for_each_pack([&](int pack) {
-            auto values = convert<Lane>(chunk.packs[pack]);
+            auto values = convert<Lane>(chunk.values(pack));
             UNROLL for (Lane &x : values.items) x = s.deviation(x) * scale;
             if (lines.data[WEIGHT]) {
                 auto weights = load_as<Lane, N>(lines.dtypes[WEIGHT], chunk.run(WEIGHT, pack));

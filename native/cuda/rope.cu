@@ -74,8 +74,9 @@ __global__ void __launch_bounds__(BLOCK, 2)
                 return Run{line + channels[pack] * r.steps[operand], r.steps[operand],
                            counts[pack]};
             };
-            Pack<Lane, N> x[] = {convert<Lane>(load<T, N>(run(X, 0))),
-                                 convert<Lane>(load<T, N>(run(X, 1)))};
+            const Bits<T, N> bits[] = {load_bits<T, N>(run(X, 0)), load_bits<T, N>(run(X, 1))};
+            Pack<Lane, N> x[] = {convert<Lane>(same_bits<Pack<T, N>>(bits[0])),
+                                 convert<Lane>(same_bits<Pack<T, N>>(bits[1]))};
             UNROLL for (int i = 0; i < N; i++) {
                 Lane &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
                 Lane &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];

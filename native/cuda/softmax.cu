@@ -36,7 +36,7 @@ template <class T> struct Softmax : LineOp<T> {
 
     template <class F> static DEVICE void write(const Chunk<T> &chunk, F f) {
         chunk.for_each_pack([&](int pack) {
-            auto values = convert<Lane>(chunk.packs[pack]);
+            auto values = convert<Lane>(chunk.values(pack));
             UNROLL for (Lane &x : values.items) x = f(x);
             store(chunk.run(TARGET, pack), convert<T>(values));
         });
