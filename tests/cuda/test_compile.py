@@ -1,0 +1,62 @@
+"""Compiled functions on a GPU."""
+
+import numpy as np
+import pytest
+
+import ndview as nd
+
+from ..support import in_threads
+from .support import Maker, assert_close, assert_same_on_both, fetch
+
+ROPE = nd.Rope(8, pairing="half")
+
+
+def decoder(new):
+    weight = new(24, 8).freeze()
+
+    @nd.compile
+    def step(x, pos, keys, values):
+        q, k, v = nd.split(nd.linear(nd.rms_norm(x), weight)[None], 3, axis=-1)
+        keys[:, pos] = ROPE(k, pos)
+        values[:, pos] = v
+        return nd.silu(nd.attention(ROPE(q, pos), keys, values, kv_len=pos[-1] + 1)) * 2
+
+    return step
+
+
+@pytest.mark.parametrize("kind", [nd.LocalView, nd.SharedView])
+@pytest.mark.parametrize("pos_on_host", [True, False])
+def test_one_trace_serves_every_position(pos_on_host, kind):
+    def program(new):
+        step, keys, values = decoder(new), new(1, 5, 8), new(1, 5, 8)
+        pos = nd.zeros(1, nd.int64, device="cpu" if pos_on_host else new.device)
+        outputs = []
+        for _ in range(5):
+            outputs.append(step(new(1, 8), pos, keys, values))
+            pos += 1  # before the step has run, on the GPU
+        return *outputs, keys, values
+
+    assert_same_on_both(program, kind=kind)
+
+
+def test_a_bad_position_on_the_host_is_refused_at_once():
+    new = Maker("cuda")
+    with pytest.raises(nd.BoundsError, match="index 5"):
+        decoder(new)(new(1, 8), np.array([5]), new(1, 5, 8), new(1, 5, 8))
+    nd.cuda.synchronize()
+
+
+def test_threads_call_one_function_on_streams_of_their_own():
+    weight = Maker("cuda")(6, 6).share()
+
+    def body(x):
+        return (x @ weight).softmax() @ weight.T
+
+    compiled, x = nd.compile(body), Maker("cuda")(5, 6).share()
+
+    def call():
+        with nd.cuda.Stream():
+            return [compiled(x) for _ in range(5)][-1]
+
+    for result in in_threads(*[call] * 3):
+        assert_close(fetch(result), fetch(body(x)))
