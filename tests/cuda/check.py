@@ -1,7 +1,7 @@
 """`make gpu-check`: builds for this machine's card, tests, sanitizes and benchmarks.
 
-It installs nothing and needs no network. Each step has a time limit, and together they stay under
-eight minutes. It imports only the standard library, so that it can say what else is missing.
+It installs nothing and needs no network. It imports only the standard library, so that it can say
+what else is missing.
 """
 
 import argparse
@@ -30,6 +30,10 @@ PACKAGES = [
 PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it is
 PYTEST = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
 SANITIZED = ["-q", "--device", "cuda", "tests/cuda/test_kernels.py", "-k", "test_variant"]
+
+# The second by which each step must end, so that a slow one leaves time for the rest.
+DEADLINES = {"build": 200, "tests": 300, "memcheck": 345, "racecheck": 390, "benchmark": 470}
+START = time.monotonic()
 
 
 def output_of(*command):
@@ -76,15 +80,15 @@ def architectures():
     return " ".join(sorted(set(cards.replace(".", "").split())))
 
 
-def step(name, seconds, *command):
-    """Runs a command and all that it starts for at most that long, and says how it went."""
+def step(name, *command):
+    """Runs a command and all that it starts until its deadline, and says how it went."""
     print(f"\n== {name}", flush=True)
     start = time.monotonic()
     process = subprocess.Popen(command, cwd=ROOT, start_new_session=True)
     try:
-        verdict = "FAILED" if process.wait(seconds) else "passed"
+        verdict = "FAILED" if process.wait(START + DEADLINES[name] - start) else "passed"
     except subprocess.TimeoutExpired:
-        verdict = "FAILED to finish"
+        verdict = "FAILED by running out of time"
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -98,7 +102,7 @@ def sanitize(tool, pytest):
         return f"{tool}: SKIPPED, as compute-sanitizer from the CUDA toolkit is not on the PATH"
     # Some calls fail by design, such as asking whether an event is done.
     options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    return step(tool, 50, sanitizer, *options, *pytest, *SANITIZED)
+    return step(tool, sanitizer, *options, *pytest, *SANITIZED)
 
 
 def main():
@@ -121,14 +125,14 @@ def main():
     goal = (
         ["CUDA=0", "emulated"] if options.rehearse else ["CUDA=1", f"CUDA_ARCHS={architectures()}"]
     )
-    verdicts = [step("build", 110, "make", f"-j{os.cpu_count()}", *goal)]
+    verdicts = [step("build", "make", f"-j{os.cpu_count()}", *goal)]
     if "FAILED" not in verdicts[0]:
         pytest = [*PYTEST, "-o", f"pythonpath={home}", "-p", "ndview"]
         workers = [] if missing(["xdist"]) else ["-p", "xdist", "-n", "4"]
-        verdicts.append(step("tests", 170, *pytest, *workers, *options.tests))
+        verdicts.append(step("tests", *pytest, *workers, *options.tests))
         verdicts += [sanitize(tool, pytest) for tool in ("memcheck", "racecheck")]
         bench = [*PYTHON, "-m", "ndview.bench._gpu", *["--tiny"] * options.rehearse]
-        verdicts.append(step("benchmark", 85, *bench))
+        verdicts.append(step("benchmark", *bench))
     print("\n== summary", *verdicts, sep="\n")
     sys.exit(any("FAILED" in verdict for verdict in verdicts))
 
