@@ -24,10 +24,16 @@ class _Current(threading.local):
 current = _Current()
 
 
-def runtime(op: str) -> CData:
+def _driver(op: str) -> CData:
+    """Enough to ask about devices, without the cost of loading cuBLAS."""
     found = lib.ndv_gpu()
     if not found:
         raise DeviceError(f"{op}: {last_error()}")
+    return found
+
+
+def runtime(op: str) -> CData:
+    found = _driver(op)
     _open_blas_once(found)
     return found
 
@@ -67,7 +73,7 @@ def device_count() -> int:
 def describe(device: int) -> tuple[str, int]:
     """The card's name, and its compute capability as in sm_90."""
     name, capability = ffi.new("char[256]"), ffi.new("int *")
-    check(runtime("info").describe(device, name, capability), "info")
+    check(_driver("info").describe(device, name, capability), "info")
     return text(name), capability[0]
 
 
