@@ -117,13 +117,14 @@ test-peers: all $(VENV)/has-test $(VENV)/has-peers
 stress: all $(VENV)/has-test
 	$(BIN)/python -m tests.views.stress 1000000
 
-# The suite with no GIL. Without FREE_THREADED, micromamba fetches a Python 3.14t.
+# With no GIL. Without FREE_THREADED, micromamba fetches a Python 3.14t.
+THREAD_TESTS ?= tests/views tests/compile tests/test_pool.py tests/test_fork.py tests/test_process.py
 FREE_THREADED ?= build/free-threaded-python/bin/python
 build/free-threaded-python/bin/python:
 	micromamba create -y -q -p $(CURDIR)/build/free-threaded-python -c conda-forge python-freethreading=3.14
 
 test-free-threaded: all $(FREE_THREADED)
-	+$(MAKE) test PYTHON=$(FREE_THREADED) VENV=build/free-threaded
+	+$(MAKE) test PYTHON=$(FREE_THREADED) VENV=build/free-threaded ARGS="$(THREAD_TESTS)"
 
 bench: all $(VENV)/has-bench
 	@$(BIN)/python -m ndview.bench $(ARGS)

@@ -38,6 +38,7 @@ class Strided(Handle):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._layout.shape
 
     @property
@@ -54,6 +55,7 @@ class Strided(Handle):
 
     @property
     def dtype(self) -> DType:
+        """A NumPy dtype, or `ndview.bfloat16`."""
         return self._layout.dtype
 
     @property
@@ -63,10 +65,12 @@ class Strided(Handle):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._layout.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._layout.size
 
     @property
@@ -81,6 +85,7 @@ class Strided(Handle):
 
     @property
     def is_frozen(self) -> bool:
+        """Whether the storage is immutable; see `freeze`."""
         return self._storage.state is FROZEN
 
     @property
@@ -105,6 +110,7 @@ class Strided(Handle):
         return self._with_layout(self._layout.permuted(order))
 
     def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
+        """The view with two axes exchanged."""
         op = "swapaxes"
         first, second = (resolve_axis(op, as_int(op, axis), self.shape) for axis in (axis1, axis2))
         return self._with_layout(self._layout.swapped(first, second))

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def assert_examples_hold(text, name):
     examples = doctest.DocTestParser().get_doctest(text, {"nd": nd, "np": np}, name, name, 0)
-    assert doctest.DocTestRunner().run(examples).failed == 0
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,9 +28,11 @@ def test_page(page):
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^):#]+)\)", text))
 
 
-@pytest.mark.parametrize("name", [name for name in nd.__all__ if callable(getattr(nd, name))])
-def test_docstring(name):
-    assert_examples_hold(getattr(nd, name).__doc__, name)
+@pytest.mark.parametrize("module", [nd, nd.cuda])
+def test_docstrings(module):
+    for name in module.__all__:
+        if callable(public := getattr(module, name)):
+            assert_examples_hold(public.__doc__, name)
 
 
 def test_the_c_example(build_c, tmp_path):

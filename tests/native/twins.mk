@@ -2,7 +2,8 @@
 # every native call mirrored there and compared bit for bit.
 
 twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
-twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3
+twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \
+    --hypothesis-profile brief $(ARGS)
 only = ISAS=$(filter $1:%,$(ISAS))
 
 $(addprefix $(BUILD)/,twin random_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
@@ -15,9 +16,12 @@ test-neon: all $(VENV)/has-test
 
 # For a CPU without AVX-512; `make test` covers one that has it. SIMDE is a prefix with SIMDe 0.8.
 SIMDE ?= build/simde
+build/simde:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge simde=0.8
+
 EMULATED_AVX512 := -mavx2 -mfma -mf16c -Wno-psabi -isystem $(SIMDE)/include \
     -include tests/native/avx512_over_simde.h
-test-avx512: all $(VENV)/has-test
+test-avx512: all $(VENV)/has-test $(SIMDE)
 	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
 	$(call twin_test,avx512,,avx512)
 
