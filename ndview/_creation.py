@@ -40,7 +40,8 @@ def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None
     """
     if not hasattr(obj, "__dlpack__"):
         raise DTypeError(f"from_dlpack: {type(obj).__name__} has no __dlpack__ method")
-    view = obj if isinstance(obj, View) else imported_handle(importing.from_dlpack(obj))
+    must_share = copy is not None and not copy
+    view = obj if isinstance(obj, View) else imported_handle(importing.from_dlpack(obj, must_share))
     return as_view("from_dlpack", view, None, copy, device)
 
 

@@ -24,7 +24,7 @@ from ._handle import (
     array_pointer,
     as_operand,
     device_of,
-    expose,
+    expose_itself,
     locate,
     new_handle,
     this_thread,
@@ -237,7 +237,7 @@ def new_array(layout: Layout) -> Array:
 
 def as_target(op: str, out: Tensor) -> Tensor:
     """The view or ndarray that is about to be written."""
-    target = out if type(out) is _ARRAY else expose(out)
+    target = out if type(out) is _ARRAY else expose_itself(op, out)
     if isinstance(target, Handle):
         target._check_writable(op)
     elif target is None:

@@ -48,13 +48,14 @@ def require_host(op: str, x: Tensor) -> None:
 def _export(handle: Handle, writable: bool, ticket: CData | None = None) -> Array:
     layout = handle._layout
     dtype, writable = numpy_dtype(layout.dtype), writable and not layout.is_broadcast()
-    export = Export(handle._storage, writable, ticket)
+    export, raw = Export(handle._storage, writable, ticket), f"|V{layout.dtype.itemsize}"
     export.__array_interface__ = {
         "version": 3,
         "data": (address_of(handle._pointer), not writable),
         "shape": layout.shape,
         "strides": layout.strides,
-        "typestr": f"|V{layout.dtype.itemsize}",
+        "typestr": raw,
+        "descr": [("", raw)],  # without it, NumPy 2.1.0 crashes
     }
     return np.asarray(export).view(dtype)
 

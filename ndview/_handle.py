@@ -155,14 +155,14 @@ def imported_handle(imported: importing.Imported, array: Array | None = None) ->
     return make_handle(Handle._local_class, *imported, this_thread.token)
 
 
-def _expose_foreign(obj: Any) -> Array | Handle:
+def _expose_foreign(obj: Any) -> Array | Handle | None:
     """Through NumPy where it can, so that the result of an op is an ndarray."""
     has_array = hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
     try:
-        return np.asarray(obj) if has_array else np.from_dlpack(obj)
+        return expose(np.asanyarray(obj) if has_array else np.from_dlpack(obj))
     except Error:
         raise
-    except (TypeError, RuntimeError, BufferError) as error:
+    except importing.REFUSALS as error:
         if not hasattr(obj, "__dlpack__"):
             raise importing.refusal(obj, error) from error
     return imported_handle(importing.from_dlpack(obj))
@@ -174,7 +174,8 @@ def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
         _refuse_masked(obj)
         if isinstance(obj, (Handle, np.ndarray, np.generic)):
             return {obj._layout.dtype if isinstance(obj, Handle) else as_dtype(obj.dtype)}
-        return {type(obj)}
+        exposed = None if isinstance(obj, bytes) else expose(obj)
+        return {type(obj) if exposed is None else dtype_of(exposed)}
     types: set[type | DType] = set(map(type, obj))
     if types <= {bool, int, float}:
         return types
@@ -198,6 +199,19 @@ def expose(obj: object) -> Array | Handle | None:
         return np.asarray(memoryview(obj))  # type: ignore[arg-type]
     except TypeError:
         return None
+
+
+def expose_itself(op: str, obj: object) -> Array | Handle | None:
+    """As `expose`, but refuses an object that hands over a copy, where writes would be lost."""
+    if isinstance(obj, (Handle, np.ndarray)):
+        return expose(obj)
+    if hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
+        return imported_handle(importing.from_dlpack(obj, must_share=True))
+    array = expose(obj)
+    # Many an __array__ lacks the copy keyword or ignores it, but two copies have two addresses.
+    if isinstance(array, np.ndarray) and array.size and locate(array)[1] != locate(expose(obj))[1]:
+        raise importing.only_a_copy(op, obj)
+    return array
 
 
 def from_python(obj: Any, dtype: DType | None = None) -> Array:

@@ -22,6 +22,7 @@ from ._handle import (
     Tensor,
     as_operand,
     expose,
+    expose_itself,
     from_python,
     make_handle,
     this_thread,
@@ -50,6 +51,7 @@ class View(Strided, Operators):
     """
 
     __slots__ = ()
+    __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         raise DTypeError("View is only a base class; use ndview.asarray, LocalView or SharedView")
@@ -357,7 +359,7 @@ def as_view(
     device: str | None = None,
 ) -> View:
     """`obj` itself if it is a view that will do, and otherwise a LocalView."""
-    exposed, copied = expose(obj), False
+    exposed, copied = expose(obj) if copy is None or copy else expose_itself(op, obj), False
     if isinstance(exposed, Handle):
         view = cast(View, exposed)
     else:

@@ -153,6 +153,7 @@ def test_mistakes_raise_before_any_task_runs():
         lambda x: x.astype(f32).sum(0),
         lambda x: x.astype(f32).mean(),
         lambda x: x.max(1),
+        lambda x: np.tensordot(x.astype(f32), x.astype(f32), 2),
         lambda x: x.view(np.uint8),
         lambda x: x.astype(f32) @ x.astype(f32).T,
     ],

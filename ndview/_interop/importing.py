@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._cuda.devices import Device, as_gpu, current, runtime
 from .._cuda.memory import GpuStorage, adopt, stream_number
 from .._dtypes import as_dtype
-from .._errors import DeviceError, DTypeError, Error, ShapeError
+from .._errors import ArgumentError, DeviceError, DTypeError, Error, ShapeError
 from .._layout import MAX_RANK, Layout, contiguous, layout_of
 from .._native import CData, address_of, check, ffi
 from .._storage import BorrowedStorage, Storage
@@ -25,6 +25,10 @@ class Imported(NamedTuple):
 
 def refusal(obj: object, cause: object) -> DTypeError:
     return DTypeError(f"this {type(obj).__name__} does not export its memory: {cause}")
+
+
+def only_a_copy(op: str, obj: object) -> ArgumentError:
+    return ArgumentError(f"{op}: this {type(obj).__name__} gives only a copy of its memory")
 
 
 def _dlpack_device(obj: Any) -> tuple[int, int]:
@@ -55,13 +59,14 @@ def from_gpu(obj: Any) -> Imported | None:
     return None if interface is None else _from_cuda_interface(obj, interface)
 
 
-def _request_capsule(obj: Any, device: Device) -> object:
+def _request_capsule(obj: Any, device: Device, must_share: bool) -> object:
     if callable(getattr(obj, "is_neg", None)) and obj.is_neg():  # PyTorch would drop the sign
         raise refusal(obj, "it is negated lazily; call .resolve_neg()")
     options = {} if device is None else {"stream": stream_number(device)}
+    no_copy = {"copy": False} if must_share else {}
     try:
         try:
-            return obj.__dlpack__(max_version=capsules.VERSION, **options)
+            return obj.__dlpack__(max_version=capsules.VERSION, **no_copy, **options)
         except TypeError:
             return obj.__dlpack__(**options)
     except Error:
@@ -70,14 +75,17 @@ def _request_capsule(obj: Any, device: Device) -> object:
         raise refusal(obj, error) from error
 
 
-def from_dlpack(obj: Any) -> Imported:
+def from_dlpack(obj: Any, must_share: bool = False) -> Imported:
     """As in NumPy, a legacy capsule gives read-only memory, since it cannot say otherwise."""
-    contents = capsules.take_contents(_request_capsule(obj, _as_device(*_dlpack_device(obj))))
+    capsule = _request_capsule(obj, _as_device(*_dlpack_device(obj)), must_share)
+    contents = capsules.take_contents(capsule)
     versioned = contents.versioned
     if not versioned and not contents.legacy:
         raise refusal(obj, "__dlpack__ did not return an unused DLPack capsule")
     if versioned and versioned.major != capsules.VERSION[0]:
         raise refusal(obj, f"DLPack version {versioned.major} is unknown")
+    if must_share and versioned and versioned.flags & capsules.COPIED:
+        raise only_a_copy("from_dlpack", obj)
     tensor = (versioned or contents.legacy).tensor
     dtype = capsules.DTYPES.get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import ndview as nd
 
 from ..support import assert_same_bits, bf16, f32, in_threads, seeds
-from .producers import DTYPES, READ_ONLY, HandMade, OnlyDLPack, OnlyLegacy, name_of
+from .producers import COPIED, DTYPES, READ_ONLY, HandMade, OnlyDLPack, OnlyLegacy, name_of
 
 VALUES = np.arange(12, dtype=f32)
 both_capsules = pytest.mark.parametrize("major", [0, 1], ids=["legacy", "versioned"])
@@ -202,3 +202,39 @@ def test_bfloat16_through_dlpack_is_a_local_view():
     source = nd.ones(2, nd.bfloat16)
     result = nd.add(OnlyDLPack(source), 1)
     assert type(result) is nd.LocalView and result.tolist() == [2, 2]
+
+
+class Copying(OnlyArray):
+    def __array__(self, dtype=None, copy=None):
+        return self.source.copy()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Copying(np.zeros(2, f32)),
+        lambda: HandMade((2,), flags=COPIED),
+        lambda: OnlyDLPack(nd.zeros(2).share()),
+        lambda: OnlyDLPack(nd.zeros(2)[::-1]),
+    ],
+)
+def test_a_copy_never_stands_in_for_the_memory(make):
+    assert nd.asarray(make()).shape == (2,)
+    with pytest.raises(nd.Error, match="copy"):
+        nd.exp(nd.ones(2), out=make())
+    with pytest.raises(nd.Error, match="copy"):
+        nd.asarray(make(), copy=False)
+    if hasattr(make(), "__dlpack__"):
+        with pytest.raises(nd.Error, match="copy"):
+            nd.from_dlpack(make(), copy=False)
+
+
+def test_a_mask_behind_a_protocol_is_not_dropped():
+    with pytest.raises(nd.DTypeError, match="mask"):
+        nd.asarray(OnlyArray(np.ma.array([1.0, 2.0], mask=[0, 1])))
+
+
+@pytest.mark.parametrize("wrap", [OnlyInterface, OnlyArray, memoryview])
+def test_a_list_of_foreign_float64_rows_is_not_narrowed(wrap):
+    row = np.array([0.1, 0.2])
+    assert_same_bits(nd.asarray([wrap(row)] * 2), np.stack([row, row]))

@@ -87,7 +87,7 @@ each_float = pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"]
 def operands(dtype):
     """Two strided tensors, and views of the same values that never were PyTorch's."""
     values = torch.rand(2, 2, 4, 8, generator=torch.Generator().manual_seed(0)) + 0.1
-    tensors = values.to(getattr(torch, dtype))[..., 1::2]
+    tensors = values.to(getattr(torch, dtype))[..., 1::2].mT
     return list(tensors), list(nd.asarray(tensors.tolist(), dtype))
 
 
