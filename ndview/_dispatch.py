@@ -189,6 +189,7 @@ def _run_elsewhere(
 ) -> Sequence[Tensor]:
     """Records a plan, or runs it on a GPU, into `targets` or else into new handles."""
     device = common_device(op, plan, [*inputs, *(targets or ())])
+    cls = Handle._local_class if this_thread.recorder else cls
     written = targets or [new_handle(cls, layout, device=device) for layout in plan.results]
     if this_thread.recorder:
         this_thread.recorder.record(op, plan, inputs, written)
@@ -199,7 +200,7 @@ def _run_elsewhere(
             if isinstance(storage, TracedStorage):
                 raise storage.escaped(op)
         launch(op, plan.program, [locate(x)[1] for x in operands], storages, device)
-    if not targets and owner is None:
+    if not targets and owner is None and not this_thread.recorder:
         for handle in written:
             handle._owner = None
             handle._storage.share()

@@ -11,7 +11,7 @@ from ._cuda.devices import device_name
 from ._dispatch import execute, new_array
 from ._dtypes import DType, numpy_dtype
 from ._errors import ArgumentError, BorrowError, DeviceError, ReadOnlyError, TraceError
-from ._handle import Array, Handle, Tensor, device_of, locate, recording, this_thread
+from ._handle import Array, Handle, Tensor, device_of, locate, running_eagerly, this_thread
 from ._layout import contiguous
 from ._locks import Hold
 from ._native import CData, address_of
@@ -67,7 +67,7 @@ def snapshot(op: str, tensor: Tensor, dtype: DType | None = None) -> Array:
     if isinstance(tensor, Handle):
         tensor._check_readable(op)
     if this_thread.recorder:
-        with recording(None):
+        with running_eagerly():
             return snapshot(op, tensor, dtype)
     if device_of(tensor) is not None:
         return _export(copy_to(op, Handle, tensor, dtype, None), writable=True)
@@ -120,7 +120,7 @@ def _require_no_writable_export(op: str, storage: Storage) -> None:
 
 def _require_no_traced_argument(op: str, storage: Storage) -> None:
     if isinstance(storage, TracedStorage) and storage.is_argument:
-        raise TraceError(f"{op}: a compiled function cannot {op} its arguments")
+        raise TraceError(f"{op}: a compiled function cannot {op} memory that it was given")
 
 
 def share(handle: Handle) -> None:

@@ -42,14 +42,15 @@ this_thread = _ThreadState()
 
 
 @contextlib.contextmanager
-def recording(recorder: Recorder | None) -> Iterator[None]:
-    """Sends this thread's ops to a recorder, or with None runs them."""
-    outer = this_thread.recorder
+def running_eagerly() -> Iterator[None]:
+    """Runs ops even while a function is compiled."""
+    recorder, this_thread.recorder = this_thread.recorder, None
     try:
-        this_thread.recorder = recorder
         yield
-    finally:
-        this_thread.recorder = outer
+    except Exception:  # not GeneratorExit, which can come long after that trace has ended
+        this_thread.recorder = recorder
+        raise
+    this_thread.recorder = recorder
 
 
 class Handle:
@@ -79,8 +80,9 @@ class Handle:
         storage, is_traced = self._storage, isinstance(self._storage, TracedStorage)
         if (recorder := this_thread.recorder) and (is_traced or storage.state is not FROZEN):
             raise TraceError(
-                f"{op}: values are not known while {recorder.name} is traced; use nd.where to "
-                "choose between values, and tensors as indices"
+                f"{op}: values are not known while {recorder.name} is traced, so they cannot "
+                "decide "
+                "a branch, a size or a slice, or go to NumPy; see nd.where and nd.take"
             )
         if isinstance(storage, TracedStorage):
             raise storage.escaped(op)

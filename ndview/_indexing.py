@@ -1,20 +1,29 @@
 """What an index selects. Ints, slices, None, ... and field names move no data."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._dtypes import as_dtype
 from ._errors import ArgumentError, BoundsError
-from ._handle import Handle, Tensor, as_operand, dtype_of, this_thread
+from ._handle import Tensor, as_operand, dtype_of, expose, this_thread
 from ._layout import Layout, contiguous, layout_of
 
 
-def select(layout: Layout, index: Any) -> tuple[Layout, int]:
-    """The layout of `view[index]`, and the byte offset of its first element."""
+class Shift(NamedTuple):
+    """A 0-d index that a trace cannot read, and the axis that it moves along."""
+
+    position: Tensor
+    extent: int
+    stride: int
+
+
+def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
+    """The layout of `view[index]`, the byte offset of its first element, and what shifts that."""
+    shifts: list[Shift] = []
     if isinstance(index, str):
-        return _select_field(layout, index)
+        return *_select_field(layout, index), shifts
     source = iter(enumerate(layout.axes()))
     axes = []
     offset = 0
@@ -27,18 +36,22 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int]:
             picked = _pick(item, extent)
             offset += picked.start * stride
             axes.append((len(picked), stride * picked.step if len(picked) > 1 else stride))
+        elif type(item) is not int and _is_read_at_run_time(item):
+            shifts.append(Shift(as_operand(item), extent, stride))
         else:
             offset += _position(item, axis, extent) * stride
     selected = layout.with_axes(axes)
-    return selected, offset if selected.size else 0
+    return selected, offset if selected.size else 0, shifts
 
 
 def _is_tensor(item: Any) -> bool:
-    """As in PyTorch, a 0-d tensor acts as the int that it holds, but a trace cannot read that."""
-    if isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0:
-        return True
-    is_traced = isinstance(item, (Handle, np.ndarray)) and this_thread.recorder is not None
-    return is_traced and item.dtype.kind in "iu"
+    """A 0-d tensor is not one here: as in PyTorch, it acts as the int that it holds."""
+    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
+
+
+def _is_read_at_run_time(item: Any) -> bool:
+    exposed = expose(item) if this_thread.recorder and hasattr(item, "ndim") else None
+    return exposed is not None and dtype_of(exposed).kind in "iu"
 
 
 def holds_tensors(index: Any) -> bool:
@@ -54,8 +67,8 @@ def as_index_tensor(item: Any) -> Tensor:
     return tensor
 
 
-def select_around_tensors(layout: Layout, index: Any) -> tuple[Layout, int, dict[int, Tensor]]:
-    """Applies all but the index's tensors, and returns each of those under its first axis."""
+def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict[int, Tensor]]:
+    """The index without its tensors, and each of those under its first axis in what that selects."""
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else [index]:
         if _is_tensor(item):
@@ -66,7 +79,7 @@ def select_around_tensors(layout: Layout, index: Any) -> tuple[Layout, int, dict
     items = _one_per_axis(layout, items)
     kept = [item for item in items if item is None or isinstance(item, slice) or _is_tensor(item)]
     tensors = {axis: item for axis, item in enumerate(kept) if _is_tensor(item)}
-    return *select(layout, tuple(slice(None) if _is_tensor(x) else x for x in items)), tensors
+    return tuple(slice(None) if _is_tensor(x) else x for x in items), tensors
 
 
 def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:

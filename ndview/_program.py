@@ -21,6 +21,7 @@ class Operand(NamedTuple):
     slot: int  # in the table of pointers, which holds a call's inputs and then its outputs
     layout: Layout
     offset: int = 0
+    shift: int = 0  # which further offset, counting from 1, is found at run time
 
 
 class Instruction(NamedTuple):
@@ -31,8 +32,14 @@ class Instruction(NamedTuple):
 
     def words(self) -> list[int]:
         words = [self.opcode, len(self.outputs), len(self.inputs), len(self.attributes)]
-        for slot, layout, offset in (*self.outputs, *self.inputs):
-            words += slot, offset, native_code(layout.dtype), layout.dtype.itemsize, layout.ndim
+        for slot, layout, offset, shift in (*self.outputs, *self.inputs):
+            words += (
+                slot | shift << 32,
+                offset,
+                native_code(layout.dtype),
+                layout.dtype.itemsize,
+                layout.ndim,
+            )
             words += layout.shape + layout.strides
         return [*words, *self.attributes]
 

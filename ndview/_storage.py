@@ -68,7 +68,7 @@ class BorrowedStorage(Storage):
 class TracedStorage(Storage):
     """Stands for memory while a function is compiled. Its addresses only serve to give offsets."""
 
-    __slots__ = ("device", "is_argument", "origin")
+    __slots__ = ("__weakref__", "device", "is_argument", "origin")
 
     NOWHERE = ffi.cast("char *", 1 << 60)
     is_host_memory = False
@@ -76,13 +76,13 @@ class TracedStorage(Storage):
     def __init__(self, nbytes: int, device: int | None, argument_offset: int | None = None) -> None:
         super().__init__(self.NOWHERE, nbytes)
         self.device = device
-        self.is_argument = argument_offset is not None
+        self.is_argument = argument_offset is not None  # or any view whose place varies by call
         self.origin = self.start + (argument_offset or 0)
 
     def escaped(self, op: str) -> TraceError:
         return TraceError(
             f"{op}: this view was made while a function was compiled, and has no values outside "
-            "that trace; return it from the function"
+            "that trace; return it, or pass it as an argument"
         )
 
 

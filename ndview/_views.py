@@ -28,7 +28,7 @@ from ._handle import (
     this_thread,
     wrap,
 )
-from ._indexing import holds_tensors, select, select_around_tensors
+from ._indexing import holds_tensors, select, split_off_tensors
 from ._interop import exporting
 from ._kinds import method_of_one, operator_of_two
 from ._layout import Axes, ShapeLike, contiguous, resolve_reshape
@@ -147,8 +147,8 @@ class View(Strided, Operators):
 
     def __getitem__(self, index: Any) -> Self:
         if not holds_tensors(index):
-            return self._with_layout(*select(self._layout, index))
-        picked: Self = gather.subscript(*self._split_index(index), LocalView)
+            return self._selected(index)
+        picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
         return picked
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -158,8 +158,15 @@ class View(Strided, Operators):
             assign("assignment", self[index], value)
 
     def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
-        layout, offset, tensors = select_around_tensors(self._layout, index)
-        return self._with_layout(layout, offset), tensors
+        rest, tensors = split_off_tensors(self._layout, index)
+        return self._selected(rest), tensors
+
+    def _selected(self, index: Any) -> Self:
+        layout, offset, shifts = select(self._layout, index)
+        view = self._with_layout(layout, offset)
+        if shifts and this_thread.recorder:
+            return this_thread.recorder.shifted(view, shifts)
+        return view
 
     def __contains__(self, value: Any) -> bool:
         return bool(self.size and (self == value).max())

@@ -1,4 +1,7 @@
 /* Which operands say where to read or write, and what they may hold. */
+#include <stdio.h>
+#include <string.h>
+
 #include "core/attributes.h"
 
 bool ndv_index_bounds(const ndv_instruction *in, int operand, ndv_bounds *bounds) {
@@ -31,4 +34,19 @@ int ndv_refuse_index(const ndv_instruction *in, ndv_bounds bounds, const char *v
                         value, end - 1);
     return ndv_fail(NDV_ERROR_BOUNDS, "index %s is out of range for an axis of size %lld", value,
                     end);
+}
+
+int ndv_shift(const ndv_instruction *in) {
+    const ndv_bounds bounds = {in->attributes[0], in->attributes[1]};
+    int64_t index, shift;
+    memcpy(&index, in->operands[1].data, sizeof index);
+    memcpy(&shift, in->operands[2].data, sizeof shift);
+    if (!within(index, bounds.least, bounds.end - 1)) {
+        char value[24];
+        snprintf(value, sizeof value, bounds.least ? "%lld" : "%llu", (long long)index);
+        return ndv_refuse_index(in, bounds, value);
+    }
+    shift += (index < 0 ? index + bounds.end : index) * in->attributes[2];
+    memcpy(in->operands[0].data, &shift, sizeof shift);
+    return NDV_OK;
 }

@@ -92,5 +92,6 @@ int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *strea
     if (!writes && !signature->runs_when_empty) return NDV_OK;
     NDV_TRY(check_outputs(in, spans));
     if (in->opcode == NDV_OP_CHECK) return NDV_OK;
+    if (in->opcode == NDV_OP_SHIFT) return ndv_shift(in);
     return launch_safely(device, in, spans, in->outputs, stream);
 }

@@ -39,6 +39,9 @@ typedef struct {
 bool ndv_index_bounds(const ndv_instruction *instruction, int operand, ndv_bounds *bounds);
 int ndv_refuse_index(const ndv_instruction *instruction, ndv_bounds bounds, const char *value);
 
+/* Runs NDV_OP_SHIFT, which turns an index into a byte offset. */
+int ndv_shift(const ndv_instruction *instruction);
+
 /* The slots of a program whose `buffers` entry is not null are in the memory of `device`. */
 typedef struct {
     const ndv_device *device;

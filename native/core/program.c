@@ -22,11 +22,13 @@ static int malformed(const char *part) {
 
 static int read_operand(reader *r, ndv_tensor *operand) {
     const int64_t *head = take(r, 5);
-    int64_t slot = head[0], offset = head[1], dtype = head[2], item_size = head[3], rank = head[4];
+    int64_t slot = (int32_t)head[0], shift = head[0] >> 32, offset = head[1], dtype = head[2],
+            item_size = head[3], rank = head[4];
     if (!within(slot, 0, r->slots - 1) || !within(dtype, 0, NDV_OPAQUE) ||
         !within(rank, 0, NDV_MAX_RANK))
         return malformed("operand");
     const int64_t *shape = take(r, rank), *strides = take(r, rank);
+    if (shift > 0) offset += ((const int64_t *)r->pointers[r->slots - 1])[shift - 1];
     char *base = r->pointers[slot];
     bool on_host = !r->placement || !r->placement->buffers[slot];
     *operand =
@@ -53,7 +55,7 @@ static int run_instruction(reader *r) {
         all_on_host &= operands[i].on_host;
     }
     if (all_on_host) return ndv_execute(&ndv_cpu, &in, NULL);
-    if (operands[0].on_host) return malformed("placement");
+    if (operands[0].on_host && opcode != NDV_OP_COPY) return malformed("placement");
     return ndv_execute(r->placement->device, &in, r->placement->stream);
 }
 

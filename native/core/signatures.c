@@ -40,6 +40,13 @@ static int check_nothing(const ndv_instruction *in) {
     return require_attributes(in->attribute_count == 0);
 }
 
+static int check_shift(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 3, 3));
+    for (const ndv_tensor *x = in->operands; x < in->operands + 3; x++)
+        NDV_TRY(require_dtypes(x->dtype == NDV_INT64 && x->rank == 0 && x->on_host));
+    return require_attributes(in->attribute_count == 3);
+}
+
 static int check_copy(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_one_shape(in));
@@ -259,6 +266,7 @@ static int check_attention(const ndv_instruction *in) {
 
 const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
     [NDV_OP_CHECK] = {check_nothing},
+    [NDV_OP_SHIFT] = {check_shift},
     [NDV_OP_COPY] = {check_copy, .in_place = OPERAND(1)},
     [NDV_OP_MATMUL] = {check_matmul, .in_place = OPERAND(3)},
     [NDV_OP_SOFTMAX] = {check_softmax, .in_place = OPERAND(1)},

@@ -81,7 +81,20 @@ static int launch_staged(const ndv_instruction *in, int first, const ndv_queue *
     return drivers[in->opcode](in, queue);
 }
 
+/* A copy to the host, which a later instruction may read at once. Both sides must be dense. */
+static int fetch(const ndv_tensor *to, const ndv_tensor *from, cudaStream_t stream) {
+    int64_t bytes = to->item_size;
+    for (int axis = to->rank - 1; axis >= 0; bytes *= to->shape[axis--])
+        if (to->shape[axis] > 1 && (to->strides[axis] != bytes || from->strides[axis] != bytes))
+            return ndv_fail(NDV_ERROR_ARGUMENT, "a copy to the host must be contiguous");
+    CUDA_TRY(cudaMemcpyAsync(to->data, from->data, bytes, cudaMemcpyDeviceToHost, stream),
+             "downloading");
+    CUDA_TRY(cudaStreamSynchronize(stream), "downloading");
+    return ndv_gpu_report_faults();
+}
+
 static int launch(const ndv_instruction *in, void *stream) {
+    if (in->operands[0].on_host) return fetch(&in->operands[0], &in->operands[1], stream);
     if (!drivers[in->opcode])
         return ndv_fail(NDV_ERROR_DEVICE, "it has no GPU form; move its operands with .to('cpu')");
     for (int i = 0; i < in->count; i++)

@@ -37,6 +37,8 @@ typedef enum {
 typedef enum {
     /* outputs of any shapes; does nothing, so it only checks that they are safe to write */
     NDV_OP_CHECK,
+    /* shift, index, earlier shift, each one int64 on the host; least index, extent, stride */
+    NDV_OP_SHIFT,
     /* out, x */
     NDV_OP_COPY,
     /* out, a, b[, c]; none, or the bits of alpha and beta */
@@ -132,7 +134,8 @@ typedef struct {
  *   instruction  opcode, outputs, inputs, attributes, operand..., attribute...
  *   operand      slot, byte offset, dtype, item size, rank, shape[rank], byte strides[rank]
  *
- * `pointers` has an address for each slot. */
+ * `pointers` has an address for each slot. If a slot's upper 32 bits are n > 0, the operand is
+ * shifted by as many bytes as the n-th int64 of the last slot holds when its instruction runs. */
 NDV_API int ndv_run(const int64_t *program, void *const *pointers);
 
 /* The same, under locks. After the addresses, `table` has a lock or null for each slot.

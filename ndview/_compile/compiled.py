@@ -8,6 +8,7 @@ import itertools
 import os
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, ParamSpec, SupportsIndex, TypeVar
 
@@ -17,13 +18,14 @@ from .._cuda.devices import Device, current
 from .._dtypes import DType
 from .._errors import Error, TraceError
 from .._graph.tracer import Setting, as_setting, is_tensor
-from .._handle import Handle, Tensor, as_operand, device_of, locate, recording, this_thread
+from .._handle import Handle, Tensor, as_operand, device_of, locate, this_thread
 from .._layout import Shape, layout_of
 from .._pickling import reduce_decorated
+from .._storage import LOCAL
 from .graph import Graph
-from .ops import Access
+from .ops import Buffer
 from .recorder import Recorder
-from .replay import Replay
+from .replay import Replay, Result
 from .trees import Branch, named_leaves, put_together, take_apart
 
 P = ParamSpec("P")
@@ -51,14 +53,33 @@ class Compiled(Generic[P, R]):
         self._function: Callable[..., Any] = function
         self._replay_for = functools.lru_cache(_MOST_SIGNATURES)(self._trace)
         self._traces = itertools.count(1)
+        self._parameters = _positional_names(function)
+        self._methods: dict[int, Compiled[..., R]] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        unbound: Compiled[..., R] = self
-        bound = functools.partial(unbound, instance)
-        vars(bound)["graph"] = functools.partial(unbound.graph, instance)
+        own, arguments = self._for_instance(instance)
+        bound = functools.partial(own, *arguments)
+        vars(bound).update(graph=functools.partial(own.graph, *arguments), __self__=instance)
         return bound
+
+    def _for_instance(self, instance: object) -> tuple[Compiled[..., R], tuple[object, ...]]:
+        """Traces of its own, which go when it does. In the class's, it would live for ever."""
+        key, function = id(instance), self._function
+        if key not in self._methods:
+            try:
+                reference = weakref.ref(instance, lambda _: self._methods.pop(key, None))
+            except TypeError:
+                return self, (instance,)
+
+            @functools.wraps(function)
+            def method(*positional: Any, **named: Any) -> Any:
+                return function(reference(), *positional, **named)
+
+            self._methods[key] = Compiled(method)
+            self._methods[key]._parameters = self._parameters[1:]
+        return self._methods[key], ()
 
     def __repr__(self) -> str:
         return f"<compiled function {self.__name__}>"
@@ -71,28 +92,34 @@ class Compiled(Generic[P, R]):
         if this_thread.recorder or this_thread.trace:  # it becomes part of the outer function
             returned = self._function(*positional, **named)
             return returned
-        tensors: list[Tensor] = []
-        replay, form = self._replay_for(*self._signature(positional, named, tensors))
-        results = iter(replay(tensors))
-        returned = put_together(form, lambda x: next(results) if type(x) is Access else x)
+        passed: list[Tensor] = []
+        operands: list[Tensor] = []
+        replay, form = self._replay_for(*self._signature(positional, named, passed, operands))
+        results = iter(replay(passed, operands))
+        returned = put_together(form, lambda x: next(results) if type(x) is Result else x)
         return returned
 
     def graph(self, *positional: P.args, **named: P.kwargs) -> Graph:
         """The graph that a call with these arguments runs. It runs nothing."""
-        return self._replay_for(*self._signature(positional, named, []))[0].graph
+        return self._replay_for(*self._signature(positional, named, [], []))[0].graph
 
     def _signature(
-        self, positional: tuple[Any, ...], named: dict[str, Any], tensors: list[Tensor]
+        self,
+        positional: tuple[Any, ...],
+        named: dict[str, Any],
+        passed: list[Tensor],
+        operands: list[Tensor],
     ) -> tuple[Branch, Branch, int]:
         """It also collects the tensors. The current device matters to whatever says "cuda"."""
 
         def describe(x: Any) -> _TensorType | Setting:
             if not is_tensor(x):
                 return as_setting(self.__name__, x)
+            passed.append(x)
             x = as_operand(x)
             if isinstance(x, Handle):
                 x._check_readable(self.__name__)
-            tensors.append(x)
+            operands.append(x)
             layout = locate(x)[0]
             return _TensorType(layout.shape, layout.strides, layout.dtype, device_of(x))
 
@@ -107,48 +134,67 @@ class Compiled(Generic[P, R]):
                 stacklevel=3,
             )
         recorder = Recorder(self.__name__)
+        try:  # no context manager, whose exit Ctrl-C could skip
+            this_thread.recorder = recorder
+            arguments, results, form = self._record(recorder, positional, named)
+        except Error as error:
+            raise _located(error) from None
+        finally:
+            this_thread.recorder = None
+        recorder.finish()
+        return Replay(recorder, arguments, results), form
+
+    def _record(
+        self, recorder: Recorder, positional: Branch, named: Branch
+    ) -> tuple[list[Buffer], list[Result], Any]:
         stand_ins = [
             recorder.stand_in(name, layout_of(x.shape, x.strides, x.dtype), x.device)
             for name, x in self._named_leaves(positional, named)
             if type(x) is _TensorType
         ]
         unused = iter(stand_ins)
-        arguments, options = (
+        given = arguments, options = tuple(
             put_together(form, lambda x: next(unused) if type(x) is _TensorType else x.value)
             for form in (positional, named)
         )
-        results: list[Access] = []
+        before = [take_apart(x, id) for x in given]
+        returned = self._function(*arguments, **options)
+        if [take_apart(x, id) for x in given] != before:
+            raise TraceError(
+                f"{self.__name__}: it changes a list or dict that it was given, which a replay "
+                "could not repeat; return a new one"
+            )
+        results: list[Result] = []
 
         def describe(x: Any) -> Any:
             if isinstance(x, _PLAIN_RESULTS):
                 return x
-            if not isinstance(x, (Handle, np.ndarray)):
+            if not is_tensor(x):
                 raise TraceError(
                     f"{self.__name__}: it may return tensors, numbers, strings and None, and "
                     f"tuples, lists and dicts of those, but not {type(x).__name__}"
                 )
-            results.append(recorder.final_access(x))
+            state = x._storage.state if isinstance(x, Handle) else LOCAL
+            results.append(Result(recorder.result(as_operand(x)), state))
             return results[-1]
 
-        with recording(recorder):
-            try:
-                returned = self._function(*arguments, **options)
-            except Error as error:
-                raise _located(error) from None
-            form = take_apart(returned, describe)
-        recorder.require_arrays_unchanged()
-        return Replay(recorder, [recorder.access(x).buffer for x in stand_ins], results), form
+        form = take_apart(returned, describe)
+        return [recorder.access(x).buffer for x in stand_ins], results, form
 
     def _named_leaves(self, positional: Branch, named: Branch) -> Iterator[tuple[str, Any]]:
-        try:
-            parameters = list(inspect.signature(self._function).parameters.values())
-        except (TypeError, ValueError):
-            parameters = []
-        names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
-        names += [f"argument{place}" for place in range(len(names), len(positional.children))]
+        unnamed = (f"argument{place}" for place in itertools.count(len(self._parameters)))
+        names = itertools.chain(self._parameters, unnamed)
         for keys, form in [(names, positional), (named.keys or (), named)]:
             for name, child in zip(keys, form.children, strict=False):
                 yield from named_leaves(child, str(name))
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
 
 def _located(error: Error) -> Error:

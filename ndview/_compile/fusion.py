@@ -71,7 +71,7 @@ def _inputs_as_read(op: Op, read: Access) -> list[Access] | None:
     if read == written:
         return op.inputs
     repeats_work = read.layout.is_broadcast() and op.opcode != lib.NDV_OP_COPY
-    if read.offset != written.offset or repeats_work or not written.layout.size:
+    if read._replace(layout=written.layout) != written or repeats_work or not written.layout.size:
         return None
     inputs = []
     for x in op.inputs:

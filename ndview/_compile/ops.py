@@ -37,10 +37,14 @@ class Access(NamedTuple):
     buffer: Buffer
     layout: Layout
     offset: int = 0
+    shift: int = 0  # as an Operand's
+
+    def moved(self, layout: Layout, by: int) -> Access:
+        return Access(self.buffer, layout, self.offset + by, self.shift)
 
     def covers_buffer(self) -> bool:
         """Given that it does not overlap itself."""
-        return self.layout.nbytes == self.buffer.nbytes
+        return self.layout.nbytes == self.buffer.nbytes and not self.shift
 
 
 @dataclass(eq=False, slots=True)

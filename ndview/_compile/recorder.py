@@ -6,36 +6,42 @@ every shape rule are the eager ones, and they leave nothing in the recording but
 
 from __future__ import annotations
 
+import gc
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .._cuda.devices import Device
+from .._dtypes import int64
 from .._errors import TraceError
 from .._graph.tracer import contents
-from .._handle import Array, Constant, Handle, Tensor, device_of, locate, make_handle, this_thread
+from .._handle import (
+    Array,
+    Constant,
+    H,
+    Handle,
+    Tensor,
+    device_of,
+    dtype_of,
+    locate,
+    make_handle,
+    this_thread,
+)
+from .._indexing import Shift
 from .._layout import Layout, contiguous
 from .._native import address_of, check, ffi, lib
+from .._ops.copy import copy_to, private_copy
 from .._program import Operand, Plan, overlap_check, pack
+from .._scalars import scalar_operand
 from .._storage import FROZEN, Storage, TracedStorage
 from .ops import Access, Buffer, Op, Role
 
 MAX_OPS = 1_000_000
 _WATCHED_BYTES = 4 << 20  # a larger array is taken to be weights
 _CONSTANT_ALIGNMENT = 8
-
-
-@dataclass(slots=True)
-class _Mirror:
-    """A copy that must behave as the view that a 0-d index would have given."""
-
-    source: Handle
-    refresh: Callable[[], object]
-    write_back: Callable[[], object]
-    version: int = 0
-    syncing: bool = False
+_INT64 = contiguous((), int64)
 
 
 class Recorder:
@@ -44,13 +50,16 @@ class Recorder:
         self.ops: list[Op] = []
         self.scalars = Buffer(Role.FIXED, None, name="scalars", source=bytearray())
         self.owned_views: dict[Storage, Handle] = {}  # captured, and tied to a thread
-        self._buffers: dict[object, Buffer] = {}
+        self.shifts = Buffer(Role.RESULT, None, name="shifts")
+        self.kept: list[object] = []
+        # Weak, so that whatever is left in them at the end has escaped from the function.
+        self._buffers: WeakKeyDictionary[Storage, Buffer] = WeakKeyDictionary()
+        self._shifted: WeakKeyDictionary[Storage, tuple[Handle, int]] = WeakKeyDictionary()
+        self._captured: dict[object, Buffer] = {}
+        self._written: set[Buffer] = set()
         self._scalar_offsets: dict[object, int] = {}
         self._wrapped: set[Storage] = set()
         self._checksums: list[tuple[Array, int]] = []
-        self._mirrors: dict[Storage, _Mirror] = {}
-        self._versions: dict[Storage | None, int] = {}  # None stands for all external memory
-        self.kept: list[object] = []
 
     # What the rest of the package calls
 
@@ -76,78 +85,106 @@ class Recorder:
     ) -> None:
         if len(self.ops) >= MAX_OPS:
             raise TraceError(f"{self.name}: the limit is {MAX_OPS:,} operations")
-        for x in (*inputs, *targets) if self._mirrors else ():
-            self._bring_up_to_date(x)
         slots = [self.access(x) for x in inputs]
         replaces = all(each.opcode != lib.NDV_OP_SCATTER for each in plan.instructions)
         slots += [self._access_for_writing(op, x, replaces) for x in targets]
 
         def bind(operands: Sequence[Operand]) -> list[Access]:
-            return [
-                Access(slots[s].buffer, x, slots[s].offset + offset) for s, x, offset in operands
-            ]
+            return [slots[x.slot].moved(x.layout, x.offset) for x in operands]
 
         for opcode, outputs, sources, attributes in plan.instructions:
             if opcode != lib.NDV_OP_CHECK or len(outputs) > 1:
                 shape = slots[outputs[0].slot].layout.shape
                 self.ops.append(Op(op, shape, opcode, bind(outputs), bind(sources), (*attributes,)))
-        for x in targets:
-            self._note_write(x)
 
     def may_overlap(self, a: Tensor, b: Tensor) -> bool:
-        return self._memory_of(a) is self._memory_of(b)
+        first, second = self.access(a).buffer, self.access(b).buffer
+        return first is second or (first.is_external and second.is_external)
 
-    def mirror(
-        self,
-        copy: Handle,
-        source: Handle,
-        refresh: Callable[[], object],
-        write_back: Callable[[], object],
-    ) -> None:
-        self._mirrors[copy._storage] = _Mirror(source, refresh, write_back, self._version(source))
+    def has_written(self, x: Tensor) -> bool:
+        return isinstance(x, Handle) and self._captured.get(x._storage) in self._written
+
+    def shifted(self, view: H, shifts: Sequence[Shift]) -> H:
+        """The view, moved at run time by 0-d indices."""
+        number = self.access(view).shift
+        for position, extent, stride in shifts:
+            least = 0 if dtype_of(position).kind == "u" else -extent
+            if dtype_of(position) != int64 or device_of(position) is not None:
+                position = copy_to("indexing", Handle, position, int64, None)
+            earlier = self._shift(number) if number else self._scalar(scalar_operand("", 0, int64))
+            self.shifts.nbytes += _INT64.nbytes
+            number = self.shifts.nbytes // _INT64.nbytes
+            operands = [self._shift(number)], [self.access(position), earlier]
+            self.ops.append(Op("index", (), lib.NDV_OP_SHIFT, *operands, (least, extent, stride)))
+        moved = _stand_in(type(view), view._layout, view._storage.device)
+        self._shifted[moved._storage] = view, number
+        return moved
 
     # What `compile` calls
 
     def stand_in(self, name: str, layout: Layout, device: Device) -> Handle:
-        low, high = layout.span()
-        storage = TracedStorage(high - low, device, argument_offset=-low)
-        self._buffers[storage] = Buffer(Role.ARGUMENT, device, name=name)
-        return make_handle(Handle._local_class, storage, storage.origin, layout, this_thread.token)
+        view = _stand_in(Handle._local_class, layout, device)
+        self._buffers[view._storage] = Buffer(Role.ARGUMENT, device, name=name)
+        return view
 
     def is_as_given(self, x: Tensor) -> bool:
         return not (isinstance(x, Handle) and x._storage in self._wrapped)
 
-    def final_access(self, x: Tensor) -> Access:
-        self._bring_up_to_date(x)
+    def result(self, x: Tensor) -> Access:
+        """An array that was not passed in may have been made by this call, so it is copied."""
+        if self._is_foreign(self.access(x).buffer):
+            x = private_copy(self.name, x, dtype_of(x))
         return self.access(x)
 
-    def require_arrays_unchanged(self) -> None:
+    def finish(self) -> None:
+        """Refuses what a replay could not repeat. The function's values must be out of scope."""
         if any(_checksum(array) != before for array, before in self._checksums):
             raise TraceError(
                 f"{self.name}: NumPy changed an array that an earlier op had used, which a replay "
-                "could not repeat; use a new array, or change it with ndview's ops"
+                "could not repeat; use a new array, or change a view with ndview's ops"
+            )
+        if self._buffers or self._shifted:
+            gc.collect()
+        if self._buffers or self._shifted:
+            raise TraceError(
+                f"{self.name}: it stores a traced view outside itself, which a replay could not "
+                "repeat; return it, or write it into an existing view with view[...] = value"
             )
 
     def access(self, x: Tensor) -> Access:
         layout, pointer = locate(x)
         storage = x._storage if isinstance(x, Handle) else None
         if isinstance(storage, TracedStorage):
-            if storage not in self._buffers:
+            offset = int(pointer - storage.origin)
+            if buffer := self._buffers.get(storage):
+                return Access(buffer, layout, offset)
+            if storage not in self._shifted:
                 raise storage.escaped(self.name)
-            return Access(self._buffers[storage], layout, int(pointer - storage.origin))
+            unmoved, shift = self._shifted[storage]
+            return self.access(unmoved).moved(layout, offset)._replace(shift=shift)
         if type(x) is Constant and not layout.shape:
             return self._scalar(x)
         if storage and x._owner is not None and self.is_as_given(x):
             self.owned_views[storage] = x
         key = storage or (address_of(pointer), layout)
-        if key not in self._buffers:
+        if key not in self._captured:
             is_fixed = type(x) is Constant or (storage and storage.state is FROZEN)
             role = Role.FIXED if is_fixed else Role.CAPTURED
-            self._buffers[key] = Buffer(role, device_of(x), source=x)
+            self._captured[key] = Buffer(role, device_of(x), source=x)
             if isinstance(x, np.ndarray):
                 self._watch(x)
-        buffer = self._buffers[key]
+        buffer = self._captured[key]
         return Access(buffer, layout, address_of(pointer) - address_of(locate(buffer.source)[1]))
+
+    def _is_foreign(self, buffer: Buffer) -> bool:
+        """Whether it was captured as anything but a view that existed before the trace."""
+        source = buffer.source
+        return buffer.role is Role.CAPTURED and not (
+            isinstance(source, Handle) and self.is_as_given(source)
+        )
+
+    def _shift(self, number: int) -> Access:
+        return Access(self.shifts, _INT64, (number - 1) * _INT64.nbytes)
 
     def _scalar(self, x: Constant) -> Access:
         """All scalars share one buffer, so that a call pays for one pointer."""
@@ -169,34 +206,22 @@ class Recorder:
             program = pack([True], [overlap_check([Operand(0, access.layout)])])
             check(lib.ndv_run(program, [TracedStorage.NOWHERE]), op)
         old = access.buffer
+        if self._is_foreign(old):
+            raise TraceError(
+                f"{op}: {self.name} cannot write to an array that it makes or closes over; pass it "
+                "as an argument, close over a view of it, or use nd.zeros"
+            )
+        self._written.add(old)
         if replaces and old.role is Role.TEMPORARY and access.covers_buffer():
             self._buffers[x._storage] = Buffer(Role.TEMPORARY, old.device, old.nbytes)
             return self.access(x)
         return access
 
-    def _memory_of(self, x: Tensor) -> Storage | None:
-        return x._storage if self.access(x).buffer.role is Role.TEMPORARY else None
 
-    def _version(self, x: Tensor) -> int:
-        return self._versions.get(self._memory_of(x), 0)
-
-    def _note_write(self, x: Tensor) -> None:
-        memory = self._memory_of(x)
-        self._versions[memory] = self._versions.get(memory, 0) + 1
-        if (mirror := self._mirrors.get(memory)) and not mirror.syncing:  # type: ignore[arg-type]
-            self._sync(mirror, mirror.write_back)
-
-    def _bring_up_to_date(self, x: Tensor) -> None:
-        mirror = self._mirrors.get(x._storage) if isinstance(x, Handle) else None
-        if mirror and not mirror.syncing:
-            self._bring_up_to_date(mirror.source)
-            if mirror.version != self._version(mirror.source):
-                self._sync(mirror, mirror.refresh)
-
-    def _sync(self, mirror: _Mirror, move: Callable[[], object]) -> None:
-        mirror.syncing = True
-        move()
-        mirror.syncing, mirror.version = False, self._version(mirror.source)
+def _stand_in(cls: type[H], layout: Layout, device: Device) -> H:
+    low, high = layout.span()
+    storage = TracedStorage(high - low, device, argument_offset=-low)
+    return make_handle(cls, storage, storage.origin, layout, this_thread.token)
 
 
 def _checksum(array: Array) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from .._dispatch import as_target, launch
 from .._dtypes import numpy_dtype
 from .._errors import DeviceError
 from .._handle import Constant, Handle, Tensor, locate, make_handle, new_storage, this_thread
-from .._layout import contiguous
+from .._layout import Layout, contiguous
 from .._native import ffi
 from .._program import Instruction, Operand, pack
-from .._storage import Storage
-from .._views import LocalView, SharedView
+from .._storage import FROZEN, LOCAL, SHARED, Storage
+from .._views import LocalView, SharedView, View
 from .arena import plan_arenas
 from .fusion import fuse_ops
 from .graph import Graph
@@ -38,14 +38,19 @@ def _kind_of_results(operands: Sequence[Tensor], has_frozen: bool) -> type | Non
     return None if kinds else SharedView if operands or has_frozen else LocalView
 
 
+class Result(NamedTuple):
+    access: Access
+    state: str  # of its storage, which the function may have shared or frozen
+
+
 class Replay:
-    """The slots are the arguments, what was captured, the results, and each device's arena."""
+    """The slots are the arguments, what was captured, the results, each arena, and the shifts."""
 
     def __init__(
-        self, recorder: Recorder, arguments: Sequence[Buffer], results: Sequence[Access]
+        self, recorder: Recorder, arguments: Sequence[Buffer], returned: Sequence[Result]
     ) -> None:
         self._name = recorder.name
-        self._results = results
+        self._results, results = returned, [x.access for x in returned]
         fresh = list(dict.fromkeys(x.buffer for x in results if x.buffer.role is Role.TEMPORARY))
         for buffer in fresh:
             buffer.role = Role.RESULT
@@ -63,11 +68,11 @@ class Replay:
         fixed = [buffer for buffer in used if buffer.role is Role.FIXED]
         self._slots = {x: slot for slot, x in enumerate([*arguments, *captured, *fixed, *fresh])}
         arena_slots = {device: len(self._slots) + place for place, device in enumerate(arenas)}
+        self._slots[recorder.shifts] = len(self._slots) + len(arenas)
 
         def operand(x: Access) -> Operand:
-            if x.buffer in offsets:
-                return Operand(arena_slots[x.buffer.device], x.layout, offsets[x.buffer] + x.offset)
-            return Operand(self._slots[x.buffer], x.layout, x.offset)
+            slot = arena_slots[x.buffer.device] if x.buffer in offsets else self._slots[x.buffer]
+            return Operand(slot, x.layout, offsets.get(x.buffer, 0) + x.offset, x.shift)
 
         instructions = [
             Instruction(
@@ -90,6 +95,7 @@ class Replay:
         self._fixed_storages = [_storage_of(x) for x in self._fixed]
         self._allocations = [(x.nbytes, x.device) for x in fresh]
         self._allocations += [(nbytes, device) for device, nbytes in arenas.items()]
+        self._shifts = ffi.typeof(f"int64_t[{recorder.shifts.nbytes // 8 + 1}]")
         self._kept = recorder.kept
 
     def _only_gpu(self, devices: set[Device]) -> Device:
@@ -99,37 +105,45 @@ class Replay:
             raise DeviceError(f"{self._name}: a compiled function uses one GPU, not {names}")
         return gpus[0] if gpus else None
 
-    def __call__(self, arguments: list[Tensor]) -> list[Any]:
+    def __call__(self, passed: list[Tensor], arguments: list[Tensor]) -> list[Any]:
+        """`arguments` are those that were `passed`, as views or ndarrays."""
         name, given = self._name, arguments + self._captured
         for view in self._owned:
             view._check_thread(name)
         for slot in self._written:
-            if isinstance(target := given[slot], Handle):
-                target._storage.require_writable(name)
-            else:
-                as_target(name, target)
+            as_target(name, passed[slot] if slot < len(passed) else given[slot])
         made = [new_storage(nbytes, device) for nbytes, device in self._allocations]
-        pointers = [*(locate(x)[1] for x in given), *self._fixed_pointers, *(x.start for x in made)]
-        storages = [*map(_storage_of, given), *self._fixed_storages, *made]
-        launch(name, self._program, pointers, storages, self._device)
+        shifts = ffi.new(self._shifts)
+        pointers = [locate(x)[1] for x in given] + self._fixed_pointers + [x.start for x in made]
+        storages = [*map(_storage_of, given), *self._fixed_storages, *made, None]
+        launch(name, self._program, [*pointers, shifts], storages, self._device)
 
         kind = _kind_of_results(arguments + self._deciders, any(self._fixed_storages))
         sources = [*given, *self._fixed, *made]
-        return [_result(x, sources[self._slots[x.buffer]], kind) for x in self._results]
+        results = []
+        for (buffer, layout, offset, shift), state in self._results:
+            slot = self._slots[buffer]
+            offset += shifts[shift - 1] if shift and layout.size else 0
+            if buffer.role is Role.RESULT:
+                results.append(_new_result(sources[slot], layout, offset, kind, state))
+            elif offset or locate(sources[slot])[0] is not layout:
+                results.append(_view_of(sources[slot], layout, offset))
+            else:
+                results.append(passed[slot] if slot < len(passed) else sources[slot])
+        return results
 
 
-def _result(access: Access, source: Any, kind: Any) -> Any:
-    """A view of new memory, or of memory that the function was given."""
-    _, layout, offset = access
-    if not isinstance(source, Storage) and offset == 0 and locate(source)[0] is layout:
-        return source
-    if isinstance(source, Handle):
-        pointer = source._pointer + offset
-        return make_handle(type(source), source._storage, pointer, layout, source._owner)
-    if isinstance(source, np.ndarray):
-        return LocalView(source)._with_layout(layout, offset).numpy()
-    if kind is None and source.device is None:
-        memory = ffi.buffer(source.start, source.nbytes)
+def _view_of(x: Tensor, layout: Layout, offset: int) -> Any:
+    if isinstance(x, View):
+        return x._with_layout(layout, offset)
+    return LocalView(x)._with_layout(layout, offset).numpy()
+
+
+def _new_result(storage: Storage, layout: Layout, offset: int, kind: Any, state: str) -> Any:
+    if kind is None and state is LOCAL and storage.device is None:
+        memory = ffi.buffer(storage.start, storage.nbytes)
         return np.ndarray(layout.shape, numpy_dtype(layout.dtype), memory, offset, layout.strides)
-    view = make_handle(LocalView, source, source.start + offset, layout, this_thread.token)
-    return view.share() if kind is SharedView else view
+    view = make_handle(LocalView, storage, storage.start + offset, layout, this_thread.token)
+    if state is FROZEN:
+        return view.freeze()
+    return view.share() if kind is SharedView or state is SHARED else view

@@ -86,6 +86,7 @@ class Stream:
 
     @property
     def device(self) -> str:
+        """Its GPU, as "cuda:N"."""
         return device_name(self._native.device)
 
     @property

@@ -109,6 +109,7 @@ def naming(place: str) -> Iterator[None]:
 
 def write_data(file: IO[bytes], view: View) -> None:
     """Writes the elements in row-major order, copying no more than a chunk at a time."""
+    view._check_readable("save")
     if view.nbytes <= CHUNK_BYTES or not view.ndim:
         chunk = view.contiguous().to("cpu")
         file.write(ffi.buffer(chunk._pointer, chunk.nbytes))

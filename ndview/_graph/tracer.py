@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -49,7 +50,8 @@ def as_setting(name: str, x: object) -> Setting:
             f"{name}: pass each tensor as an argument of its own; any other argument must be "
             f"hashable, which this {type(x).__name__} is not"
         ) from None
-    return Setting(x, repr(x) if isinstance(x, (tuple, frozenset, float, np.generic)) else type(x))
+    may_hold_numbers = isinstance(x, (tuple, frozenset, float, np.generic)) or is_dataclass(x)
+    return Setting(x, repr(x) if may_hold_numbers else type(x))
 
 
 def is_tensor(x: object) -> bool:
@@ -73,9 +75,12 @@ class Trace:
         self._capture = capture
         self._known: dict[object, Node] = {}
         self._operations = 0
+        self._recorder = this_thread.recorder  # of a compiled function around it
 
     def __enter__(self) -> Trace:
         self._outer = this_thread.trace, this_thread.recorder
+        if this_thread.trace and not this_thread.recorder:
+            self._recorder = this_thread.trace._recorder
         this_thread.trace, this_thread.recorder = self, None
         return self
 
@@ -109,6 +114,11 @@ class Trace:
         if is_scalar(x):
             fixed: Tensor = scalar_operand(op, x, dtype)
             key: object = contents(fixed)
+        elif self._recorder and self._recorder.has_written(x):
+            raise TraceError(
+                f"{self.name}: it closes over a view that {self._recorder.name} has written, whose "
+                "values are not known yet; pass that as an argument"
+            )
         else:
             fixed, key = self._capture(x)
         return self._once(key, dtype_of(fixed), lambda call: fixed)

@@ -11,7 +11,7 @@ from .._cuda.devices import Device
 from .._cuda.memory import GpuStorage, download, upload
 from .._dispatch import each, execute, holding
 from .._dtypes import DType, is_castable
-from .._errors import DTypeError, TraceError
+from .._errors import DTypeError
 from .._graph.bytecode import compile_bytecode
 from .._graph.expression import Node
 from .._handle import (
@@ -28,7 +28,7 @@ from .._handle import (
     leaf_types,
     locate,
     new_handle,
-    recording,
+    running_eagerly,
     this_thread,
 )
 from .._layout import Layout, contiguous
@@ -94,7 +94,7 @@ def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
         return source
     if type(source) is not Constant:
         return private_copy(op, source, dtype)
-    with recording(None):
+    with running_eagerly():
         return constant(private_copy(op, source, dtype))
 
 
@@ -110,16 +110,14 @@ def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H
         execute(op, plan_copy, (x,), out=copy)
         return copy
     x._check_thread(op)
-    if this_thread.recorder:  # a program can upload, though not download
-        if source is not None:
-            raise TraceError(f"{op}: a compiled function cannot move values off a GPU")
-        this_thread.recorder.record(op, plan_copy(op, copy._layout, layout), [x], [copy])
-        return copy
-    x._check_readable(op)
     if source is not None and device is not None:
         x = copy_to(op, Handle, x, dtype, None)
     elif layout.dtype != dtype or not layout.is_contiguous():
         x = private_copy(op, x, dtype)
+    if this_thread.recorder:
+        this_thread.recorder.record(op, plan_copy(op, copy._layout, locate(x)[0]), [x], [copy])
+        return copy
+    x._check_readable(op)
     with holding(op, [x], None):
         move, storage = (download, x._storage) if device is None else (upload, copy._storage)
         assert isinstance(storage, GpuStorage)

@@ -7,13 +7,13 @@ from typing import Any
 
 from .._dispatch import execute, holding
 from .._dtypes import bool_, int64
-from .._errors import BoundsError, ShapeError
-from .._handle import Handle, Tensor, as_operand, dtype_of, this_thread
+from .._errors import BoundsError, ShapeError, TraceError
+from .._handle import Handle, Tensor, as_operand, dtype_of, running_eagerly, this_thread
 from .._indexing import as_index_tensor
 from .._layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
 from .._native import lib
 from .._program import Plan, result_layout, rule, single
-from .copy import as_assignable, private_copy
+from .copy import as_assignable
 from .reduce import reduce
 
 
@@ -41,19 +41,6 @@ def gather(
     return execute(op, _plan_gather, (x, *indices.values()), (tuple(indices),), out, for_arrays)
 
 
-def subscript(x: Handle, tensors: Mapping[int, Tensor], for_arrays: type[Handle]) -> Any:
-    """x[tensors]. While tracing they may all be 0-d, and then it must act as a view would."""
-    op, recorder = "indexing", this_thread.recorder
-    if not recorder or any(tensor.ndim for tensor in tensors.values()):
-        return gather(op, x, tensors, for_arrays=for_arrays)
-    fixed = {axis: private_copy(op, each, dtype_of(each)) for axis, each in tensors.items()}
-    copy = gather(op, x, fixed, for_arrays=for_arrays)
-    recorder.mirror(
-        copy, x, lambda: gather(op, x, fixed, copy), lambda: scatter("assignment", x, fixed, copy)
-    )
-    return copy
-
-
 def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
     """Where an index is repeated, its last value stays."""
     indices = _as_integers(op, x, tensors)
@@ -72,7 +59,12 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
             raise BoundsError(
                 f"{op}: a mask of shape {tensor.shape} cannot index axes of shape {covered}"
             )
-        with holding(op, [tensor], None):
+        if this_thread.recorder and not getattr(tensor, "is_frozen", False):
+            raise TraceError(
+                f"{op}: what a mask selects is not known while {this_thread.recorder.name} is "
+                "traced; use nd.where"
+            )
+        with running_eagerly(), holding(op, [tensor], None):
             count = reduce("sum", tensor, None, False, None).item()
             coordinates = execute(op, _plan_nonzero, (tensor,), (count,))
         indices |= {axis + place: coordinates[place] for place in range(tensor.ndim)}
@@ -98,10 +90,7 @@ class _Picking:
         self.indices = [index.broadcast_to(op, picks) for index in indices]
 
         # Picks stand where the indexed axes stood, if those are neighbours, and otherwise first.
-        # A 0-d index counts as an int, whose axis has gone by then.
-        ints = [axis for axis, index in zip(axes, indices, strict=True) if not index.ndim]
-        stood = [axis - sum(x < axis for x in ints) for axis in axes if axis not in ints] or [0]
-        place = stood[0] if stood[-1] - stood[0] == len(stood) - 1 else 0
+        place = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
         extents = self.indexed.shape[len(axes) :]
         self.shape = extents[:place] + picks + extents[place:]
         end = place + len(picks)

@@ -13,7 +13,7 @@ from .._creation import asarray
 from .._dispatch import execute
 from .._dtypes import float64
 from .._errors import ArgumentError, FormatError, ShapeError
-from .._handle import Tensor, constant
+from .._handle import Tensor, constant, running_eagerly
 from .._layout import Layout, ShapeLike, as_int, as_ints
 from .._program import Plan, rule
 from .config import read_config
@@ -160,12 +160,13 @@ class Rope:
 
 
 def _custom(freqs: Tensor, pairs: int) -> list[float]:
-    given = asarray(freqs, float64)
+    with running_eagerly():
+        given = asarray(freqs, float64)
+        values: list[float] = given.tolist()
     if given.shape != (pairs,):
         raise ShapeError(
             f"{_OP}: freqs needs one value for each of {pairs} pairs, not shape {given.shape}"
         )
-    values: list[float] = given.tolist()
     if not all(map(math.isfinite, values)):
         raise ArgumentError(f"{_OP}: freqs must be finite")
     return values

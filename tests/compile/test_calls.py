@@ -182,22 +182,85 @@ def test_an_error_while_tracing_names_the_line_and_nothing_runs(body, error, mes
     assert (x + 1).tolist() == [2, 2]
 
 
-def test_other_refusals():
-    x, kept = nd.ones(2), []
+def test_what_a_replay_could_not_repeat_is_refused(tmp_path):
+    x, array = nd.ones(2), np.zeros(2, f32)
     for function, arguments, message in [
         (changes_an_array, [x], "NumPy changed an array"),
         (lambda x: object(), [x], "not object"),
         (lambda x: x, [{1}], "hashable"),
         (lambda: x.tolist(), [], "not known"),
+        (lambda x: nd.save(tmp_path / "x.npy", x), [x], "not known"),
+        (lambda x: nd.exp(x, out=array), [x], "makes or closes over"),
+        (lambda x: nd.asarray(np.zeros(2, f32)).fill(x), [x], "makes or closes over"),
+        (lambda cache, x: cache.append(x + 1), [[], x], "changes a list"),
+        (lambda y: (x.fill(y), nd.fuse(lambda a: a + x)(y)), [x * 2], "pass that as an argument"),
     ]:
         with pytest.raises(nd.TraceError, match=message):
             nd.compile(function)(*arguments)
+    with pytest.raises(nd.DTypeError, match="byte-swapped"):
+        nd.compile(lambda x: x.fill(1))(np.zeros(2, ">f4"))
 
-    nd.compile(lambda x: kept.append(x + 1))(x)
+
+def test_a_traced_view_cannot_be_kept():
+    x, kept = nd.ones(2), []
+    with pytest.raises(nd.TraceError, match="stores a traced view"):
+        nd.compile(lambda x: kept.append((x + 1)[:]))(x)
     assert repr(kept[0]) == "LocalView(<traced>, shape=(2,), dtype=float32)"
     for use in (nd.exp, np.asarray, doubled, x.fill, nd.compile(lambda _: kept[0] * 2)):
         with pytest.raises(nd.TraceError, match="outside that trace"):
             use(kept[0])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i1", "u8"])
+def test_a_0d_index_gives_a_view_at_any_position(dtype):
+    @nd.compile
+    def store(cache, layer, position):
+        row = cache[layer][:, position]
+        before = row.contiguous()
+        row += 1
+        return before, row
+
+    cache, expected = nd.arange(24).reshape(2, 3, 4), np.arange(24).reshape(2, 3, 4)
+    for layer, position in np.array([[1, 3], [0, 2], [1, 3]], dtype):
+        before, row = store(cache, np.array(layer), np.array(position))
+        assert before.tolist() == expected[layer, :, position].tolist()
+        row *= 2
+        expected[layer, :, position] = 2 * (expected[layer, :, position] + 1)
+    assert cache.tolist() == expected.tolist()
+    assert store.graph(cache, np.array(layer), np.array(position)).peak_bytes <= 64
+    stray = np.array(np.iinfo(dtype).max, dtype)
+    with pytest.raises(nd.BoundsError, match=f"index {stray} is out of range .* size 4"):
+        store(cache, np.array(layer), stray)
+
+
+def test_a_returned_array_is_new_at_each_call():
+    make = nd.compile(lambda: np.zeros(1))
+    make()[0] = 1
+    assert make().tolist() == [0]
+
+
+def test_results_stay_shared_or_frozen():
+    frozen, shared = nd.compile(lambda x: ((x + 1).freeze(), (x + 2).share()))(np.ones(1))
+    assert frozen.is_frozen and type(shared) is nd.SharedView and not shared.is_frozen
+
+
+def test_a_compiled_method_does_not_keep_its_instance():
+    class Model:
+        def __init__(self, factor):
+            self.factor = nd.full((), factor)
+
+        @nd.compile
+        def run(self, x):
+            return x * self.factor
+
+    assert [Model(factor).run(nd.ones(())).item() for factor in (2.0, 3.0)] == [2, 3]
+    assert not Model.run._methods
+
+
+def test_things_built_from_values_inside_the_trace():
+    mask = nd.asarray([True, False]).freeze()
+    turn = nd.compile(lambda x: nd.Rope(2, pairing="half", freqs=[0.0])(x[mask], [5]))
+    assert turn(nd.arange(4.0).reshape(2, 2)).tolist() == [[0, 1]]
 
 
 def test_it_pickles():

@@ -44,6 +44,8 @@ VIEWS = [
     lambda a, b, c, p: (a.reshape(-1) * 2).reshape(N, N),
     lambda a, b, c, p: nd.concat([a, b]).reshape(2, N, N)[p[0] % 2],
     lambda a, b, c, p: a[p[1]] + b,
+    lambda a, b, c, p: nd.concat([a, b], 1).reshape(N, 2, N)[:, p[1] % 2].contiguous(),
+    lambda a, b, c, p: a[None][p[0] * 0 - 1],
     lambda a, b, c, p: a[:, None][p[0], :, p].broadcast_to((N, N)).copy(),
 ]
 OTHERS = [
