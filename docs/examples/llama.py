@@ -131,7 +131,8 @@ def run(options: argparse.Namespace) -> None:
     from tokenizers import Tokenizer, decoders
 
     tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
-    if tokenizer.token_to_id("<|im_end|>") in stops and not options.raw:  # a ChatML chat model
+    end_of_turn = tokenizer.token_to_id("<|im_end|>")
+    if end_of_turn is not None and end_of_turn in stops and not options.raw:  # a ChatML chat model
         text = f"<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n"
     prompt = tokenizer.encode(text).ids
     if not prompt:

@@ -8,6 +8,7 @@
 enum {
     L1_ELEMENTS = 8192,
     FEWEST_TILE_ELEMENTS = 512,
+    TINY = 64,      /* so few need no more scratch than the stack has */
     LONG_ROW = 128, /* a call for each row costs less than gathering them */
 };
 
@@ -107,6 +108,7 @@ static void run_tile(const void *context, const ndv_tile *tile) {
 
 /* As many as keep the intermediate values in L1. Operands only pass through. */
 static int64_t tile_elements(const machine *m) {
+    if (ndv_element_count(m->in->operands) <= TINY) return TINY;
     int64_t widest = 1;
     for (int i = 0; i < m->in->count; i++) widest = max64(widest, m->in->operands[i].item_size);
     int64_t values = m->code->registers - m->in->count + 1;

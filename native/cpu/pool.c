@@ -159,7 +159,18 @@ int ndv_threads_for(double cycles) {
     return cycles >= most * CYCLES_PER_THREAD ? most : (int)(cycles / CYCLES_PER_THREAD);
 }
 
+enum { STACK_SCRATCH_BYTES = 3 << 10 }; /* less than a page, so that it needs no probe */
+
+/* Not inlined, so that larger jobs do not carry this frame. */
+static __attribute__((noinline)) int run_on_the_stack(const ndv_job *job) {
+    _Alignas(NDV_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
+    for (int64_t task = 0; task < job->tasks; task++) job->run(job->context, task, scratch);
+    return NDV_OK;
+}
+
 int ndv_run_job(const ndv_job *request) {
+    if (request->threads == 1 && request->scratch_bytes <= STACK_SCRATCH_BYTES)
+        return run_on_the_stack(request);
     ndv_job job = *request;
     job.threads = (int)min64(job.threads, job.tasks);
     job.scratch_bytes = round_up(job.scratch_bytes, NDV_CACHE_LINE);

@@ -7,6 +7,7 @@ enum {
     CROSSED_SWEEP_COLS = 256, /* such tiles go down a band this wide before moving right */
     SHORT_ROW = 4,            /* narrower tiles are turned on their side */
     WIDEST_VECTOR = 16,
+    TINY = 64, /* elements, for which planning would cost more than the work */
 };
 
 typedef struct {
@@ -45,6 +46,17 @@ static void visit_units(const void *context, int64_t task, char *scratch) {
     }
 }
 
+static void visit_whole(const void *context, int64_t task, char *scratch) {
+    (void)task;
+    const tiling *t = context;
+    ndv_matrix parts[NDV_MAX_OPERANDS];
+    for (int i = 0; i < t->outer.operands; i++)
+        parts[i] = (ndv_matrix){t->operands[i].data, t->down.strides[i], t->across.strides[i],
+                                t->operands[i].dtype};
+    t->job->visit(t->job->context,
+                  &(ndv_tile){parts, t->down.extent, t->across.extent, scratch, true});
+}
+
 /* The axis on which some operand steps less than it does on `across`, or -1. */
 static int find_crossing_axis(const ndv_axes *axes, const ndv_axis *across) {
     for (int i = 1; i < axes->operands; i++) {
@@ -68,6 +80,9 @@ int ndv_for_each_tile(const ndv_tile_job *job, const ndv_tensor *operands, int c
     t.across = ndv_take_axis(&t.outer, t.outer.rank - 1);
     int crossing = find_crossing_axis(&t.outer, &t.across);
     t.down = ndv_take_axis(&t.outer, crossing >= 0 ? crossing : t.outer.rank - 1);
+    if (t.outer.rank == 0 && elements <= min64(TINY, job->tile_elements))
+        return ndv_run_job(&(ndv_job){visit_whole, &t, 1, 1, job->scratch_bytes});
+
     bool crossed = crossing >= 0;
     if (t.across.extent <= SHORT_ROW && t.down.extent > 4 * t.across.extent) {
         ndv_axis narrow = t.across;

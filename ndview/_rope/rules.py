@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Sequence
 
 from .._dtypes import FLOATS, require_dtype
 from .._errors import ArgumentError, DTypeError, ShapeError
 from .._layout import Layout, Shape, ShapeLike, as_ints
 from .._native import lib
+from .._ops.reals import real_word
 from .._program import Plan, result_layout, single
 
 _PAIRINGS = {"adjacent": lib.NDV_PAIRS_ADJACENT, "half": lib.NDV_PAIRS_HALF}
@@ -68,6 +68,6 @@ def plan_rotation(
             )
         pos = pos.with_unit_axis(1)
     inputs = [x, pos.broadcast_to(op, x.shape[:-1] + pos.shape[-1:]), *angles]
-    attributes = [_PAIRINGS[pairing], *struct.unpack("q", struct.pack("d", scale))]
+    attributes = [_PAIRINGS[pairing], real_word(scale)]
     attributes += [word for run in runs if run[1] for word in run]
     return single(lib.NDV_OP_ROPE, result_layout(op, out, x.shape, x.dtype), inputs, attributes)

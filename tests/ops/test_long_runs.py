@@ -29,6 +29,7 @@ def test_padded_and_broadcast_rows_are_used_in_place(cols):
 
 @pytest.mark.parametrize("length", [4096, 5 * 1024 + 3, 131072, 300001])
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.cpu_only
 def test_a_lone_line_folds_as_it_does_among_others(length, threads):
     lines = random_values(np.random.default_rng(length), (4, length), f32)
     with using(threads=threads):
@@ -39,6 +40,7 @@ def test_a_lone_line_folds_as_it_does_among_others(length, threads):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.cpu_only
 def test_only_reductions_that_no_order_affects_follow_memory(seed):
     rng = np.random.default_rng(seed)
     floats, integers = (random_values(rng, (9, 40, 30), dtype) for dtype in (f32, i32))
@@ -51,6 +53,7 @@ def test_only_reductions_that_no_order_affects_follow_memory(seed):
 
 
 @pytest.mark.parametrize("shape", [(300, 37), (9000, 18)])
+@pytest.mark.cpu_only
 def test_softmax_into_a_transposed_output(shape):
     x = random_values(np.random.default_rng(0), shape, f32)
     assert_same_bits(nd.softmax(np.asfortranarray(x), 0, out=np.empty_like(x)), nd.softmax(x, 0))

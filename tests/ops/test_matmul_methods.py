@@ -7,6 +7,8 @@ import ndview as nd
 
 from ..support import FLOATS, assert_same_bits, f32, f64, into_guarded_out, random_values, using
 
+pytestmark = pytest.mark.cpu_only
+
 TALL = 40
 
 
