@@ -57,16 +57,20 @@ INLINE void stream_quads(ndv_dtype dtype, int rows, const ndv_block *block, cons
     }
 }
 
+INLINE void stream_quads_as(ndv_dtype dtype, const ndv_block *block, const cursor *at,
+                            int64_t stride, int64_t quads, row_vectors chains) {
+    const int64_t m = block->m;
+    UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
+        if (rows == m) stream_quads(dtype, rows, block, at, stride, quads, chains);
+    }
+}
+
 /* One chain for each row of a and each lane, whose columns are `stride` bytes apart. */
 static __attribute__((noinline)) void stream_chains(const ndv_block *block, const cursor *at,
                                                     int64_t stride, row_vectors chains) {
     const int64_t m = block->m, length = min64(NDV_CHAIN_LENGTH, block->k - at->start);
     const int64_t quads = length * element_size(block->b.dtype) / QUAD_BYTES;
-    UNROLL for (int rows = 1; rows <= NDV_COL_STREAM_ROWS; rows++) {
-        if (rows != m) continue;
-        WITH_CONSTANT_DTYPE(block->b.dtype,
-                            stream_quads(DTYPE, rows, block, at, stride, quads, chains))
-    }
+    WITH_CONSTANT_DTYPE(block->b.dtype, stream_quads_as(DTYPE, block, at, stride, quads, chains))
     for (int64_t p = quads * quad_elements(block->b.dtype); p < length; p++) {
         for (int v = 0; v < group_vectors(m); v++) {
             const char *a = ndv_matrix_at(block->a, 0, at[v].start + p).data;
