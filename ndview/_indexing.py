@@ -68,7 +68,7 @@ def as_index_tensor(item: Any) -> Tensor:
 
 
 def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict[int, Tensor]]:
-    """The index without its tensors, and each of those under its first axis in what that selects."""
+    """The index without its tensors, and each of those under its first axis in the selection."""
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else [index]:
         if _is_tensor(item):

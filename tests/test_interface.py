@@ -13,13 +13,13 @@ PACKAGE = pathlib.Path(nd.__file__).parent
 
 NAMES = """
     BorrowError BoundsError DTypeError DeadlockError DeviceError Error FormatError LocalView
-    ReadOnlyError Rope ShapeError SharedView ThreadOwnershipError TraceError View __version__ abs add
-    arange argmax argmin asarray attention bfloat16 bool clip compile concat cos cuda cumsum divide
-    elementwise empty erf exp float16 float32 float64 from_dlpack full fuse gelu gemm get_include
-    get_num_threads info int32 int64 layer_norm library_path linear load locked log log_softmax matmul
-    matmul_shape max maximum mean min minimum multiply ones pos_2d_qwen2vl_vit pos_nd relu rms_norm
-    rope_m rope_nd rope_permute rsqrt save set_num_threads sigmoid silu sin sin_cos_nd softmax split
-    sqrt subtract sum take tanh topk where zeros
+    ReadOnlyError Rope ShapeError SharedView ThreadOwnershipError TraceError View __version__ abs
+    add arange argmax argmin asarray attention bfloat16 bool clip compile concat cos cuda cumsum
+    divide elementwise empty erf exp float16 float32 float64 from_dlpack full fuse gelu gemm
+    get_include get_num_threads info int32 int64 layer_norm library_path linear load locked log
+    log_softmax matmul matmul_shape max maximum mean min minimum multiply ones pos_2d_qwen2vl_vit
+    pos_nd relu rms_norm rope_m rope_nd rope_permute rsqrt save set_num_threads sigmoid silu sin
+    sin_cos_nd softmax split sqrt subtract sum take tanh topk where zeros
 """
 CUDA_NAMES = """
     Event Stream current_device current_stream device_count empty_cache is_available set_device
@@ -28,8 +28,9 @@ CUDA_NAMES = """
 MEMBERS = {
     nd.View: """
         T argmax argmin as_strided astype borrow borrow_mut broadcast_to byte_offset contiguous copy
-        device dtype fill freeze is_contiguous is_frozen item mT matmul max mean min nbytes ndim numpy
-        reshape shape share size softmax squeeze strides sum swapaxes to to_local tolist transpose
+        device dtype fill freeze is_contiguous is_frozen item mT matmul max mean min nbytes ndim
+        numpy reshape shape share size softmax squeeze strides sum swapaxes to to_local tolist
+        transpose
     """,
     nd.Rope: "attention_factor freqs from_config",
     nd.cuda.Stream: "device handle record synchronize wait_event",
