@@ -8,8 +8,10 @@ import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import hypothesis
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import ndview as nd
@@ -39,6 +41,13 @@ def using(isa=None, threads=None):
     finally:
         lib.ndv_select_isa(before["isa"].encode())
         nd.set_num_threads(before["threads"])
+
+
+def give_up(reason):
+    """On this example if the test draws them, and otherwise on the test."""
+    if hypothesis.currently_in_test_context():
+        hypothesis.reject()
+    pytest.skip(reason)
 
 
 def random_values(rng, shape, dtype):

@@ -30,8 +30,7 @@ static ndv_rows rows_from(ndv_rows x, int64_t row) {
 
 /* Rows are an odd number of cache lines long, so that they fall in different cache sets. */
 static ndv_rows take_rows(const ndv_kernels *kernels, char **memory, int64_t rows, int64_t cols) {
-    ndv_rows taken = {*memory,
-                      round_up(cols * kernels->lane_size, NDV_CACHE_LINE) | NDV_CACHE_LINE};
+    ndv_rows taken = {*memory, ndv_padded_row(cols * kernels->lane_size)};
     *memory = (char *)((uintptr_t)*memory + rows * taken.row); /* it is null when only measuring */
     return taken;
 }

@@ -15,7 +15,6 @@ enum {
     MOST_LINES = 16,
     UNIT_BYTES = 8 << 10,
     PIECE = 16 * NDV_SUM_BLOCK, /* of a line, converted at a time */
-    TASKS_PER_THREAD = 8,
 };
 
 typedef struct {
@@ -119,8 +118,7 @@ int ndv_cpu_norm(const ndv_instruction *in) {
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << (out->rank - 1));
     job.lines = ndv_take_axis(&job.outer, job.outer.rank - 1);
 
-    job.stage_row = round_up(min64(job.length, PIECE) * job.kernels->lane_size, NDV_CACHE_LINE) |
-                    NDV_CACHE_LINE;
+    job.stage_row = ndv_padded_row(min64(job.length, PIECE) * job.kernels->lane_size);
     /* Lines that lie across memory are taken many at a time, to use whole cache lines. */
     int64_t wanted = runs_down(&job, X) || runs_down(&job, OUT)
                          ? MOST_LINES
@@ -130,7 +128,7 @@ int ndv_cpu_norm(const ndv_instruction *in) {
     job.units = ndv_axes_volume(&job.outer) * job.units_across;
 
     int threads = ndv_threads_for((double)ndv_element_count(out) * 4 / job.kernels->lanes);
-    job.units_per_task = ceil_div(job.units, threads > 1 ? threads * TASKS_PER_THREAD : 1);
+    job.units_per_task = ceil_div(job.units, ndv_tasks_for(threads));
     return ndv_run_job(&(ndv_job){run_task, &job, ceil_div(job.units, job.units_per_task), threads,
                                   in->count * job.unit_lines * job.stage_row});
 }

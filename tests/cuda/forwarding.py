@@ -2,15 +2,13 @@
 
 import threading
 
-import hypothesis
-import pytest
-
 import ndview as nd
 from ndview._cuda.memory import allocate_on_gpu, download, upload
 from ndview._native import address_of, ffi, lib
 from ndview._program import _TAKE_INDICES
 
 from ..native.twin import read_operands, span
+from ..support import give_up
 from .support import EMULATED
 
 MOST_BYTES = 1 << 20 if EMULATED else 1 << 30
@@ -48,9 +46,7 @@ def run(program, pointers):
     }
     regions = merged(ranges.values())
     if sum(end - start for start, end in regions) > MOST_BYTES:
-        if hypothesis.currently_in_test_context():
-            hypothesis.reject()
-        pytest.skip("too large for this device")
+        give_up("too large for this device")
 
     with _one_at_a_time:
         pointers, storages, results = list(pointers), [None] * len(pointers), []

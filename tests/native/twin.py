@@ -13,7 +13,7 @@ from ndview import _dispatch
 from ndview._dtypes import _CODES, numpy_dtype
 from ndview._native import ffi, lib, text
 
-from ..support import assert_same_bits
+from ..support import assert_same_bits, give_up
 
 MOST_BYTES = 3 << 20  # emulators are slow
 DTYPES = {code: numpy_dtype(dtype) for dtype, code in _CODES.items()}
@@ -80,8 +80,10 @@ class Twin:
         words = list(program)
         operands = list(read_operands(words))
         spans = [span(operands, slot) for slot in range(words[0])]
-        if text(lib.ndv_isa()) == "portable" or sum(high - low for low, high in spans) > MOST_BYTES:
+        if text(lib.ndv_isa()) == "portable":
             return lib.ndv_run(program, pointers)
+        if sum(high - low for low, high in spans) > MOST_BYTES:
+            give_up("too large to mirror")
 
         ours = [
             ffi.buffer(ffi.cast("char *", pointer) + low, high - low)

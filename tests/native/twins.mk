@@ -25,10 +25,13 @@ test-avx512: all $(VENV)/has-test $(SIMDE)
 	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
 	$(call twin_test,avx512,,avx512)
 
-# AddressSanitizer and UBSan, on the AVX2 kernels.
-SANITIZED := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+# AddressSanitizer on all of an AVX2 build, and UBSan on all but its kernels. With inline checks,
+# those would take minutes to compile.
+SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZED_KERNELS := -fno-sanitize=undefined -fno-sanitize-address-use-after-scope \
+    --param=asan-instrumentation-with-call-threshold=0
 test-sanitized: all $(VENV)/has-test
-	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" $(call only,avx2) build/sanitized/random_calls)
+	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" KERNEL_FLAGS="$(SANITIZED_KERNELS)" $(call only,avx2) build/sanitized/random_calls)
 	build/sanitized/random_calls
 	$(call twin_test,sanitized,,avx2)
 
