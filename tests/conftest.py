@@ -32,6 +32,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where ops run")
     parser.addoption("--twin", help="a command that runs tests/native/twin.c; see twins.mk")
+    parser.addoption("--twin-kb", type=int, help="the largest call to mirror")
     parser.addoption("--twin-isa", help="the instruction set that the twin must be using")
 
 
@@ -41,7 +42,7 @@ def twin(request):
     if not command:
         yield
         return
-    with contextlib.closing(Twin(command)) as twin:
+    with contextlib.closing(Twin(command, request.config.getoption("--twin-kb") << 10)) as twin:
         assert twin.isa == request.config.getoption("--twin-isa")
         yield
 

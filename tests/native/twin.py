@@ -15,7 +15,6 @@ from ndview._native import ffi, lib, text
 
 from ..support import assert_same_bits, give_up
 
-MOST_BYTES = 3 << 20  # emulators are slow
 DTYPES = {code: numpy_dtype(dtype) for dtype, code in _CODES.items()}
 
 
@@ -63,7 +62,8 @@ def encode(*words):
 
 
 class Twin:
-    def __init__(self, command):
+    def __init__(self, command, most_bytes):
+        self.most_bytes = most_bytes
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(shlex.split(command), **pipes)
         self.isa = self.process.stdout.readline().decode().strip()
@@ -82,7 +82,7 @@ class Twin:
         spans = [span(operands, slot) for slot in range(words[0])]
         if text(lib.ndv_isa()) == "portable":
             return lib.ndv_run(program, pointers)
-        if sum(high - low for low, high in spans) > MOST_BYTES:
+        if sum(high - low for low, high in spans) > self.most_bytes:
             give_up("too large to mirror")
 
         ours = [

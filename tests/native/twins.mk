@@ -1,9 +1,10 @@
 # Each target builds the library another way, into tests/native/twin.c, and runs the op tests with
-# every native call mirrored there and compared bit for bit.
+# every native call mirrored there and compared bit for bit. Emulators are slow, so large calls are
+# left out; TWIN_KB raises the limit.
 
 twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
 twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \
-    --hypothesis-profile brief $(ARGS)
+    --twin-kb $(or $(TWIN_KB),$4) --hypothesis-profile brief $(ARGS)
 only = ISAS=$(filter $1:%,$(ISAS))
 
 $(addprefix $(BUILD)/,twin random_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
@@ -12,7 +13,7 @@ $(addprefix $(BUILD)/,twin random_calls races): $(BUILD)/%: tests/native/%.c $(O
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
 test-neon: all $(VENV)/has-test
 	+$(call twin_build,neon,CC=aarch64-linux-gnu-gcc LDFLAGS=-static $(call only,neon))
-	$(call twin_test,neon,qemu-aarch64,neon)
+	$(call twin_test,neon,qemu-aarch64,neon,700)
 
 # For a CPU without AVX-512; `make test` covers one that has it. SIMDE is a prefix with SIMDe 0.8.
 SIMDE ?= build/simde
@@ -23,7 +24,7 @@ EMULATED_AVX512 := -mavx2 -mfma -mf16c -Wno-psabi -isystem $(SIMDE)/include \
     -include tests/native/avx512_over_simde.h
 test-avx512: all $(VENV)/has-test $(SIMDE)
 	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
-	$(call twin_test,avx512,,avx512)
+	$(call twin_test,avx512,,avx512,700)
 
 # AddressSanitizer on all of an AVX2 build, and UBSan on all but its kernels. With inline checks,
 # those would take minutes to compile.
@@ -33,7 +34,7 @@ SANITIZED_KERNELS := -fno-sanitize=undefined -fno-sanitize-address-use-after-sco
 test-sanitized: all $(VENV)/has-test
 	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" KERNEL_FLAGS="$(SANITIZED_KERNELS)" $(call only,avx2) build/sanitized/random_calls)
 	build/sanitized/random_calls
-	$(call twin_test,sanitized,,avx2)
+	$(call twin_test,sanitized,,avx2,3000)
 
 # ThreadSanitizer, on the pool and the locks. It needs a fixed address space on recent kernels.
 test-races:
