@@ -1,7 +1,7 @@
 """Fast kernels on strided memory, through handles that are safe to share between threads."""
 
 from . import cuda
-from ._compile.compiled import compile
+from ._compile import compile
 from ._creation import arange, asarray, empty, from_dlpack, full, ones, zeros
 from ._dtypes import bfloat16, float16, float32, float64, int32, int64
 from ._dtypes import bool_ as bool

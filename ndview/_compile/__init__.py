@@ -1,1 +1,40 @@
-"""`compile`: records a function's ops, improves the list, and replays it in one native call."""
+"""Records a function's ops, improves the list, and replays it in one native call.
+
+The machinery is imported on first use, to keep `import ndview` quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from .._errors import TraceError
+
+if TYPE_CHECKING:
+    from .compiled import Compiled
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def compile(function: Callable[P, R]) -> Compiled[P, R]:
+    """Makes a function of ndview's ops run as one native call, with the same bits on the CPU.
+
+    It is traced once for each layout of its tensors and each value of its other arguments. Views
+    that it closes over are used by reference, and each call is atomic. `.graph(...)` shows what a
+    call would run.
+
+    >>> @nd.compile
+    ... def layer(x, weight):
+    ...     return nd.relu(x @ weight.T + 1) * 2
+    >>> x = nd.ones((4, 3))
+    >>> [op.name for op in layer.graph(x, x).ops]
+    ['matmul', 'fused']
+    >>> layer(x, x)[0].tolist()
+    [8.0, 8.0, 8.0, 8.0]
+    """
+    if not callable(function):
+        raise TraceError(f"compile: takes a function, not {type(function).__name__}")
+    from .compiled import Compiled
+
+    return Compiled(function, compile)

@@ -47,10 +47,11 @@ class _TensorType(NamedTuple):
 class Compiled(Generic[P, R]):
     __name__: str
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], decorator: Callable[[Any], Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         self._function: Callable[..., Any] = function
+        self._decorator = decorator  # which pickles name
         self._replay_for = functools.lru_cache(_MOST_SIGNATURES)(self._trace)
         self._traces = itertools.count(1)
         self._parameters = _positional_names(function)
@@ -77,7 +78,7 @@ class Compiled(Generic[P, R]):
             def method(*positional: Any, **named: Any) -> Any:
                 return function(reference(), *positional, **named)
 
-            self._methods[key] = Compiled(method)
+            self._methods[key] = Compiled(method, self._decorator)
             self._methods[key]._parameters = self._parameters[1:]
         return self._methods[key], ()
 
@@ -85,7 +86,7 @@ class Compiled(Generic[P, R]):
         return f"<compiled function {self.__name__}>"
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        return reduce_decorated(self, compile, protocol)
+        return reduce_decorated(self, self._decorator, protocol)
 
     def __call__(self, *positional: P.args, **named: P.kwargs) -> R:
         returned: R
@@ -206,24 +207,3 @@ def _located(error: Error) -> Error:
     if frame:
         error.args = (f"{error}\n  at {frame.filename}, line {frame.lineno}: {frame.line}",)
     return error
-
-
-def compile(function: Callable[P, R]) -> Compiled[P, R]:
-    """Makes a function of ndview's ops run as one native call, with the same bits on the CPU.
-
-    It is traced once for each layout of its tensors and each value of its other arguments. Views
-    that it closes over are used by reference, and each call is atomic. `.graph(...)` shows what a
-    call would run.
-
-    >>> @nd.compile
-    ... def layer(x, weight):
-    ...     return nd.relu(x @ weight.T + 1) * 2
-    >>> x = nd.ones((4, 3))
-    >>> [op.name for op in layer.graph(x, x).ops]
-    ['matmul', 'fused']
-    >>> layer(x, x)[0].tolist()
-    [8.0, 8.0, 8.0, 8.0]
-    """
-    if not callable(function):
-        raise TraceError(f"compile: takes a function, not {type(function).__name__}")
-    return Compiled(function)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._compile.compiled import compile
+from .._compile import compile
 from .._creation import asarray
 from ._contest import Contest, Row
 
