@@ -36,10 +36,6 @@ class Export:
         return self.ticket is None or bool(self.ticket.held)
 
 
-def require_values(op: str, handle: Handle) -> None:
-    handle._check_readable(op)
-
-
 def require_host(op: str, x: Tensor) -> None:
     if (device := device_of(x)) is not None:
         raise DeviceError(f"{op}: this view is on {device_name(device)}; call .to('cpu') first")
@@ -77,7 +73,7 @@ def snapshot(op: str, tensor: Tensor, dtype: DType | None = None) -> Array:
 
 
 def to_numpy(handle: Handle, copy: bool | None) -> Array:
-    require_values("numpy", handle)
+    handle._check_readable("numpy")
     require_host("numpy", handle)
     storage = handle._storage
     if copy:
@@ -103,7 +99,7 @@ def borrow(handle: Handle, writable: bool) -> Hold[Array]:
 
     if writable:
         handle._check_writable(op)
-    require_values(op, handle)
+    handle._check_readable(op)
     require_host(op, handle)
     hold = Hold(op, [handle._storage] * writable, [handle._storage], lend)
     ticket = hold.ticket

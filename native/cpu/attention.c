@@ -151,11 +151,7 @@ int ndv_cpu_attention(const ndv_instruction *in) {
     attention_job job;
     job.in = in, job.options = (const ndv_attention *)in->attributes;
 
-    char stray[24];
-    if (job.options->has_lengths &&
-        ndv_find_stray_index(&in->operands[in->count - 1], 0, keys + 1, stray))
-        return ndv_fail(NDV_ERROR_BOUNDS, "kv_len %s is outside 0 to %lld, the number of keys",
-                        stray, (long long)keys);
+    if (job.options->has_lengths) NDV_TRY(ndv_check_indices(in, in->count - 1));
 
     ndv_collapse_axes_in(&job.batch, in->operands, in->count, UINT64_C(7) << head, true,
                          job.batch_strides);

@@ -1,6 +1,7 @@
 /* Gather and scatter. */
 #include <string.h>
 
+#include "core/attributes.h"
 #include "core/axes.h"
 #include "cpu/convert.h"
 #include "cpu/indexing.h"
@@ -8,7 +9,7 @@
 #include "cpu/pool.h"
 #include "cpu/settings.h"
 
-enum { CHUNK = 256, FIRST_INDEX = 2, DENSE = 0, INDEXED = 1, LONG_RUN = 16, COPY_ELEMENTS = 2048 };
+enum { CHUNK = 256, DENSE = 0, INDEXED = 1, LONG_RUN = 16, COPY_ELEMENTS = 2048 };
 
 /* `picks` runs over the indices, with the dense tensor as operand 0 and the index tensors after it.
  * `rest` runs over what each pick selects, in the dense and in the indexed tensor. */
@@ -104,17 +105,13 @@ static int move(const ndv_instruction *in, bool scatter) {
     move_job job;
     job.kernels = ndv_current_kernels(), job.scatter = scatter;
     job.dense = &in->operands[scatter], job.indexed = &in->operands[!scatter];
-    job.indices = &in->operands[FIRST_INDEX];
-    const int axes = in->count - FIRST_INDEX, pick_rank = job.indices->rank;
+    job.indices = &in->operands[NDV_FIRST_INDEX];
+    const int axes = in->count - NDV_FIRST_INDEX, pick_rank = job.indices->rank;
 
     ndv_tensor pickers[axes + 1];
     pickers[DENSE] = *job.dense, pickers[DENSE].rank = pick_rank;
     for (int axis = 0; axis < axes; axis++) {
-        char stray[24];
-        int64_t extent = job.indexed->shape[axis];
-        if (ndv_find_stray_index(&job.indices[axis], -extent, extent, stray))
-            return ndv_fail(NDV_ERROR_BOUNDS, "index %s is out of range for an axis of size %lld",
-                            stray, (long long)extent);
+        NDV_TRY(ndv_check_indices(in, NDV_FIRST_INDEX + axis));
         pickers[axis + 1] = job.indices[axis];
     }
     int64_t elements = ndv_element_count(job.dense);

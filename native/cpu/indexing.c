@@ -26,17 +26,22 @@ static void check_tile(const void *context, const ndv_tile *tile) {
         if (values[i] - least >= count) check->found = true, check->stray = values[i];
 }
 
-bool ndv_find_stray_index(const ndv_tensor *indices, int64_t least, int64_t end, char text[24]) {
+int ndv_check_indices(const ndv_instruction *in, int operand) {
+    ndv_bounds bounds;
+    if (!ndv_index_bounds(in, operand, &bounds)) return NDV_OK;
+    const ndv_tensor *indices = &in->operands[operand];
     int64_t shape[NDV_MAX_RANK];
     ndv_tensor distinct = *indices;
     for (int axis = 0; axis < distinct.rank; axis++) {
-        if (indices->shape[axis] == 0) return false;
+        if (indices->shape[axis] == 0) return NDV_OK;
         shape[axis] = indices->strides[axis] ? indices->shape[axis] : 1;
     }
     distinct.shape = shape;
     bool is_unsigned = indices->dtype == NDV_UINT64; /* its upper half loads as negative */
-    range_check check = {is_unsigned ? 0 : least, end}, *pointer = &check;
+    range_check check = {is_unsigned ? 0 : bounds.least, bounds.end}, *pointer = &check;
     ndv_for_each_tile(&(ndv_tile_job){check_tile, &pointer, CHUNK}, &distinct, 1);
-    if (check.found) snprintf(text, 24, is_unsigned ? "%llu" : "%lld", (long long)check.stray);
-    return check.found;
+    if (!check.found) return NDV_OK;
+    char text[24];
+    snprintf(text, sizeof text, is_unsigned ? "%llu" : "%lld", (long long)check.stray);
+    return ndv_refuse_index(in, bounds, text);
 }

@@ -1,8 +1,7 @@
 /* Tensors whose values say where to read or write. */
 #pragma once
 
-#include "core/tensor.h"
+#include "core/instruction.h"
 
-/* Finds a value of an integer tensor outside [least, end), if there is one, and writes it as text.
- */
-bool ndv_find_stray_index(const ndv_tensor *indices, int64_t least, int64_t end, char text[24]);
+/* Refuses an operand on the host that holds a value outside its bounds, if it has any. */
+int ndv_check_indices(const ndv_instruction *instruction, int operand);

@@ -173,13 +173,7 @@ static void sort_axes(rope_job *job) {
 
 int ndv_cpu_rope(const ndv_instruction *in) {
     const ndv_tensor *x = &in->operands[X], *positions = &in->operands[POSITIONS];
-    if (ndv_rope_has_tables(in)) {
-        char stray[24];
-        int64_t rows = in->operands[NDV_ROPE_SIN].shape[0];
-        if (ndv_find_stray_index(positions, 0, rows, stray))
-            return ndv_fail(NDV_ERROR_BOUNDS, "position %s is outside a table of %lld rows", stray,
-                            (long long)rows);
-    }
+    NDV_TRY(ndv_check_indices(in, POSITIONS));
 
     rope_job job;
     job.in = in, job.rope = (const ndv_rope *)in->attributes;

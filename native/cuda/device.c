@@ -29,15 +29,6 @@ static int check_alignment(const ndv_tensor *x) {
                     (long long)x->item_size);
 }
 
-static int check_on_host(const ndv_instruction *in, int operand) {
-    char stray[24];
-    ndv_bounds bounds;
-    if (!ndv_index_bounds(in, operand, &bounds) ||
-        !ndv_find_stray_index(&in->operands[operand], bounds.least, bounds.end, stray))
-        return NDV_OK;
-    return ndv_refuse_index(in, bounds, stray);
-}
-
 /* The bytecode carries its scalars in the launch itself. */
 static bool needs_staging(const ndv_instruction *in, const ndv_tensor *x) {
     if (!x->on_host || ndv_element_count(x) == 0) return false;
@@ -98,7 +89,8 @@ static int launch(const ndv_instruction *in, void *stream) {
     if (!drivers[in->opcode])
         return ndv_fail(NDV_ERROR_DEVICE, "it has no GPU form; move its operands with .to('cpu')");
     for (int i = 0; i < in->count; i++)
-        NDV_TRY(in->operands[i].on_host ? check_on_host(in, i) : check_alignment(&in->operands[i]));
+        NDV_TRY(in->operands[i].on_host ? ndv_check_indices(in, i)
+                                        : check_alignment(&in->operands[i]));
     ndv_queue queue = {stream};
     NDV_TRY(ndv_gpu_current_facts(&queue.facts));
     NDV_TRY(ndv_gpu_fault_record(&queue.fault));

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._cuda.memory import LEGACY_STREAM, GpuStorage, lend, stream_number
 from .._errors import ArgumentError, ExportError
-from .._exports import Export, require_values
+from .._exports import Export
 from .._handle import Handle
 from .._layout import Layout, contiguous
 from .._native import address_of, ffi
@@ -56,7 +56,7 @@ def to_dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> object:
-    require_values(_OP, handle)
+    handle._check_readable(_OP)
     device, dtype = handle._storage.device, handle._layout.dtype
     versioned, must_share = bool(max_version and max_version[0]), copy is not None and not copy
     if dtype not in capsules.CODES:
@@ -100,7 +100,7 @@ def cuda_interface(handle: Handle) -> dict[str, Any]:
         raise AttributeError(f"{op}: shared memory would escape its lock; DLPack gives a copy")
     if not isinstance(layout.dtype, np.dtype):
         raise AttributeError(f"{op}: it has no name for {layout.dtype}; DLPack has")
-    require_values(op, handle)
+    handle._check_readable(op)
     stream = stream_number(storage.device)
     lend(op, storage, stream)
     read_only = storage.state is not LOCAL or not storage.writable
