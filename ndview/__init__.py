@@ -2,7 +2,6 @@
 
 from . import cuda
 from ._compile import compile
-from ._creation import arange, asarray, empty, from_dlpack, full, ones, zeros
 from ._dtypes import bfloat16, float16, float32, float64, int32, int64
 from ._dtypes import bool_ as bool
 from ._errors import (
@@ -19,7 +18,6 @@ from ._errors import (
     TraceError,
 )
 from ._files import load, save
-from ._info import __version__, get_include, info, library_path
 from ._ops.attention import attention
 from ._ops.callbacks import elementwise
 from ._ops.concat import concat, split
@@ -54,10 +52,12 @@ from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
 from ._ops.softmax import log_softmax, softmax
 from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
-from ._threadpoolctl import register_when_imported as _register_when_imported
-from ._threads import get_num_threads, locked, set_num_threads
-from ._views import LocalView, SharedView, View
-from ._views import _restore_view as _restore_view
+from ._runtime.info import __version__, get_include, info, library_path
+from ._runtime.threadpoolctl import register_when_imported as _register_when_imported
+from ._runtime.threads import get_num_threads, locked, set_num_threads
+from ._view.creation import arange, asarray, empty, from_dlpack, full, ones, zeros
+from ._view.views import LocalView, SharedView, View
+from ._view.views import _restore_view as _restore_view
 
 __all__ = [
     "BorrowError",

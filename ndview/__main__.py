@@ -9,7 +9,7 @@ import numpy as np
 
 import ndview as nd
 
-from ._handle import Array
+from ._core.handle import Array
 from .bench._contest import random
 from .bench._elementwise import gated, numpy_gated
 from .bench._report import cpu_name, duration

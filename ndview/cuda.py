@@ -1,6 +1,6 @@
 """NVIDIA GPUs: which there are, and the streams that order work on them."""
 
-from ._cuda.devices import (
+from ._core.cuda.devices import (
     current_device,
     device_count,
     empty_cache,
@@ -8,7 +8,7 @@ from ._cuda.devices import (
     set_device,
     synchronize,
 )
-from ._cuda.streams import Event, Stream, current_stream
+from ._core.cuda.streams import Event, Stream, current_stream
 
 __all__ = [
     "Event",

@@ -11,11 +11,11 @@ from typing import Any
 
 import ndview as nd
 
-from ._conversion import as_operand
+from ._core.handle import Tensor
+from ._core.layout import Shape, as_int, resolve_axis
+from ._dispatch.conversion import as_operand
 from ._dtypes import HALVES, DType, as_dtype, numpy_dtype
 from ._errors import DTypeError, ShapeError
-from ._handle import Tensor
-from ._layout import Shape, as_int, resolve_axis
 
 try:
     import dask.array as da

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ndview as nd
-from ndview import _dispatch
+from ndview._dispatch import execute as _dispatch
 
 from . import support
 from .cuda import forwarding

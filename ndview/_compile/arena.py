@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 
-from .._cuda.devices import Device
+from .._core.cuda.devices import Device
 from .ops import Buffer, Op, Role
 
 _ALIGNMENT = 64

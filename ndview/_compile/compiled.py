@@ -14,15 +14,15 @@ from typing import Any, Generic, NamedTuple, ParamSpec, SupportsIndex, TypeVar
 
 import numpy as np
 
-from .._conversion import as_operand, is_tensor
-from .._cuda.devices import Device, current
+from .._core.cuda.devices import Device, current
+from .._core.handle import Handle, Tensor, device_of, locate, this_thread
+from .._core.layout import Shape, layout_of
+from .._core.storage import LOCAL
+from .._dispatch.conversion import as_operand, is_tensor
 from .._dtypes import BFloat16, DType
 from .._errors import Error, TraceError
-from .._handle import Handle, Tensor, device_of, locate, this_thread
-from .._layout import Shape, layout_of
-from .._pickling import reduce_decorated
-from .._settings import Setting, as_setting
-from .._storage import LOCAL
+from .._expressions.pickling import reduce_decorated
+from .._expressions.settings import Setting, as_setting
 from .graph import Graph
 from .ops import Buffer
 from .recorder import Recorder

@@ -10,10 +10,10 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from .._core.layout import Layout
 from .._dtypes import is_castable
 from .._expressions.bytecode import assemble, disassemble, step_count
 from .._expressions.nodes import Node
-from .._layout import Layout
 from .._native import lib
 from .ops import Access, Buffer, Op, Role
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, final
 
-from .._layout import Layout, Shape
+from .._core.layout import Layout, Shape
 from .._native import lib
 from .ops import Access, Buffer, Op, Role
 

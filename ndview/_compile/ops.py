@@ -6,9 +6,9 @@ import enum
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._cuda.devices import Device
-from .._handle import Tensor
-from .._layout import Layout, Shape
+from .._core.cuda.devices import Device
+from .._core.handle import Tensor
+from .._core.layout import Layout, Shape
 
 
 class Role(enum.Enum):

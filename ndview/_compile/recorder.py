@@ -13,10 +13,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._cuda.devices import Device
-from .._dtypes import int64
-from .._errors import TraceError
-from .._handle import (
+from .._core.cuda.devices import Device
+from .._core.handle import (
     Array,
     Constant,
     H,
@@ -28,13 +26,15 @@ from .._handle import (
     make_handle,
     this_thread,
 )
-from .._indexing import Shift
-from .._layout import Layout, contiguous
+from .._core.layout import Layout, contiguous
+from .._core.program import Operand, Plan, overlap_check, pack
+from .._core.storage import FROZEN, Storage, TracedStorage
+from .._dispatch.indexing import Shift
+from .._dispatch.scalars import scalar_operand
+from .._dtypes import int64
+from .._errors import TraceError
 from .._native import address_of, check, ffi, lib
 from .._ops.copy import copy_to, private_copy
-from .._program import Operand, Plan, overlap_check, pack
-from .._scalars import scalar_operand
-from .._storage import FROZEN, Storage, TracedStorage
 from .ops import Access, Buffer, Op, Role
 
 MAX_OPS = 1_000_000

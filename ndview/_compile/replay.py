@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._cuda.devices import Device, device_name
-from .._dispatch import as_target, launch
+from .._core.cuda.devices import Device, device_name
+from .._core.handle import Constant, Handle, Tensor, locate, make_handle, new_storage, this_thread
+from .._core.layout import Layout, contiguous
+from .._core.program import Instruction, Operand, pack
+from .._core.storage import FROZEN, LOCAL, SHARED, Storage
+from .._dispatch.execute import as_target, launch
 from .._dtypes import numpy_dtype
 from .._errors import DeviceError
-from .._handle import Constant, Handle, Tensor, locate, make_handle, new_storage, this_thread
-from .._layout import Layout, contiguous
 from .._native import ffi
-from .._program import Instruction, Operand, pack
-from .._storage import FROZEN, LOCAL, SHARED, Storage
-from .._views import LocalView, SharedView, View
+from .._view.views import LocalView, SharedView, View
 from .arena import plan_arenas
 from .fusion import fuse_ops
 from .graph import Graph

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
+from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout
 from .._dtypes import HALVES, DType, arithmetic_dtype, bool_, dtype_of_code, native_code
 from .._errors import TraceError
-from .._layout import Layout, Shape, broadcast_shapes, contiguous
 from .._native import ffi, lib
-from .._program import Instruction, Operand, Plan, overlap_check, result_layout
 from .nodes import Node, in_order
 
 _LOGIC = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_not")

@@ -8,13 +8,13 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .._conversion import as_operand
+from .._core.handle import Tensor, dtype_of, this_thread
+from .._dispatch.conversion import as_operand
+from .._dispatch.scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
-from .._handle import Tensor, dtype_of, this_thread
-from .._operators import Operators
-from .._scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
 from .nodes import Node, build, op_of_ufunc, scalar_dtypes
+from .operators import Operators
 
 MAX_OPERATIONS = 10_000
 

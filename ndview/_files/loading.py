@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._errors import FormatError
-from .._views import SharedView
+from .._view.views import SharedView
 from . import npy, npz, safetensors
 from .streams import Reader, map_file, naming
 

@@ -11,7 +11,7 @@ from numpy.lib import format as numpy_format
 
 from .._dtypes import as_dtype
 from .._errors import DTypeError, FormatError
-from .._views import SharedView, View
+from .._view.views import SharedView, View
 from .streams import Reader, declared_layout, frozen_view, write_data
 
 MAGIC = numpy_format.MAGIC_PREFIX

@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Mapping
 from typing import IO
 
+from .._core.handle import Array
 from .._errors import ArgumentError, FormatError
-from .._handle import Array
-from .._views import SharedView, View
+from .._view.views import SharedView, View
 from . import npy
 from .streams import Reader, naming
 

@@ -6,10 +6,10 @@ import json
 from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
+from .._core.layout import Layout
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, DTypeError, FormatError
-from .._layout import Layout
-from .._views import SharedView, View
+from .._view.views import SharedView, View
 from .streams import Reader, declared_layout, frozen_view, is_size, naming, write_data
 
 MOST_HEADER_BYTES = 100_000_000

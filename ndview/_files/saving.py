@@ -9,9 +9,9 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
-from .._dispatch import holding
+from .._dispatch.execute import holding
 from .._errors import ArgumentError, DTypeError, FormatError
-from .._views import View, as_view
+from .._view.views import View, as_view
 from . import npy, npz, safetensors
 
 _WRITERS: dict[str, Callable[[IO[bytes], Any], None]] = {

@@ -11,13 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from .._dispatch import new_array
+from .._core.handle import Array
+from .._core.layout import MAX_RANK, Layout, contiguous
+from .._dispatch.execute import new_array
 from .._dtypes import DType
 from .._errors import FormatError, ShapeError
-from .._handle import Array
-from .._layout import MAX_RANK, Layout, contiguous
 from .._native import ffi
-from .._views import SharedView, View, as_view
+from .._view.views import SharedView, View, as_view
 
 CHUNK_BYTES = 4 << 20
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .._dispatch import execute
+from .._core.handle import Tensor
+from .._core.layout import Layout, Shape, broadcast_shapes
+from .._core.program import Plan, result_layout, rule, single
+from .._dispatch.execute import execute
+from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
 from .._dtypes import FLOATS, bool_, common_dtype, int64, require_dtype
 from .._errors import BoundsError, DTypeError, ShapeError
-from .._handle import Tensor
-from .._kinds import of_several
-from .._layout import Layout, Shape, broadcast_shapes
 from .._native import lib
-from .._program import Plan, result_layout, rule, single
-from .._scalars import as_scalar, is_scalar, scalar_operand
+from .._typing import of_several
 from .reals import as_real, real_word
 
 

@@ -10,17 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._conversion import as_operand
-from .._dispatch import execute, holding
-from .._dtypes import (
-    DType,
-    DTypeLike,
-    as_dtype,
-    common_dtype,
-)
-from .._errors import ArgumentError, DTypeError, TraceError
-from .._exports import require_host, values
-from .._handle import (
+from .._core.handle import (
     Handle,
     Tensor,
     constant,
@@ -30,12 +20,22 @@ from .._handle import (
     new_handle,
     this_thread,
 )
-from .._interop.c_functions import c_address
-from .._layout import Layout, Shape, broadcast_shapes, contiguous
+from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
+from .._core.program import Instruction, Operand, Plan, result_layout, rule, single
+from .._dispatch.c_functions import c_address
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import execute, holding
+from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
+from .._dtypes import (
+    DType,
+    DTypeLike,
+    as_dtype,
+    common_dtype,
+)
+from .._errors import ArgumentError, DTypeError, TraceError
 from .._native import lib
-from .._program import Instruction, Operand, Plan, result_layout, rule, single
-from .._scalars import as_scalar, is_scalar, scalar_operand
 from .copy import assign
+from .exports import require_host, values
 from .fuse import Fused
 
 _OP = "elementwise"

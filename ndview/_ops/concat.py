@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from .._conversion import as_operand
+from .._core.handle import Tensor
+from .._core.layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
+from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, rule
+from .._dispatch.conversion import as_operand
 from .._dtypes import common_dtype
 from .._errors import DTypeError, ShapeError
-from .._handle import Tensor
-from .._layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
 from .._native import lib
-from .._program import Instruction, Operand, Plan, overlap_check, result_layout, rule
 from .overlap import execute_in_steps
 
 

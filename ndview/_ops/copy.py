@@ -6,15 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._conversion import as_operand, expose, from_python, leaf_types
-from .._cuda.devices import Device
-from .._cuda.memory import GpuStorage, download, upload
-from .._dispatch import execute, holding
-from .._dtypes import DType, is_castable
-from .._errors import DTypeError
-from .._expressions.bytecode import compile_bytecode
-from .._expressions.nodes import Node
-from .._handle import (
+from .._core.cuda.devices import Device
+from .._core.cuda.memory import GpuStorage, download, upload
+from .._core.handle import (
     Constant,
     H,
     Handle,
@@ -27,9 +21,15 @@ from .._handle import (
     running_eagerly,
     this_thread,
 )
-from .._layout import Layout, contiguous
+from .._core.layout import Layout, contiguous
+from .._core.program import Plan, rule, single
+from .._dispatch.conversion import as_operand, expose, from_python, leaf_types
+from .._dispatch.execute import execute, holding
+from .._dtypes import DType, is_castable
+from .._errors import DTypeError
+from .._expressions.bytecode import compile_bytecode
+from .._expressions.nodes import Node
 from .._native import lib
-from .._program import Plan, rule, single
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._conversion import as_operand
-from .._dispatch import execute
+from .._core.handle import Constant, Handle, Tensor, dtype_of
+from .._core.layout import Layout
+from .._core.program import Plan, rule
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import execute
+from .._dispatch.scalars import as_scalar, is_scalar, scalar_converter
 from .._errors import ArgumentError
 from .._expressions.bytecode import plan_expressions
 from .._expressions.nodes import Node, build, scalar_dtypes
 from .._expressions.tracer import Symbol, record
-from .._handle import Constant, Handle, Tensor, dtype_of
-from .._kinds import of_one, of_several
-from .._layout import Layout
-from .._program import Plan, rule
-from .._scalars import as_scalar, is_scalar, scalar_converter
+from .._typing import of_one, of_several
 
 _TENSORS = (Handle, np.ndarray)
 _NUMBERS = frozenset([bool, int, float])

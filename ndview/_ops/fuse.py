@@ -10,13 +10,17 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from .._conversion import as_operand, is_tensor
-from .._dispatch import Outputs, each, execute
+from .._core.handle import Handle, Tensor, constant, device_of, dtype_of
+from .._core.program import Plan, rule
+from .._dispatch.conversion import as_operand, is_tensor
+from .._dispatch.execute import Outputs, each, execute
+from .._dispatch.scalars import as_scalar, is_scalar
 from .._dtypes import DType
 from .._errors import ArgumentError, TraceError
-from .._exports import freeze
 from .._expressions.bytecode import plan_expressions
 from .._expressions.nodes import Node, in_order
+from .._expressions.pickling import reduce_decorated
+from .._expressions.settings import Setting, as_setting
 from .._expressions.tracer import (
     Source,
     Symbol,
@@ -26,12 +30,8 @@ from .._expressions.tracer import (
     current_trace,
     overwrite,
 )
-from .._handle import Handle, Tensor, constant, device_of, dtype_of
-from .._pickling import reduce_decorated
-from .._program import Plan, rule
-from .._scalars import as_scalar, is_scalar
-from .._settings import Setting, as_setting
 from .copy import copy_to, require_no_loss_of_kind
+from .exports import freeze
 from .overlap import execute_in_steps
 
 _MOST_SIGNATURES = 128

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._conversion import as_operand
-from .._dispatch import execute, holding
+from .._core.handle import Handle, Tensor, dtype_of, running_eagerly, this_thread
+from .._core.layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
+from .._core.program import Plan, result_layout, rule, single
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import execute, holding
+from .._dispatch.indexing import as_index_tensor
 from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError, TraceError
-from .._handle import Handle, Tensor, dtype_of, running_eagerly, this_thread
-from .._indexing import as_index_tensor
-from .._layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
 from .._native import lib
-from .._program import Plan, result_layout, rule, single
 from .copy import as_assignable
 from .reduce import reduce
 

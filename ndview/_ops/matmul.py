@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from .._conversion import as_operand
-from .._dispatch import execute
+from .._core.handle import Tensor, dtype_of
+from .._core.layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
+from .._core.program import Instruction, Operand, Plan, result_layout, rule
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import execute
+from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
 from .._dtypes import NUMBERS, DType, arithmetic_dtype, common_dtype, require_dtype
 from .._errors import DTypeError, RangeError, ShapeError
-from .._handle import Tensor, dtype_of
-from .._kinds import of_several
-from .._layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
 from .._native import lib
-from .._program import Instruction, Operand, Plan, result_layout, rule
-from .._scalars import as_scalar, is_scalar, scalar_operand
+from .._typing import of_several
 
 
 @of_several

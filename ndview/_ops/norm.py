@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._dispatch import execute
+from .._core.handle import Tensor
+from .._core.layout import Layout
+from .._core.program import Plan, result_layout, rule, single
+from .._dispatch.execute import execute
 from .._dtypes import FLOATS, common_dtype, require_dtype
 from .._errors import ArgumentError, ShapeError
-from .._handle import Tensor
-from .._kinds import of_several
-from .._layout import Layout
 from .._native import lib
-from .._program import Plan, result_layout, rule, single
+from .._typing import of_several
 from .reals import as_real, real_word
 
 

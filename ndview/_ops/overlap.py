@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._conversion import as_operand
-from .._dispatch import each, execute, holding
-from .._handle import Constant, Tensor, dtype_of, locate, this_thread
+from .._core.handle import Constant, Tensor, dtype_of, locate, this_thread
+from .._core.program import Rule
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import each, execute, holding
 from .._native import address_of
-from .._program import Rule
 from .copy import private_copy
 
 

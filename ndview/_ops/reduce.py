@@ -5,14 +5,23 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from .._dispatch import execute
+from .._core.handle import Tensor
+from .._core.layout import (
+    Axes,
+    Layout,
+    Shape,
+    as_int,
+    as_ints,
+    contiguous,
+    resolve_axes,
+    resolve_axis,
+)
+from .._core.program import Instruction, Operand, Plan, result_layout, rule, single
+from .._dispatch.execute import execute
 from .._dtypes import FLOATS, NUMBERS_AND_BOOL, DType, int64, require_dtype
 from .._errors import ShapeError
-from .._handle import Tensor
-from .._kinds import of_one
-from .._layout import Axes, Layout, Shape, as_int, as_ints, contiguous, resolve_axes, resolve_axis
 from .._native import lib
-from .._program import Instruction, Operand, Plan, result_layout, rule, single
+from .._typing import of_one
 
 
 @of_one

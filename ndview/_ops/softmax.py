@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._dispatch import execute
+from .._core.handle import Tensor
+from .._core.layout import Layout, as_int, resolve_axis
+from .._core.program import Plan, result_layout, rule, single
+from .._dispatch.execute import execute
 from .._dtypes import FLOATS, require_dtype
-from .._handle import Tensor
-from .._kinds import of_one
-from .._layout import Layout, as_int, resolve_axis
 from .._native import lib
-from .._program import Plan, result_layout, rule, single
+from .._typing import of_one
 
 
 @of_one

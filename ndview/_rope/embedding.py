@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from .._creation import asarray
-from .._dispatch import execute
+from .._core.handle import Tensor, constant, running_eagerly
+from .._core.layout import Layout, ShapeLike, as_int, as_ints
+from .._core.program import Plan, rule
+from .._dispatch.execute import execute
 from .._dtypes import float64
 from .._errors import ArgumentError, FormatError, ShapeError
-from .._handle import Tensor, constant, running_eagerly
-from .._layout import Layout, ShapeLike, as_int, as_ints
-from .._program import Plan, rule
+from .._view.creation import asarray
 from .config import read_config
 from .frequencies import SCHEMES, Scaling, positive_number, scheme_axes, scheme_frequencies
 from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
 
 if TYPE_CHECKING:
-    from .._kinds import CallOfSeveral
+    from .._typing import CallOfSeveral
 
 _OP = "Rope"
 _MOST_CHANNELS = 1 << 16

@@ -7,8 +7,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.layout import Shape
 from .._errors import ArgumentError, ShapeError
-from .._layout import Shape
 
 SCHEMES = ("max_section", "axial", "mrope", "mrope_interleaved")
 SCALINGS = ("default", "linear", "dynamic", "yarn", "llama3", "longrope")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from .._core.layout import Layout, Shape, ShapeLike, as_ints
+from .._core.program import Plan, result_layout, single
 from .._dtypes import FLOATS, require_dtype
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._layout import Layout, Shape, ShapeLike, as_ints
 from .._native import lib
 from .._ops.reals import real_word
-from .._program import Plan, result_layout, single
 
 _PAIRINGS = {"adjacent": lib.NDV_PAIRS_ADJACENT, "half": lib.NDV_PAIRS_HALF}
 

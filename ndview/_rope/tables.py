@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._conversion import as_operand
-from .._creation import arange, asarray
-from .._dispatch import execute
+from .._core.handle import Array, Tensor
+from .._core.layout import Layout, Shape, ShapeLike, as_int, as_ints
+from .._core.program import Plan, rule
+from .._dispatch.conversion import as_operand
+from .._dispatch.execute import execute
 from .._dtypes import (
     FLOATS,
     DTypeLike,
@@ -21,12 +23,10 @@ from .._dtypes import (
     require_dtype,
 )
 from .._errors import DTypeError, RangeError, ShapeError
-from .._handle import Array, Tensor
-from .._layout import Layout, Shape, ShapeLike, as_int, as_ints
 from .._ops import elementwise
 from .._ops.gather import take
-from .._program import Plan, rule
-from .._views import SharedView
+from .._view.creation import arange, asarray
+from .._view.views import SharedView
 from .frequencies import ladder, positive_number
 from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
-from .._info import info
-from .._threads import get_num_threads, set_num_threads
+from .._runtime.info import info
+from .._runtime.threads import get_num_threads, set_num_threads
 from . import _chart, _limits, _peers, _report, _scaling, _sweep, _table
 
 # These hold OpenBLAS to older kernels, and it reads them only when it loads.

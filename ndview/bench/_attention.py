@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._creation import asarray
-from .._handle import Array
+from .._core.handle import Array
 from .._ops.attention import attention
 from .._ops.norm import layer_norm, rms_norm
+from .._view.creation import asarray
 from . import _peers as peers
 from ._contest import Contest, Row, random
 from ._softmax_rope import numpy_softmax

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._compile import compile
-from .._creation import asarray
+from .._view.creation import asarray
 from ._contest import Contest, Row
 
 _OPS = 1000

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._creation import asarray
+from .._core.handle import Array
 from .._dtypes import DTypeLike, as_dtype, float64, numpy_dtype
-from .._handle import Array
+from .._view.creation import asarray
 from ._timing import TURN_SECONDS, Call, race
 
 # Of the largest expected value: a few roundings of a half type, or a long sum's of the others.

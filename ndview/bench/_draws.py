@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from .._handle import Array
+from .._core.handle import Array
 from . import _elementwise, _matmul, _softmax_rope
 from ._contest import Contest, random
 

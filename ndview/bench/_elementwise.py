@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._creation import asarray
-from .._handle import Array
+from .._core.handle import Array
 from .._ops import elementwise
 from .._ops.fuse import fuse
+from .._view.creation import asarray
 from . import _peers as peers
 from ._contest import Contest, Row, random
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._creation import asarray, empty
-from .._cuda.devices import describe, open_blas, runtime
-from .._cuda.streams import current_stream
+from .._core.cuda.devices import describe, open_blas, runtime
+from .._core.cuda.streams import current_stream
 from .._errors import Error
 from .._ops.elementwise import silu
 from .._ops.fuse import fuse
 from .._ops.matmul import matmul
 from .._ops.softmax import softmax
 from .._rope.embedding import Rope
-from .._views import View
+from .._view.creation import asarray, empty
+from .._view.views import View
 from . import _peers, _report
 from ._contest import Contest, random
 from ._softmax_rope import numpy_softmax, rotate_halves

@@ -4,9 +4,9 @@ import timeit
 from functools import partial
 from typing import NamedTuple
 
-from .._creation import ones
 from .._native import lib
 from .._ops.matmul import matmul
+from .._view.creation import ones
 
 
 class Limits(NamedTuple):

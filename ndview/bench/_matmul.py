@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from .._creation import asarray
-from .._handle import Array
+from .._core.handle import Array
 from .._ops.matmul import linear
+from .._view.creation import asarray
 from . import _peers as peers
 from ._contest import Contest, Row, random
 

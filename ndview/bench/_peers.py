@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._handle import Array
-from .._threads import get_num_threads, set_num_threads
+from .._core.handle import Array
+from .._runtime.threads import get_num_threads, set_num_threads
 from ._timing import Call
 
 NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr")

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._creation import arange, asarray
 from .._ops.attention import attention
 from .._ops.elementwise import add
 from .._ops.matmul import linear, matmul
 from .._ops.reduce import sum as total
 from .._ops.softmax import softmax
 from .._rope.embedding import Rope
-from .._threads import set_num_threads
+from .._runtime.threads import set_num_threads
+from .._view.creation import arange, asarray
 from . import _report
 from ._contest import random
 from ._elementwise import gated

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._creation import asarray
-from .._handle import Array
+from .._core.handle import Array
 from .._ops.softmax import softmax
 from .._rope.embedding import Rope
 from .._rope.tables import pos_2d_qwen2vl_vit, rope_m, sin_cos_nd
+from .._view.creation import asarray
 from . import _peers as peers
 from ._contest import Contest, Row, random
 from ._timing import Call

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._threads import get_num_threads, set_num_threads
-from .._views import SharedView
+from .._runtime.threads import get_num_threads, set_num_threads
+from .._view.views import SharedView
 from ._contest import Contest, Row, random
 from ._timing import Call
 

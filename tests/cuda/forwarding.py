@@ -3,9 +3,9 @@
 import threading
 
 import ndview as nd
-from ndview._cuda.memory import allocate_on_gpu, download, upload
+from ndview._core.cuda.memory import allocate_on_gpu, download, upload
+from ndview._core.program import _TAKE_INDICES
 from ndview._native import address_of, ffi, lib
-from ndview._program import _TAKE_INDICES
 
 from ..native.twin import read_operands, span
 from ..support import give_up

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview._cuda.devices import open_blas, runtime
+from ndview._core.cuda.devices import open_blas, runtime
 
 from ..support import FLOATS, bf16, f16, f32, f64, random_values
 

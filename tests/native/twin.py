@@ -9,7 +9,7 @@ import threading
 import numpy as np
 
 import ndview as nd
-from ndview import _dispatch
+from ndview._dispatch import execute as _dispatch
 from ndview._dtypes import _CODES, numpy_dtype
 from ndview._native import ffi, lib, text
 

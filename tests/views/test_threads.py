@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview import _dispatch
-from ndview._locks import Hold
+from ndview._core.locks import Hold
+from ndview._dispatch import execute as _dispatch
 
 from ..support import assert_same_bits, f32, in_threads, python_output, random_values
 from . import stress

@@ -1,0 +1,80 @@
+"""Storages on a GPU, and running programs on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._native import CData, check, ffi
+from ..storage import Storage
+from .devices import runtime
+from .streams import stream_of
+
+#: How DLPack and the CUDA array interface write the legacy default stream.
+LEGACY_STREAM = 1
+
+
+class GpuStorage(Storage):
+    __slots__ = ("buffer", "device", "writable")
+
+    device: int
+    is_host_memory = False
+
+    def __init__(
+        self, start: CData, nbytes: int, device: int, buffer: CData, writable: bool = True
+    ) -> None:
+        super().__init__(start, nbytes)
+        self.device = device
+        self.buffer = buffer  # releases the memory when it is collected
+        self.writable = writable
+
+
+def allocate_on_gpu(op: str, device: int, nbytes: int, zeroed: bool = False) -> GpuStorage:
+    gpu, buffer, start = runtime(op), ffi.new("ndv_buffer **"), ffi.new("char **")
+    check(gpu.allocate(buffer, start, nbytes, zeroed, stream_of(device)._native), op)
+    return GpuStorage(start[0], nbytes, device, ffi.gc(buffer[0], gpu.release))
+
+
+def _foreign_stream(device: int, number: int | None) -> CData:
+    if number is None:
+        return ffi.NULL
+    handle = ffi.cast("void *", 0 if number == LEGACY_STREAM else number)
+    return ffi.new("ndv_stream *", [device, handle])
+
+
+def stream_number(device: int) -> int:
+    """The current stream, as other libraries write it."""
+    return stream_of(device).handle or LEGACY_STREAM
+
+
+def adopt(op: str, device: int, owner: object, producer_stream: int | None) -> CData:
+    """A buffer for another library's memory. It keeps `owner` until our work on that is done."""
+    gpu, buffer = runtime(op), ffi.new("ndv_buffer **")
+    producer = _foreign_stream(device, producer_stream)
+    check(gpu.adopt(buffer, producer, stream_of(device)._native), op)
+    return ffi.gc(buffer[0], lambda buffer, kept=owner: gpu.release(buffer))
+
+
+def lend(op: str, storage: GpuStorage, consumer_stream: int | None) -> None:
+    check(runtime(op).lend(storage.buffer, _foreign_stream(storage.device, consumer_stream)), op)
+
+
+def upload(op: str, storage: GpuStorage, to: CData, source: CData, nbytes: int) -> None:
+    stream = stream_of(storage.device)._native
+    check(runtime(op).upload(to, storage.buffer, source, nbytes, stream), op)
+
+
+def download(op: str, storage: GpuStorage, to: CData, source: CData, nbytes: int) -> None:
+    stream = stream_of(storage.device)._native
+    check(runtime(op).download(to, source, storage.buffer, nbytes, stream), op)
+
+
+def run_on_gpu(
+    op: str,
+    device: int,
+    program: CData,
+    pointers: Sequence[CData],
+    storages: Sequence[Storage | None],
+) -> None:
+    """Enqueues a program. The caller holds the locks."""
+    buffers = [x.buffer if isinstance(x, GpuStorage) else ffi.NULL for x in storages]
+    check(runtime(op).run(program, pointers, buffers, stream_of(device)._native), op)

@@ -1,0 +1,159 @@
+"""What the ops see of an operand, be it a view, an ndarray or a constant."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+
+from .._dtypes import DType, as_dtype
+from .._errors import ThreadOwnershipError, TraceError
+from .._native import CData, ffi
+from .cuda.devices import Device
+from .cuda.memory import allocate_on_gpu
+from .layout import Layout, Shape, layout_of
+from .storage import FROZEN, Storage, TracedStorage, allocate
+
+if TYPE_CHECKING:
+    from .._compile.recorder import Recorder
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+#: What ops take: a view, an ndarray, or anything that `asarray` accepts.
+Tensor: TypeAlias = Any
+
+H = TypeVar("H", bound="Handle")
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.token = object()  # get_ident() would not do: its values are reused at once
+        self.trace: Any = None  # the function that this thread is fusing
+        self.recorder: Recorder | None = None  # the one that it is compiling
+
+
+this_thread = _ThreadState()
+
+
+@contextlib.contextmanager
+def running_eagerly() -> Iterator[None]:
+    """Runs ops even while a function is compiled."""
+    recorder, this_thread.recorder = this_thread.recorder, None
+    try:
+        yield
+    except Exception:  # not GeneratorExit, which can come long after that trace has ended
+        this_thread.recorder = recorder
+        raise
+    this_thread.recorder = recorder
+
+
+class Handle:
+    """The fields of a view. The ops know only this much, so that `View` can be built on them."""
+
+    __slots__ = ("__weakref__", "_layout", "_owner", "_pointer", "_storage")
+
+    _layout: Layout
+    _owner: object  # a LocalView's thread token; None for any other handle
+    _pointer: CData  # to the element whose indices are all zero
+    _storage: Storage
+    _local_class: ClassVar[type[Handle]]  # LocalView, which stands in where no ndarray can
+
+    def _check_thread(self, op: str) -> None:
+        if self._owner is not None and self._owner is not this_thread.token:
+            raise ThreadOwnershipError(
+                f"{op}: this LocalView belongs to another thread; call .share() on it there first"
+            )
+
+    def _check_writable(self, op: str) -> None:
+        self._check_thread(op)
+        self._storage.require_writable(op)
+
+    def _check_readable(self, op: str) -> None:
+        """Raises unless this thread may see the values now."""
+        self._check_thread(op)
+        storage, is_traced = self._storage, isinstance(self._storage, TracedStorage)
+        if (recorder := this_thread.recorder) and (is_traced or storage.state is not FROZEN):
+            raise TraceError(
+                f"{op}: values are not known while {recorder.name} is traced, so they cannot "
+                "decide a branch, a size or a slice, or go to NumPy; see nd.where and nd.take"
+            )
+        if isinstance(storage, TracedStorage):
+            raise storage.escaped(op)
+
+
+class Constant:
+    """An operand that ndview made itself, such as a scalar. It has no say in a result's kind."""
+
+    __slots__ = ("keeps", "layout", "pointer")
+
+    def __init__(self, layout: Layout, pointer: CData, keeps: Any = None) -> None:
+        self.layout = layout
+        self.pointer = pointer
+        self.keeps = keeps
+
+    def contents(self) -> tuple[Layout, bytes]:
+        """Equal for contiguous constants that hold the same bits."""
+        return self.layout, ffi.buffer(self.pointer, self.layout.nbytes)[:]
+
+
+def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, owner: object) -> H:
+    handle = object.__new__(cls)
+    handle._storage = storage
+    handle._pointer = pointer
+    handle._layout = layout
+    handle._owner = owner
+    return handle
+
+
+def new_storage(nbytes: int, device: Device, zeroed: bool = False) -> Storage:
+    if this_thread.recorder:
+        return this_thread.recorder.allocate(nbytes, device, zeroed)
+    if device is None:
+        return Storage(allocate(nbytes, zeroed), nbytes)
+    return allocate_on_gpu("allocation", device, nbytes, zeroed)
+
+
+def new_handle(cls: type[H], layout: Layout, zeroed: bool = False, device: Device = None) -> H:
+    """A handle on new memory, which belongs to this thread."""
+    storage = new_storage(layout.nbytes, device, zeroed)
+    return make_handle(cls, storage, storage.start, layout, this_thread.token)
+
+
+# An ndarray's data pointer is the first field after its object header. PyArray_DATA compiles to
+# this same read, so NumPy's ABI fixes it. The supported routes cost more than a small op does.
+_DATA_FIELDS = ffi.cast("char **", object.__basicsize__)
+
+
+def array_pointer(array: Array) -> CData:
+    return _DATA_FIELDS[id(array) >> 3]
+
+
+@functools.lru_cache(maxsize=2048)
+def array_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Layout:
+    return layout_of(shape, strides, as_dtype(dtype))
+
+
+def locate(operand: Tensor) -> tuple[Layout, CData]:
+    """The layout and pointer of a view, an ndarray or a constant."""
+    if isinstance(operand, Handle):
+        return operand._layout, operand._pointer
+    if isinstance(operand, Constant):
+        return operand.layout, operand.pointer
+    return array_layout(operand.shape, operand.strides, operand.dtype), array_pointer(operand)
+
+
+def dtype_of(operand: Tensor) -> DType:
+    return locate(operand)[0].dtype
+
+
+def device_of(operand: Tensor) -> Device:
+    return operand._storage.device if isinstance(operand, Handle) else None
+
+
+def constant(x: Tensor) -> Constant:
+    """For an ndarray, or a view on the host that nothing else can reach."""
+    return Constant(*locate(x), x)

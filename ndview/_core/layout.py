@@ -1,0 +1,193 @@
+"""Shapes and byte strides, and the ways to rearrange them without touching data."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+from .._dtypes import DType
+from .._errors import AxisError, ShapeError
+from .._native import lib
+
+Shape: TypeAlias = tuple[int, ...]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Axes: TypeAlias = ShapeLike | None
+
+MAX_RANK: int = lib.NDV_MAX_RANK
+MAX_BYTES = 1 << 58  # the native library's limit
+
+
+class Layout:
+    """Where a tensor's elements lie, relative to its first.
+
+    Layouts come from `layout_of`, which nearly always gives equal ones the same object. So they
+    hash by identity, which makes them cheap keys for the caches of plans.
+    """
+
+    __slots__ = ("dtype", "nbytes", "shape", "size", "strides")
+
+    def __init__(self, shape: Shape, strides: Shape, dtype: DType) -> None:
+        if len(shape) > MAX_RANK:
+            raise ShapeError(f"a view has at most {MAX_RANK} axes, not {len(shape)}")
+        if any(extent < 0 for extent in shape):
+            raise ShapeError(f"shape {shape} has a negative size")
+        if math.prod(filter(None, shape)) * dtype.itemsize > MAX_BYTES:
+            raise ShapeError(f"shape {shape} of {dtype} is too large for any memory")
+        if any(abs(stride) > MAX_BYTES for stride in strides):
+            raise ShapeError(f"strides {strides} are too large for any memory")
+        self.shape = shape
+        self.strides = strides
+        self.dtype = dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def axes(self) -> Iterable[tuple[int, int]]:
+        """Each axis as (extent, stride)."""
+        return zip(self.shape, self.strides, strict=True)
+
+    def with_axes(self, axes: Iterable[tuple[int, int]]) -> Layout:
+        shape, strides = tuple(zip(*axes, strict=True)) or ((), ())
+        return layout_of(shape, strides, self.dtype)
+
+    def span(self) -> tuple[int, int]:
+        """The elements lie in this half-open range of byte offsets."""
+        if not self.size:
+            return 0, 0
+        reaches = [(extent - 1) * stride for extent, stride in self.axes()]
+        low = sum(reach for reach in reaches if reach < 0)
+        return low, sum(reaches) - low + self.dtype.itemsize
+
+    def is_contiguous(self) -> bool:
+        dense = contiguous(self.shape, self.dtype).strides
+        return not self.size or all(
+            extent == 1 or stride == wanted
+            for (extent, stride), wanted in zip(self.axes(), dense, strict=True)
+        )
+
+    def is_broadcast(self) -> bool:
+        return self.size > 0 and any(extent > 1 and not stride for extent, stride in self.axes())
+
+    def permuted(self, order: Sequence[int]) -> Layout:
+        return self.with_axes((self.shape[axis], self.strides[axis]) for axis in order)
+
+    def swapped(self, first: int = -2, second: int = -1) -> Layout:
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        return self.permuted(order)
+
+    def without(self, dropped: Iterable[int]) -> Layout:
+        return self.permuted(sorted(set(range(self.ndim)).difference(dropped)))
+
+    def with_unit_axis(self, position: int) -> Layout:
+        axes = list(self.axes())
+        axes.insert(position % (self.ndim + 1), (1, 0))
+        return self.with_axes(axes)
+
+    def broadcast_to(self, op: str, shape: Shape) -> Layout:
+        added = len(shape) - self.ndim
+        if added < 0 or any(
+            own not in (1, wanted) for own, wanted in zip(self.shape, shape[added:], strict=True)
+        ):
+            raise ShapeError(f"{op}: shape {self.shape} does not broadcast to {shape}")
+        kept = (
+            stride if extent == wanted else 0
+            for (extent, stride), wanted in zip(self.axes(), shape[added:], strict=True)
+        )
+        return layout_of(shape, (0,) * added + tuple(kept), self.dtype)
+
+    def stretched_for_assignment(self, op: str, shape: Shape) -> Layout:
+        """As `broadcast_to`, but extra leading axes of size 1 are dropped."""
+        extra = range(self.ndim - len(shape))
+        droppable = all(self.shape[axis] == 1 for axis in extra)
+        return (self.without(extra) if droppable else self).broadcast_to(op, shape)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """The same elements in the same order under `shape`, or None if strides cannot say so."""
+        if self.is_contiguous():
+            return contiguous(shape, self.dtype)
+        old = [axis for axis in self.axes() if axis[0] != 1]
+        strides = []
+        room, stride = 1, self.dtype.itemsize  # what is left of the current evenly spaced run
+        for extent in reversed(shape):
+            if room == 1 and extent != 1:
+                room, stride = old.pop()
+            while room % extent:
+                outer_extent, outer_stride = old.pop()
+                if outer_stride != room * stride:
+                    return None
+                room *= outer_extent
+            strides.append(stride)
+            room, stride = room // extent, stride * extent
+        return layout_of(shape, tuple(reversed(strides)), self.dtype)
+
+
+layout_of = functools.lru_cache(maxsize=8192)(Layout)
+
+
+@functools.lru_cache(maxsize=2048)
+def contiguous(shape: Shape, dtype: DType) -> Layout:
+    strides, step = [], dtype.itemsize
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return layout_of(shape, tuple(reversed(strides)), dtype)
+
+
+def as_ints(op: str, value: Any, what: str = "a shape") -> Shape:
+    """An integer or a sequence of them, as a tuple."""
+    try:
+        if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
+            return tuple(map(operator.index, value))
+        return (operator.index(value),)
+    except TypeError:
+        raise ShapeError(f"{op}: {what} is made of integers, not {value!r}") from None
+
+
+def as_int(op: str, value: Any, what: str = "axis") -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ShapeError(f"{op}: {what} must be an integer, not {value!r}") from None
+
+
+def resolve_axis(op: str, axis: int, shape: Shape) -> int:
+    if not -len(shape) <= axis < len(shape):
+        raise AxisError(f"{op}: axis {axis} is out of range for shape {shape}")
+    return axis % len(shape)
+
+
+def resolve_axes(op: str, axes: Shape, shape: Shape) -> Shape:
+    resolved = tuple(resolve_axis(op, axis, shape) for axis in axes)
+    if len(set(resolved)) < len(resolved):
+        raise ShapeError(f"{op}: axes {axes} name an axis twice")
+    return resolved
+
+
+def resolve_reshape(old: Shape, new: Shape) -> Shape:
+    """`new`, with its -1 filled in."""
+    size, known = math.prod(old), math.prod(extent for extent in new if extent != -1)
+    resolved = new
+    if new.count(-1) == 1 and known > 0:
+        resolved = tuple(size // known if extent == -1 else extent for extent in new)
+    if math.prod(resolved) != size or min(resolved, default=0) < 0:
+        raise ShapeError(f"reshape: the {size} elements of shape {old} do not fit shape {new}")
+    return resolved
+
+
+def broadcast_shapes(op: str, shapes: Sequence[Shape], what: str = "shapes") -> Shape:
+    rank = max(map(len, shapes), default=0)
+    result = []
+    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        distinct = set(extents) - {1}
+        if len(distinct) > 1:
+            listed = " and ".join(map(str, shapes))
+            raise ShapeError(f"{op}: {what} {listed} do not broadcast together")
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(result)

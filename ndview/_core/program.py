@@ -1,0 +1,116 @@
+"""Packs instructions into the words that the native library runs; see ndview_private.h."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .._dtypes import DType, native_code
+from .._errors import DTypeError, ShapeError
+from .._native import CData, ffi, lib
+from .layout import Layout, Shape, contiguous
+
+#: Below this, cffi's plain malloc is quicker than the trip to the library's cache.
+SMALL_RESULT_BYTES = 32 << 10
+
+_TAKE_INDICES = (lib.NDV_OP_GATHER, lib.NDV_OP_SCATTER, lib.NDV_OP_ROPE, lib.NDV_OP_ATTENTION)
+
+
+class Operand(NamedTuple):
+    slot: int  # in the table of pointers, which holds a call's inputs and then its outputs
+    layout: Layout
+    offset: int = 0
+    shift: int = 0  # which further offset, counting from 1, is found at run time
+
+
+class Instruction(NamedTuple):
+    opcode: int
+    outputs: Sequence[Operand]
+    inputs: Sequence[Operand]
+    attributes: Sequence[int] = ()
+
+    def words(self) -> list[int]:
+        words = [self.opcode, len(self.outputs), len(self.inputs), len(self.attributes)]
+        for slot, layout, offset, shift in (*self.outputs, *self.inputs):
+            words += (
+                slot | shift << 32,
+                offset,
+                native_code(layout.dtype),
+                layout.dtype.itemsize,
+                layout.ndim,
+            )
+            words += layout.shape + layout.strides
+        return [*words, *self.attributes]
+
+
+def pack(written: Sequence[bool], instructions: Sequence[Instruction]) -> CData:
+    """The program for slots that are written or not."""
+    words = [len(written), len(instructions), *written]
+    for instruction in instructions:
+        words += instruction.words()
+    return ffi.new("int64_t[]", words)
+
+
+def is_written(program: CData, slot: int) -> bool:
+    return bool(program[2 + slot])
+
+
+class Plan:
+    """Everything about a call that follows from its layouts and attributes."""
+
+    __slots__ = ("instructions", "program", "results")
+
+    def __init__(self, inputs: int, results: Sequence[Layout], *instructions: Instruction) -> None:
+        self.results = tuple(results)
+        self.instructions = instructions
+        self.program = pack([False] * inputs + [True] * len(results), instructions)
+
+    def index_slots(self) -> set[int]:
+        """Those of indices, positions and lengths, which may stay on the host."""
+        return {
+            x.slot
+            for instruction in self.instructions
+            if instruction.opcode in _TAKE_INDICES
+            for x in instruction.inputs[1:]
+            if x.layout.dtype.kind in "iu"
+        }
+
+
+#: Takes the name of the op, the layout of `out` or None, each input's layout, and any attributes.
+#: It raises if they do not suit the op.
+Rule: TypeAlias = Callable[..., Plan]
+
+
+def rule(function: Rule) -> Rule:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+def result_layout(op: str, out: Layout | None, shape: Shape, dtype: DType) -> Layout:
+    """The layout of `out`, which must match, or else of a new result."""
+    if out is None:
+        return contiguous(shape, dtype)
+    if out.shape != shape:
+        raise ShapeError(f"{op}: out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype:
+        raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {dtype}")
+    return out
+
+
+def single(
+    opcode: int,
+    result: Layout,
+    inputs: Sequence[Layout],
+    attributes: Sequence[int] = (),
+    *,
+    seen_as: Layout | None = None,
+) -> Plan:
+    """The plan of one instruction, which sees each slot through the layout given for it here."""
+    operands = [Operand(slot, layout) for slot, layout in enumerate(inputs)]
+    output = Operand(len(inputs), seen_as or result)
+    return Plan(len(inputs), [result], Instruction(opcode, [output], operands, attributes))
+
+
+def overlap_check(outputs: Sequence[Operand]) -> Instruction:
+    """Refuses outputs that overlap themselves or each other, before later instructions write."""
+    return Instruction(lib.NDV_OP_CHECK, outputs, [])

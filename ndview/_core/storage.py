@@ -1,0 +1,94 @@
+"""A buffer, and the state that all views of it have in common."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any, Final
+
+from .._errors import AllocationError, ReadOnlyError, TraceError
+from .._native import CData, ffi, lib
+
+# A storage only ever moves down this list.
+LOCAL: Final = "local"
+SHARED: Final = "shared"
+FROZEN: Final = "frozen"
+
+new_lock = functools.partial(ffi.new, ffi.typeof("ndv_lock *"))
+
+
+class Storage:
+    """Memory that ndview allocated. It lives as long as any view or export of it."""
+
+    __slots__ = ("exports", "lock", "nbytes", "start", "state")
+
+    exports: weakref.WeakSet[Any] | None  # those that can write behind the lock's back
+    writable = True
+    device: int | None = None  # a GPU's number
+    is_host_memory = True  # and so neither on a GPU, nor a stand-in during tracing
+
+    def __init__(self, start: CData, nbytes: int) -> None:
+        self.start = start
+        self.nbytes = nbytes
+        self.state = LOCAL
+        self.lock: CData | None = None
+        self.exports = None
+
+    def ensure_lock(self) -> CData:
+        """A local storage gets its lock only when first borrowed, locked or shared.
+
+        No race is possible, since one thread alone can reach a local storage.
+        """
+        if self.lock is None:
+            self.lock = new_lock()
+        return self.lock
+
+    def require_writable(self, op: str) -> None:
+        if self.state is FROZEN:
+            raise ReadOnlyError(f"{op}: cannot write to a frozen view; .to_local() gives a copy")
+        if not self.writable:
+            raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+
+    def share(self) -> None:
+        self.ensure_lock()
+        self.state = SHARED
+
+
+class BorrowedStorage(Storage):
+    """Memory that belongs to `owner`."""
+
+    __slots__ = ("owner", "writable")
+
+    def __init__(self, start: CData, nbytes: int, owner: object, writable: bool) -> None:
+        super().__init__(start, nbytes)
+        self.owner = owner
+        self.writable = writable
+
+
+class TracedStorage(Storage):
+    """Stands for memory while a function is compiled. Its addresses only serve to give offsets."""
+
+    __slots__ = ("__weakref__", "device", "is_argument", "origin")
+
+    NOWHERE = ffi.cast("char *", 1 << 60)
+    is_host_memory = False
+
+    def __init__(self, nbytes: int, device: int | None, argument_offset: int | None = None) -> None:
+        super().__init__(self.NOWHERE, nbytes)
+        self.device = device
+        self.is_argument = argument_offset is not None  # or any view whose place varies by call
+        self.origin = self.start + (argument_offset or 0)
+
+    def escaped(self, op: str) -> TraceError:
+        return TraceError(
+            f"{op}: this view was made while a function was compiled, and has no values outside "
+            "that trace; return it, or pass it as an argument"
+        )
+
+
+def allocate(nbytes: int, zeroed: bool = False) -> CData:
+    """Aligned memory from the library's cache, freed with the returned object."""
+    memory = lib.ndv_allocate(nbytes, zeroed)
+    if not memory:
+        raise AllocationError(f"cannot allocate {nbytes:,} bytes")
+    return ffi.gc(memory, lib.ndv_free)

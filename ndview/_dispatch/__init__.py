@@ -1,0 +1,1 @@
+"""The one path to the kernels, and what turns arrays, scalars and indices into operands."""

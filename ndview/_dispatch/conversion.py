@@ -1,0 +1,142 @@
+"""How arrays, other libraries' tensors and Python data become operands."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._core.handle import (
+    Array,
+    Constant,
+    Handle,
+    Tensor,
+    array_layout,
+    array_pointer,
+    dtype_of,
+    locate,
+    make_handle,
+    this_thread,
+)
+from .._core.layout import MAX_RANK
+from .._core.storage import BorrowedStorage
+from .._dtypes import DType, as_dtype, float32, float64, int64
+from .._errors import DTypeError, Error, RangeError, ShapeError
+from . import importing
+
+
+def imported_handle(imported: importing.Imported, array: Array | None = None) -> Handle:
+    if this_thread.recorder:
+        this_thread.recorder.note_wrapped(imported.storage, array)
+    return make_handle(Handle._local_class, *imported, this_thread.token)
+
+
+def wrap(array: Array) -> Handle:
+    """A LocalView on the memory of an ndarray in native byte order."""
+    layout, pointer = array_layout(array.shape, array.strides, array.dtype), array_pointer(array)
+    low, high = layout.span()
+    storage = BorrowedStorage(pointer + low, high - low, array, array.flags.writeable)
+    return imported_handle(importing.Imported(storage, pointer, layout), array)
+
+
+def _refuse_masked(obj: object) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(obj, masked.MaskedArray):
+        raise DTypeError("a masked array would lose its mask; pass its .filled() or .data")
+
+
+def _expose_foreign(obj: Any) -> Array | Handle | None:
+    """Through NumPy where it can, so that the result of an op is an ndarray."""
+    has_array = hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
+    try:
+        return expose(np.asanyarray(obj) if has_array else np.from_dlpack(obj))
+    except Error:
+        raise
+    except importing.REFUSALS as error:
+        if not hasattr(obj, "__dlpack__"):
+            raise importing.refusal(obj, error) from error
+    return imported_handle(importing.from_dlpack(obj))
+
+
+def expose(obj: object) -> Array | Handle | None:
+    """The memory of `obj` as an ndarray, or else as a view. None for plain Python data."""
+    if isinstance(obj, Handle):
+        return obj
+    if isinstance(obj, np.ndarray):
+        _refuse_masked(obj)
+        return np.asarray(obj)
+    if isinstance(obj, (list, tuple, int, float, np.generic)):
+        return None
+    if on_gpu := importing.from_gpu(obj):
+        return imported_handle(on_gpu)
+    if any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__dlpack__")):
+        return _expose_foreign(obj)
+    try:
+        return np.asarray(memoryview(obj))  # type: ignore[arg-type]
+    except TypeError:
+        return None
+
+
+def expose_itself(op: str, obj: object) -> Array | Handle | None:
+    """As `expose`, but refuses an object that hands over a copy, where writes would be lost."""
+    if isinstance(obj, (Handle, np.ndarray)):
+        return expose(obj)
+    if hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
+        return imported_handle(importing.from_dlpack(obj, must_share=True))
+    array = expose(obj)
+    # Many an __array__ lacks the copy keyword or ignores it, but two copies have two addresses.
+    if isinstance(array, np.ndarray) and array.size and locate(array)[1] != locate(expose(obj))[1]:
+        raise importing.only_a_copy(op, obj)
+    return array
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, (Handle, np.ndarray)) or (
+        not isinstance(x, (type, bytes, str)) and expose(x) is not None
+    )
+
+
+def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
+    """What nested lists hold: the dtype of each thing that has one, and the type of the rest."""
+    if not isinstance(obj, (list, tuple, range)) or not depth:
+        _refuse_masked(obj)
+        if isinstance(obj, (Handle, np.ndarray, np.generic)):
+            return {obj._layout.dtype if isinstance(obj, Handle) else as_dtype(obj.dtype)}
+        exposed = None if isinstance(obj, bytes) else expose(obj)
+        return {type(obj) if exposed is None else dtype_of(exposed)}
+    types: set[type | DType] = set(map(type, obj))
+    if types <= {bool, int, float}:
+        return types
+    return set().union(*(leaf_types(item, depth - 1) for item in obj))
+
+
+def from_python(obj: Any, dtype: DType | None = None) -> Array:
+    """Nested sequences or a scalar as an ndarray. For bfloat16 it holds float64, to be cast."""
+    is_real_scalar = isinstance(obj, np.generic) and obj.dtype.kind in "iuf"
+    if is_real_scalar and dtype is not None and dtype.kind in "iu":
+        obj = obj.item()  # NumPy checks the range only of Python's numbers
+    try:
+        array = np.array(obj, dtype if dtype is None or isinstance(dtype, np.dtype) else float64)
+    except OverflowError as error:
+        raise RangeError(str(error)) from None
+    except (TypeError, ValueError) as error:
+        kind = ShapeError if "sequence" in str(error) else DTypeError
+        raise kind(f"cannot make a tensor of {obj!r:.60}: {error}") from None
+    if array.dtype.hasobject:
+        raise DTypeError(f"cannot make a tensor of {type(obj).__name__} {obj!r:.60}")
+    return array
+
+
+def as_operand(obj: Tensor) -> Tensor:
+    """A view, a constant, or an ndarray in native byte order; on `obj`'s memory where possible."""
+    array = obj if isinstance(obj, (Handle, Constant)) else expose(obj)
+    if isinstance(array, (Handle, Constant)):
+        return array
+    if array is None:
+        leaves = leaf_types(obj)
+        array = from_python(obj, int64 if leaves in ({int}, {int, bool}) else None)
+        if array.dtype == float64 and all(isinstance(leaf, type) for leaf in leaves):
+            with np.errstate(over="ignore"):  # only Python's floats narrow
+                return array.astype(float32)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

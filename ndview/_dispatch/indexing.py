@@ -1,0 +1,129 @@
+"""What an index selects. Ints, slices, None, ... and field names move no data."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.handle import Tensor, dtype_of, this_thread
+from .._core.layout import Layout, contiguous, layout_of
+from .._dtypes import as_dtype
+from .._errors import ArgumentError, BoundsError, DTypeError
+from .conversion import as_operand, expose
+
+
+class Shift(NamedTuple):
+    """A 0-d index that a trace cannot read, and the axis that it moves along."""
+
+    position: Tensor
+    extent: int
+    stride: int
+
+
+def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
+    """The layout of `view[index]`, the byte offset of its first element, and what shifts that."""
+    shifts: list[Shift] = []
+    if isinstance(index, str):
+        return *_select_field(layout, index), shifts
+    source = iter(enumerate(layout.axes()))
+    axes = []
+    offset = 0
+    for item in _one_per_axis(layout, list(index) if isinstance(index, tuple) else [index]):
+        if item is None:
+            axes.append((1, 0))
+            continue
+        axis, (extent, stride) = next(source)
+        if isinstance(item, slice):
+            picked = _pick(item, extent)
+            offset += picked.start * stride
+            axes.append((len(picked), stride * picked.step if len(picked) > 1 else stride))
+        elif type(item) is not int and _is_read_at_run_time(item):
+            shifts.append(Shift(as_operand(item), extent, stride))
+        else:
+            offset += _position(item, axis, extent) * stride
+    selected = layout.with_axes(axes)
+    return selected, offset if selected.size else 0, shifts
+
+
+def _is_tensor(item: Any) -> bool:
+    """A 0-d tensor is not one here: as in PyTorch, it acts as the int that it holds."""
+    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
+
+
+def _is_read_at_run_time(item: Any) -> bool:
+    exposed = expose(item) if this_thread.recorder and hasattr(item, "ndim") else None
+    return exposed is not None and dtype_of(exposed).kind in "iu"
+
+
+def holds_tensors(index: Any) -> bool:
+    return any(map(_is_tensor, index)) if isinstance(index, tuple) else _is_tensor(index)
+
+
+def as_index_tensor(item: Any) -> Tensor:
+    tensor = as_operand(list(item) if isinstance(item, range) else item)
+    if not tensor.size and isinstance(item, (list, tuple, range)):
+        return tensor.astype(np.int64)
+    if dtype_of(tensor).kind not in "iub":
+        raise BoundsError(f"an index tensor holds integers or is a mask, not {tensor.dtype}")
+    return tensor
+
+
+def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict[int, Tensor]]:
+    """The index without its tensors, and each of those under its first axis in the selection."""
+    items: list[Any] = []
+    for item in index if isinstance(index, tuple) else [index]:
+        if _is_tensor(item):
+            tensor = as_index_tensor(item)
+            items += [tensor] + [slice(None)] * (tensor.ndim - 1 if tensor.dtype.kind == "b" else 0)
+        else:
+            items.append(item)
+    items = _one_per_axis(layout, items)
+    kept = [item for item in items if item is None or isinstance(item, slice) or _is_tensor(item)]
+    tensors = {axis: item for axis, item in enumerate(kept) if _is_tensor(item)}
+    return tuple(slice(None) if _is_tensor(x) else x for x in items), tensors
+
+
+def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:
+    """The items, with whole slices in place of `...` or at the end."""
+    dots = [place for place, item in enumerate(items) if item is Ellipsis]
+    if len(dots) > 1:
+        raise BoundsError("an index may hold only one ...")
+    used = sum(item is not None for item in items) - len(dots)
+    if used > layout.ndim:
+        raise BoundsError(f"{used} indices are too many for shape {layout.shape}")
+    place = dots[0] if dots else len(items)
+    items[place : place + 1] = [slice(None)] * (layout.ndim - used)
+    return items
+
+
+def _pick(item: slice, extent: int) -> range:
+    try:
+        return range(extent)[item]
+    except TypeError:
+        raise BoundsError(f"the bounds of {item} are not integers") from None
+    except ValueError:
+        raise ArgumentError("a slice's step cannot be zero") from None
+
+
+def _position(item: Any, axis: int, extent: int) -> int:
+    try:
+        if isinstance(item, bool) or "bool" in str(getattr(item, "dtype", "")):
+            raise TypeError
+        position = operator.index(item)
+    except TypeError:
+        raise BoundsError(f"cannot index with {type(item).__name__} {item!r:.60}") from None
+    if not -extent <= position < extent:
+        raise BoundsError(f"index {position} is out of range for axis {axis} of size {extent}")
+    return position % extent
+
+
+def _select_field(layout: Layout, name: str) -> tuple[Layout, int]:
+    fields = layout.dtype.fields
+    if not fields or name not in fields:
+        raise BoundsError(f"dtype {layout.dtype} has no field {name!r}")
+    dtype, offset = fields[name][:2]
+    if dtype != dtype.newbyteorder("="):  # NumPy calls a record native whatever its subarrays are
+        raise DTypeError(f"field {name!r} is byte-swapped; convert the array to native order first")
+    inner = contiguous(dtype.shape, as_dtype(dtype.base))
+    selected = layout_of(layout.shape + inner.shape, layout.strides + inner.strides, inner.dtype)
+    return selected, offset if selected.size else 0

@@ -1,1 +1,0 @@
-"""What is exchanged with other libraries: memory, in both directions, and C functions."""

@@ -1,0 +1,1 @@
+"""The process around the kernels: how many threads they use, and what was built."""

@@ -1,0 +1,1 @@
+"""`View`, `LocalView` and `SharedView`: their methods, their creation and their exports."""

@@ -1,0 +1,115 @@
+"""Views as DLPack capsules, and through the CUDA array interface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.cuda.memory import LEGACY_STREAM, GpuStorage, lend, stream_number
+from .._core.handle import Handle
+from .._core.layout import Layout, contiguous
+from .._core.storage import LOCAL, SHARED
+from .._dispatch import capsules
+from .._errors import ArgumentError, ExportError
+from .._native import address_of, ffi
+from .._ops.copy import copy_to
+from .._ops.exports import Export
+
+_OP = "__dlpack__"
+_NO_SYNCHRONISATION = -1
+
+
+def dlpack_device(handle: Handle) -> tuple[int, int]:
+    device = handle._storage.device
+    return (capsules.CPU, 0) if device is None else (capsules.CUDA, device)
+
+
+def _element_strides(layout: Layout) -> list[int] | None:
+    """None if they are fractional, or negative, at which PyTorch aborts the process."""
+    dense = contiguous(layout.shape, layout.dtype).strides
+    strides = [
+        stride if extent > 1 and layout.size else plain
+        for (extent, stride), plain in zip(layout.axes(), dense, strict=True)
+    ]
+    size = layout.dtype.itemsize
+    return None if any(x < 0 or x % size for x in strides) else [x // size for x in strides]
+
+
+def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
+    storage, layout = handle._storage, handle._layout
+    if storage.state is SHARED:
+        return "shared memory would escape its lock"
+    if _element_strides(layout) is None:
+        return f"strides {layout.strides} are negative or split elements"
+    if layout.size and address_of(handle._pointer) % layout.dtype.itemsize:
+        return "the memory is misaligned"
+    if not flags_read_only and not (storage.state is LOCAL and storage.writable):
+        return "the memory is read-only, which a legacy capsule cannot say"
+    return None
+
+
+def to_dlpack(
+    handle: Handle,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    dl_device: tuple[int, int] | None,
+    copy: bool | None,
+) -> object:
+    handle._check_readable(_OP)
+    device, dtype = handle._storage.device, handle._layout.dtype
+    versioned, must_share = bool(max_version and max_version[0]), copy is not None and not copy
+    if dtype not in capsules.CODES:
+        raise ExportError(f"{_OP}: DLPack has no dtype {dtype}")
+    # PyTorch ignores the read-only flag, so it is trusted only by a caller who forbids a copy.
+    reason = _reason_to_copy(handle, flags_read_only=versioned and must_share)
+    if dl_device is not None and tuple(dl_device) != dlpack_device(handle):
+        if tuple(dl_device) != (capsules.CPU, 0):
+            raise ExportError(f"{_OP}: cannot export to device {dl_device}; use .to() first")
+        device, reason = None, "the memory is on a GPU"
+    if reason and must_share:
+        raise ExportError(f"{_OP}: copy=False is impossible, because {reason}")
+    valid_on_gpu = isinstance(stream, int) and (stream > 0 or stream == _NO_SYNCHRONISATION)
+    if stream is not None and (device is None or not valid_on_gpu):
+        allowed = "None" if device is None else "None, -1 or a stream's number above 0"
+        raise ArgumentError(f"{_OP}: stream must be {allowed}, not {stream!r}")
+
+    flags = capsules.COPIED if reason or copy else 0
+    if flags:
+        handle = copy_to(_OP, Handle, handle, dtype, device)
+    storage, layout = handle._storage, handle._layout
+    writable = storage.state is LOCAL and storage.writable
+    flags |= 0 if writable and not layout.is_broadcast() else capsules.READ_ONLY
+    if isinstance(storage, GpuStorage):
+        lend(_OP, storage, None if stream == _NO_SYNCHRONISATION else stream or LEGACY_STREAM)
+
+    shape, strides = (ffi.new("int64_t[]", x) for x in (layout.shape, _element_strides(layout)))
+    data = handle._pointer if layout.size else ffi.NULL
+    tensor = [data, *dlpack_device(handle), layout.ndim, *capsules.CODES[dtype], 1, shape, strides]
+    model = ffi.new("ndv_dl_versioned *", {"flags": flags, "tensor": tensor})
+    model.major, model.minor = capsules.VERSION if versioned else (0, 0)
+    return capsules.make_capsule(Export(storage, writable), model)
+
+
+def cuda_interface(handle: Handle) -> dict[str, Any]:
+    """Where it does not apply, an AttributeError sends the consumer on to DLPack."""
+    op, storage, layout = "__cuda_array_interface__", handle._storage, handle._layout
+    if not isinstance(storage, GpuStorage):
+        raise AttributeError(f"{op}: this view is not on a GPU")
+    if storage.state is SHARED:
+        raise AttributeError(f"{op}: shared memory would escape its lock; DLPack gives a copy")
+    if not isinstance(layout.dtype, np.dtype):
+        raise AttributeError(f"{op}: it has no name for {layout.dtype}; DLPack has")
+    handle._check_readable(op)
+    stream = stream_number(storage.device)
+    lend(op, storage, stream)
+    read_only = storage.state is not LOCAL or not storage.writable
+    return {
+        "version": 3,
+        "shape": layout.shape,
+        "strides": None if layout.is_contiguous() else layout.strides,
+        "typestr": layout.dtype.str,
+        "descr": layout.dtype.descr,
+        "data": (address_of(handle._pointer) if layout.size else 0, read_only),
+        "stream": stream,
+    }

@@ -1,0 +1,54 @@
+"""The repr of a view."""
+
+import numpy as np
+
+from .._core.handle import Array
+from .._core.locks import Hold
+from .._errors import BorrowError, DeadlockError, LockTimeoutError, ThreadOwnershipError, TraceError
+from .._ops import exports
+from .strided import Strided
+
+# A debugger or a log line should not hang on a busy view.
+_PATIENCE_SECONDS = 1.0
+
+
+def describe(view: Strided) -> str:
+    prefix = f"{type(view).__name__}("
+    try:
+        values = _format_values(view, prefix)
+    except ThreadOwnershipError:
+        values = "<owned by another thread>"
+    except TraceError:
+        values = "<traced>"
+    except (LockTimeoutError, DeadlockError, BorrowError):
+        values = "<locked by another thread>"
+    device = "" if view.device == "cpu" else f", device={view.device}"
+    frozen = ", frozen" if view.is_frozen else ""
+    return f"{prefix}{values}, shape={view.shape}, dtype={view.dtype}{device}{frozen})"
+
+
+def _format_values(view: Strided, prefix: str) -> str:
+    options = np.get_printoptions()
+    abridged = view.size > options["threshold"]
+    view._check_readable("repr")
+    locked = [view._storage] if view._storage.lock else []
+    with Hold("repr", [], locked, lambda: None, _PATIENCE_SECONDS):
+        values = _edges(view, options["edgeitems"]) if abridged else exports.values("repr", view)
+    return np.array2string(values, separator=", ", prefix=prefix, threshold=0 if abridged else None)
+
+
+def _edges(view: Strided, edge: int, axis: int = 0) -> Array:
+    """Only what an abridged print shows, with one filler for each gap, so huge views print fast."""
+    if axis == view.ndim:
+        return exports.values("repr", view)
+    extent, stride = view.shape[axis], view.strides[axis]
+    if extent <= 2 * edge + 1:
+        return _edges(view, edge, axis + 1)
+
+    def part(first: int, count: int) -> Array:
+        axes = list(view._layout.axes())
+        axes[axis] = count, stride
+        narrowed = view._with_layout(view._layout.with_axes(axes), first * stride)
+        return _edges(narrowed, edge, axis + 1)
+
+    return np.concatenate([part(0, edge + 1), part(extent - edge, edge)], axis)

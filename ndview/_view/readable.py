@@ -1,0 +1,105 @@
+"""The part of a view that hands its values to Python, NumPy and other libraries."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .._core.handle import Array
+from .._dtypes import DTypeLike
+from .._errors import ArgumentError, DTypeError, ShapeError
+from .._ops import exports
+from . import exporting, numpy_protocols
+from .printing import describe
+from .strided import Strided
+
+
+class Readable(Strided):
+    __slots__ = ()
+    __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
+
+    def numpy(self, *, copy: bool | None = None) -> Array:
+        """An ndarray on the same memory, or a read-only snapshot if that is shared and not frozen.
+
+        `copy=True` always gives a writable copy; `copy=False` raises rather than copy.
+
+        >>> nd.ones(2).numpy()
+        array([1., 1.], dtype=float32)
+        """
+        return exports.to_numpy(self, copy)
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        if dtype is None or self.dtype == dtype:
+            return self.numpy(copy=copy)
+        if copy is not None and not copy:
+            raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
+        exports.require_host("numpy", self)
+        return exports.values("numpy", self).astype(dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_protocols.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_protocols.call_on_arrays(function, arguments, options)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return exporting.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exporting.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exporting.cuda_interface(self)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python values.
+
+        >>> nd.ones((2, 1)).tolist()
+        [[1.0], [1.0]]
+        """
+        return exports.values("tolist", self).tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python value.
+
+        >>> nd.arange(5)[-1].item()
+        4
+        """
+        if self.size != 1:
+            raise ShapeError(
+                f"only a view of one element is a single value, not shape {self.shape}"
+            )
+        return exports.values("item", self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise DTypeError(f"only a 0-d integer view is an index, not {self.dtype} {self.shape}")
+        return operator.index(self.item())
+
+    def __repr__(self) -> str:
+        return describe(self)

@@ -1,0 +1,223 @@
+"""The part of a view that only describes memory: its attributes, and other views of it."""
+
+from __future__ import annotations
+
+from typing import Any, Self, SupportsIndex
+
+from .._core.cuda.devices import device_name
+from .._core.handle import Handle, make_handle
+from .._core.layout import (
+    Layout,
+    Shape,
+    ShapeLike,
+    as_int,
+    as_ints,
+    layout_of,
+    resolve_axes,
+    resolve_axis,
+)
+from .._core.storage import FROZEN, TracedStorage
+from .._dtypes import DType
+from .._errors import BoundsError, ShapeError, TraceError
+from .._native import address_of
+
+
+def varargs(op: str, values: tuple[Any, ...]) -> Shape:
+    """Accepts both f(2, 3) and f((2, 3))."""
+    return as_ints(op, values[0] if len(values) == 1 else values)
+
+
+class Strided(Handle):
+    __slots__ = ()
+
+    def _with_layout(self, layout: Layout, offset: int = 0) -> Self:
+        return make_handle(type(self), self._storage, self._pointer + offset, layout, self._owner)
+
+    def _distance_from_start(self) -> int:
+        return address_of(self._pointer) - address_of(self._storage.start)
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis.
+
+        >>> nd.zeros((2, 3)).shape
+        (2, 3)
+        """
+        return self._layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        """The bytes from one element to the next along each axis.
+
+        >>> nd.zeros((2, 3))[::-1].strides
+        (-12, 4)
+        """
+        return self._layout.strides
+
+    @property
+    def byte_offset(self) -> int:
+        """The bytes from the start of the storage to the element whose indices are all zero.
+
+        >>> nd.zeros((2, 3))[1].byte_offset
+        12
+        """
+        if isinstance(self._storage, TracedStorage) and self._storage.is_argument:
+            raise TraceError("byte_offset: a trace serves arguments at any offset")
+        return self._distance_from_start()
+
+    @property
+    def dtype(self) -> DType:
+        """A NumPy dtype, or `ndview.bfloat16`.
+
+        >>> nd.zeros(2).dtype == np.float32
+        True
+        """
+        return self._layout.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the memory is: "cpu" or "cuda:N".
+
+        >>> nd.zeros(2).device
+        'cpu'
+        """
+        return device_name(self._storage.device)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes.
+
+        >>> nd.zeros((2, 3)).ndim
+        2
+        """
+        return self._layout.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements.
+
+        >>> nd.zeros((2, 3)).size
+        6
+        """
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        """The size of a contiguous copy.
+
+        >>> nd.zeros(6)[::2].nbytes
+        12
+        """
+        return self._layout.nbytes
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order with no gaps.
+
+        >>> nd.zeros((2, 3)).T.is_contiguous
+        False
+        """
+        return self._layout.is_contiguous()
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the storage is immutable; see `freeze`.
+
+        >>> nd.zeros(2).freeze()[0].is_frozen
+        True
+        """
+        return self._storage.state is FROZEN
+
+    @property
+    def T(self) -> Self:
+        """The view with all its axes reversed.
+
+        >>> nd.zeros((2, 3, 4)).T.shape
+        (4, 3, 2)
+        """
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        """The view with its last two axes swapped.
+
+        >>> nd.zeros((2, 3, 4)).mT.shape
+        (2, 4, 3)
+        """
+        if self.ndim < 2:
+            raise ShapeError(f"mT: needs at least two axes, not shape {self.shape}")
+        return self._with_layout(self._layout.swapped())
+
+    def transpose(self, *axes: ShapeLike | None) -> Self:
+        """The view with its axes in the given order, or reversed.
+
+        >>> nd.zeros((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
+        if not axes or (len(axes) == 1 and axes[0] is None):
+            return self._with_layout(self._layout.permuted(range(self.ndim)[::-1]))
+        order = resolve_axes("transpose", varargs("transpose", axes), self.shape)
+        if len(order) != self.ndim:
+            raise ShapeError(f"transpose: {order} does not name every axis of shape {self.shape}")
+        return self._with_layout(self._layout.permuted(order))
+
+    def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
+        """The view with two axes exchanged.
+
+        >>> nd.zeros((2, 3, 4)).swapaxes(0, 1).shape
+        (3, 2, 4)
+        """
+        op = "swapaxes"
+        first, second = (resolve_axis(op, as_int(op, axis), self.shape) for axis in (axis1, axis2))
+        return self._with_layout(self._layout.swapped(first, second))
+
+    def squeeze(self, axis: ShapeLike | None = None) -> Self:
+        """The view without the given axes of size 1, or without all of them.
+
+        >>> nd.zeros((1, 3, 1)).squeeze(0).shape
+        (3, 1)
+        """
+        units = {place for place, extent in enumerate(self.shape) if extent == 1}
+        if axis is not None:
+            chosen = resolve_axes("squeeze", as_ints("squeeze", axis, "axis"), self.shape)
+            if not units.issuperset(chosen):
+                raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not of size 1")
+            units = set(chosen)
+        return self._with_layout(self._layout.without(units))
+
+    def broadcast_to(self, shape: ShapeLike) -> Self:
+        """The view repeated along new or size-1 axes. It cannot be written.
+
+        >>> nd.arange(2).broadcast_to((2, 2)).tolist()
+        [[0, 1], [0, 1]]
+        """
+        op = "broadcast_to"
+        return self._with_layout(self._layout.broadcast_to(op, as_ints(op, shape)))
+
+    def as_strided(
+        self, shape: ShapeLike, strides: ShapeLike, byte_offset: SupportsIndex | None = None
+    ) -> Self:
+        """Any view that stays inside the storage.
+
+        Strides count bytes. `byte_offset` counts from the storage's start, and defaults to this
+        view's.
+
+        >>> nd.arange(4).as_strided((3, 2), (8, 8)).tolist()
+        [[0, 1], [1, 2], [2, 3]]
+        """
+        op = "as_strided"
+        extents, steps = as_ints(op, shape), as_ints(op, strides, "strides")
+        if len(extents) != len(steps):
+            raise ShapeError(f"{op}: shape {extents} and strides {steps} differ in length")
+        move = 0
+        if byte_offset is not None:
+            move = as_int(op, byte_offset, "byte_offset") - self.byte_offset
+        start = self._distance_from_start() + move
+        layout = layout_of(extents, steps, self.dtype)
+        low, high = (start + edge for edge in layout.span())
+        if low < 0 or high > self._storage.nbytes:
+            raise BoundsError(
+                f"{op}: the view would cover bytes {low} to {high} of a storage of "
+                f"{self._storage.nbytes} bytes"
+            )
+        return self._with_layout(layout, move)

@@ -1,0 +1,333 @@
+"""The handles. Each operation is written once, on `View`."""
+
+from __future__ import annotations
+
+import operator
+import pickle
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Self, SupportsIndex, TypeVar, cast, final
+
+import numpy as np
+
+from .._core.cuda.devices import as_device, device_count
+from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
+from .._core.layout import ShapeLike, contiguous, resolve_reshape
+from .._dispatch.conversion import as_operand, expose, expose_itself, from_python, wrap
+from .._dispatch.execute import execute
+from .._dispatch.indexing import holds_tensors, select, split_off_tensors
+from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
+from .._errors import ArgumentError, DTypeError, FormatError, ShapeError
+from .._expressions.operators import Operators
+from .._ops import elementwise, exports, gather, reduce
+from .._ops.copy import assign, copy_to, plan_copy
+from .._ops.matmul import plan_matmul
+from .._ops.softmax import softmax
+from .._typing import as_method, operator_of_two
+from .readable import Readable
+from .strided import varargs
+
+V = TypeVar("V", bound="View")
+
+
+class View(Readable, Operators):
+    """A shape, byte strides and a dtype over a storage: the base of `LocalView` and `SharedView`.
+
+    >>> isinstance(nd.zeros(3), nd.View)
+    True
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        raise DTypeError("View is only a base class; use ndview.asarray, LocalView or SharedView")
+
+    # Threads
+
+    def share(self) -> SharedView:
+        """A handle on the same memory that any thread may use. It never copies.
+
+        >>> nd.arange(2).share()
+        SharedView([0, 1], shape=(2,), dtype=int64)
+        """
+        exports.share(self)
+        return self._as_kind(SharedView, None)
+
+    def freeze(self) -> SharedView:
+        """Makes the whole storage immutable for good, so that any thread may read it unlocked.
+
+        >>> nd.arange(2).freeze()
+        SharedView([0, 1], shape=(2,), dtype=int64, frozen)
+        """
+        exports.freeze(self)
+        return self._as_kind(SharedView, None)
+
+    def to_local(self) -> LocalView:
+        """A private, writable, contiguous copy on the same device.
+
+        >>> nd.arange(2).freeze().to_local()
+        LocalView([0, 1], shape=(2,), dtype=int64)
+        """
+        return copy_to("to_local", LocalView, self, self.dtype, self._storage.device)
+
+    def borrow(self) -> AbstractContextManager[Array]:
+        """Lends its memory to a `with` block as a read-only ndarray, under the read lock.
+
+        >>> with nd.arange(3).share().borrow() as array:
+        ...     print(np.median(array))
+        1.0
+        """
+        return exports.borrow(self, writable=False)
+
+    def borrow_mut(self) -> AbstractContextManager[Array]:
+        """Lends its memory to a `with` block as a writable ndarray, under the write lock.
+
+        >>> view = nd.asarray([2, 1]).share()
+        >>> with view.borrow_mut() as array:
+        ...     array.sort()
+        >>> view.tolist()
+        [1, 2]
+        """
+        return exports.borrow(self, writable=True)
+
+    def _as_kind(self, cls: type[V], owner: object) -> V:
+        return make_handle(cls, self._storage, self._pointer, self._layout, owner)
+
+    # Copies
+
+    def copy(self) -> Self:
+        """A writable, contiguous copy of the same kind.
+
+        >>> nd.arange(2).freeze().copy()
+        SharedView([0, 1], shape=(2,), dtype=int64)
+        """
+        return self._copy("copy", self.dtype)
+
+    def contiguous(self) -> Self:
+        """The view itself if it is contiguous, and otherwise a copy.
+
+        >>> nd.zeros((2, 3)).T.contiguous().strides
+        (8, 4)
+        """
+        return self if self.is_contiguous else self._copy("contiguous", self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A contiguous copy in another dtype.
+
+        >>> nd.asarray([-1.5, 2.5]).astype(nd.int32).tolist()
+        [-1, 2]
+        """
+        return self._copy("astype", as_dtype(dtype))
+
+    def to(self, device: str) -> Self:
+        """The view itself if it is on `device`, or else a contiguous copy of the same kind.
+
+        >>> x = nd.ones(2).to("cuda" if nd.cuda.is_available() else "cpu")
+        """
+        target = as_device("to", device)
+        if target == self._storage.device:
+            return self
+        copy = copy_to("to", type(self), self, self.dtype, target)
+        if self._owner is None:
+            return cast(Self, copy.freeze() if self.is_frozen else copy.share())
+        return copy
+
+    def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Self:
+        """The same elements in another shape, with at most one -1. It copies only if it must.
+
+        >>> nd.arange(4).reshape(2, -1).tolist()
+        [[0, 1], [2, 3]]
+        """
+        extents = resolve_reshape(self.shape, varargs("reshape", shape))
+        layout = None if copy else self._layout.reshaped(extents)
+        if layout:
+            return self._with_layout(layout)
+        if copy is not None and not copy:
+            raise ShapeError(
+                f"reshape: shape {self.shape} with strides {self.strides} needs a copy to become "
+                f"{extents}"
+            )
+        return self._copy("reshape", self.dtype)._with_layout(contiguous(extents, self.dtype))
+
+    def _copy(self, op: str, dtype: DType) -> Self:
+        copy: Self = execute(op, plan_copy, (self,), (dtype,))
+        return copy
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        self._check_readable("pickle")
+        is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
+        raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
+        data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
+        has_buffers = operator.index(protocol) >= 5
+        payload = pickle.PickleBuffer(data.data) if has_buffers else data.tobytes()
+        dtype = "bfloat16" if self.dtype is bfloat16 else self.dtype
+        device = () if self.device == "cpu" else (self.device,)
+        return _restore_view, (self.shape, dtype, self.is_frozen, payload, *device)
+
+    # Elements
+
+    def __getitem__(self, index: Any) -> Self:
+        if not holds_tensors(index):
+            return self._selected(index)
+        picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
+        return picked
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if holds_tensors(index):
+            gather.scatter("assignment", *self._split_index(index), value)
+        else:
+            assign("assignment", self[index], value)
+
+    def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
+        rest, tensors = split_off_tensors(self._layout, index)
+        return self._selected(rest), tensors
+
+    def _selected(self, index: Any) -> Self:
+        layout, offset, shifts = select(self._layout, index)
+        view = self._with_layout(layout, offset)
+        if shifts and this_thread.recorder:
+            return this_thread.recorder.shifted(view, shifts)
+        return view
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.size and value is not None and (self == value).max())
+
+    def fill(self, x: Any) -> None:
+        """Sets every element.
+
+        >>> view = nd.arange(3)
+        >>> view[1:].fill(7)
+        >>> view.tolist()
+        [0, 7, 7]
+        """
+        assign("fill", self, x)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a 0-d view has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Operations
+
+    def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
+        return elementwise.apply(op, operands, self if in_place else None, LocalView)
+
+    softmax = as_method(softmax)
+    sum = as_method(reduce.sum)
+    mean = as_method(reduce.mean)
+    max = as_method(reduce.max)
+    min = as_method(reduce.min)
+    argmax = as_method(reduce.argmax)
+    argmin = as_method(reduce.argmin)
+
+    def matmul(self, other: Tensor, out: Tensor | None = None) -> Any:
+        """`self @ other`; see `ndview.matmul`.
+
+        >>> nd.ones((2, 3)).matmul(nd.ones(3), out=nd.empty(2)).tolist()
+        [3.0, 3.0]
+        """
+        return execute("matmul", plan_matmul, (self, other), (), out, LocalView)
+
+    @operator_of_two
+    def __matmul__(self, other: Tensor) -> Any:
+        return execute("matmul", plan_matmul, (self, other), (), None, LocalView)
+
+    def __rmatmul__(self, other: Tensor) -> Any:
+        return execute("matmul", plan_matmul, (other, self), (), None, LocalView)
+
+    def __imatmul__(self, other: Tensor) -> Self:  # type: ignore[misc]
+        self.matmul(other, out=self)
+        return self
+
+
+@final
+class LocalView(View):
+    """A view for the thread that made it, with no locking. `LocalView(obj)` copies only if it must.
+
+    >>> nd.LocalView([[1.0, 2.0]])
+    LocalView([[1., 2.]], shape=(1, 2), dtype=float32)
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, obj: Any) -> LocalView:
+        view = as_view("LocalView", obj)
+        view._check_thread("LocalView")
+        return view._as_kind(LocalView, this_thread.token)
+
+
+@final
+class SharedView(View):
+    """A view that any thread may use; each op locks its storage.
+
+    It copies `obj`, so that nothing else can reach the memory. With `copy=False` it wraps `obj`,
+    and whoever still holds `obj` is outside the lock.
+
+    >>> nd.SharedView([1, 2])
+    SharedView([1, 2], shape=(2,), dtype=int64)
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, obj: Any, copy: bool | None = True) -> SharedView:
+        return as_view("SharedView", obj, copy=copy).share()
+
+
+Handle._local_class = LocalView
+
+
+def as_view(
+    op: str,
+    obj: Any,
+    dtype: DType | None = None,
+    copy: bool | None = None,
+    device: str | None = None,
+) -> View:
+    """`obj` itself if it is a view that will do, and otherwise a LocalView."""
+    must_share = copy is not None and not copy
+    exposed, copied = expose_itself(op, obj) if must_share else expose(obj), False
+    if isinstance(exposed, Handle):
+        view = cast(View, exposed)
+    else:
+        copied = exposed is None or not exposed.dtype.isnative
+        if exposed is None:
+            exposed = obj if dtype is None else from_python(obj, dtype)
+        view = cast(View, wrap(as_operand(exposed)))
+    dtype = view.dtype if dtype is None else dtype
+    place = view._storage.device if device is None else as_device(op, device)
+    converts = dtype != view.dtype or place != view._storage.device
+    if must_share and (copied or converts):
+        raise ArgumentError(
+            f"{op}: this {type(obj).__name__} needs a copy to become native {dtype} on "
+            f"{device or view.device}"
+        )
+    # Each call of a compiled function needs new memory of its own.
+    needs_copy = this_thread.recorder is not None if copied else copy
+    return copy_to(op, LocalView, view, dtype, place) if converts or needs_copy else view
+
+
+def _restore_view(
+    shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any, device: str = "cpu"
+) -> SharedView:
+    """Saved pickles call this as ndview._restore_view, so that name and signature must stay."""
+    layout, raw = contiguous(shape, as_dtype(dtype)), np.frombuffer(data, np.uint8)
+    if raw.nbytes != layout.nbytes:
+        raise FormatError(f"unpickling: {raw.nbytes} bytes are not {layout.dtype} of shape {shape}")
+    if device != "cpu" and int(device.removeprefix("cuda:")) >= device_count():
+        warnings.warn(f"there is no {device}, so a view was unpickled on the CPU", stacklevel=2)
+        device = "cpu"
+    view = as_view("unpickling", raw, None, True, device)._with_layout(layout)
+    return view.freeze() if frozen else view.share()
+
+
+_restore_view.__module__ = "ndview"
