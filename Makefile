@@ -111,14 +111,16 @@ test: all $(VENV)/has-test
 	$(BIN)/pytest -q $(ARGS)
 
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
-	$(BIN)/pytest -q tests/ops/test_rope_transformers.py tests/models tests/interop tests/test_dask.py \
+	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/rope/test_rope_scaling.py tests/ops/test_onnx_nodes.py \
+	    tests/examples tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
+	    tests/dispatch tests/test_dask.py \
 	    tests/files/test_round_trips.py $(ARGS)
 
 stress: all $(VENV)/has-test
-	$(BIN)/python -m tests.views.stress 1000000
+	$(BIN)/python -m tests.view.stress 1000000
 
 # With no GIL. Without FREE_THREADED, micromamba fetches a Python 3.14t.
-THREAD_TESTS ?= tests/views tests/compile tests/test_pool.py tests/test_fork.py tests/test_process.py
+THREAD_TESTS ?= tests/view tests/compile tests/runtime
 FREE_THREADED ?= build/free-threaded-python/bin/python
 build/free-threaded-python/bin/python:
 	micromamba create -y -q -p $(CURDIR)/build/free-threaded-python -c conda-forge python-freethreading=3.14

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ndview as nd
-from ndview._dispatch import execute as _dispatch
+from ndview._dispatch import execute
 
 from . import support
 from .cuda import forwarding
@@ -79,8 +79,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def ops_on_the_device(request, monkeypatch):
-    if support.on_gpu and request.path.parent.name == "ops":
-        monkeypatch.setattr(_dispatch, "_run", forwarding.run)
+    if support.on_gpu and request.path.parent.name in ("ops", "rope", "expressions"):
+        monkeypatch.setattr(execute, "_run", forwarding.run)
     with blas(False) if support.on_gpu else contextlib.nullcontext():
         yield
 

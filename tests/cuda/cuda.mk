@@ -26,7 +26,7 @@ emulated: $(EMULATED)/libndview.so
 	@ln -sr $(filter-out %.so %__pycache__ %/include %/_native,$(wildcard ndview/*)) native/include $< $(PACKAGE)
 	@ln -sr $(filter-out %/_declarations.py,$(wildcard ndview/_native/*.py)) $(PACKAGE)/_native
 
-GPU_TESTS := -q --device cuda tests/cuda tests/ops --ignore-glob="*transformers*"
+GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions --ignore-glob="*transformers*"
 
 test-emulated: emulated $(VENV)/has-test
 	$(BIN)/pytest $(GPU_TESTS) -o pythonpath=$(EMULATED) -p ndview $(ARGS)

@@ -8,7 +8,7 @@ import pytest
 
 import ndview as nd
 
-from ..interop.producers import OnlyDLPack, OnlyLegacy
+from ..dispatch.producers import OnlyDLPack, OnlyLegacy
 from .support import EMULATED, fetch
 from .test_streams import delay
 

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 
 import ndview as nd
-from ndview._dispatch import execute as _dispatch
+from ndview._dispatch import execute
 from ndview._dtypes import _CODES, numpy_dtype
 from ndview._native import ffi, lib, text
 
@@ -69,10 +69,10 @@ class Twin:
         self.isa = self.process.stdout.readline().decode().strip()
         self.seen = set()
         self.lock = threading.Lock()
-        _dispatch._run = self.run
+        execute._run = self.run
 
     def close(self):
-        _dispatch._run = lib.ndv_run
+        execute._run = lib.ndv_run
         self.process.communicate()
         assert self.process.returncode == 0 and self.seen
 

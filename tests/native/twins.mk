@@ -3,7 +3,7 @@
 # left out; TWIN_KB raises the limit.
 
 twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
-twin_test = $(BIN)/pytest -q tests/ops -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \
+twin_test = $(BIN)/pytest -q tests/ops tests/rope tests/expressions -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \
     --twin-kb $(or $(TWIN_KB),$4) --hypothesis-profile brief $(ARGS)
 only = ISAS=$(filter $1:%,$(ISAS))
 

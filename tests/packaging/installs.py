@@ -23,11 +23,11 @@ VERSION_TESTS = [
     "tests/files/test_round_trips.py::test_npy",
     "tests/files/test_round_trips.py::test_npz_both_ways_with_numpy",
     "tests/ops/test_callbacks.py",
-    "tests/ops/test_pickled_functions.py",
-    "tests/views/test_creation.py",
-    "tests/views/test_numpy_functions.py",
-    "tests/views/test_pickle.py",
-    "tests/views/test_sharing.py",
+    "tests/expressions/test_pickled_functions.py",
+    "tests/view/test_creation.py",
+    "tests/view/test_numpy_functions.py",
+    "tests/view/test_pickle.py",
+    "tests/view/test_sharing.py",
 ]
 
 

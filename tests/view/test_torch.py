@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import ndview as nd
 
+from ..dispatch.producers import DTYPES, OnlyLegacy
 from ..support import assert_same_bits, bf16, in_threads, python_output, scattered, seeds
-from .producers import DTYPES, OnlyLegacy
 
 torch = pytest.importorskip("torch")
 

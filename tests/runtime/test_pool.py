@@ -8,7 +8,7 @@ import pytest
 
 import ndview as nd
 
-from .support import ROOT, f32, in_threads, python_output, random_values, using
+from ..support import ROOT, f32, in_threads, python_output, random_values, using
 
 
 @pytest.mark.parametrize("imports", ["threadpoolctl, ndview", "ndview, threadpoolctl"])

@@ -1,7 +1,7 @@
 """Sixteen threads mix every kind of op over overlapping slices of a few shared views.
 
 Every write keeps each row uniform, so a row with two values is a torn read, and the final values
-say whether an update was lost. `python -m tests.views.stress 1000000` runs that many operations.
+say whether an update was lost. `python -m tests.view.stress 1000000` runs that many operations.
 """
 
 import functools

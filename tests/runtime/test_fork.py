@@ -2,7 +2,7 @@
 
 import pytest
 
-from .support import python_output, run_python
+from ..support import python_output, run_python
 
 
 def test_forking_while_other_threads_compute():

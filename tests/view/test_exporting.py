@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import ndview as nd
 
+from ..dispatch.producers import COPIED, DTYPES, READ_ONLY, OnlyLegacy, contents, name_of, rename
 from ..support import f32, in_threads, run_python, scattered, seeds
-from .producers import COPIED, DTYPES, READ_ONLY, OnlyLegacy, contents, name_of, rename
 
 VERSIONED = {"max_version": (1, 0)}
 both_capsules = pytest.mark.parametrize("version", [{}, VERSIONED], ids=["legacy", "versioned"])

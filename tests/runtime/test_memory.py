@@ -5,7 +5,7 @@ import pytest
 
 import ndview as nd
 
-from .support import python_output
+from ..support import python_output
 
 
 def test_an_absurd_result_is_refused_at_once():

@@ -8,7 +8,7 @@ import pytest
 
 import ndview as nd
 from ndview._core.locks import Hold
-from ndview._dispatch import execute as _dispatch
+from ndview._dispatch import execute
 
 from ..support import assert_same_bits, f32, in_threads, python_output, random_values
 from . import stress
@@ -193,7 +193,7 @@ def test_a_mix_of_every_op():
 
 @pytest.mark.parametrize(
     ("owner", "name", "replacement"),
-    [(_dispatch, "_run_locked", _dispatch._run), (Hold, "_acquire", lambda hold: None)],
+    [(execute, "_run_locked", execute._run), (Hold, "_acquire", lambda hold: None)],
     ids=["ops", "with-blocks"],
 )
 def test_the_mix_fails_without_locks(monkeypatch, owner, name, replacement):

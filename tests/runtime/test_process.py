@@ -8,7 +8,7 @@ import pytest
 
 import ndview as nd
 
-from .support import ISAS, python_output, run_python
+from ..support import ISAS, python_output, run_python
 
 
 @pytest.mark.parametrize("name", ISAS)
