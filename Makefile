@@ -45,7 +45,7 @@ isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
 isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features,$1)),HAS($(feature)) &&)) true
 
 LANES := f32 f64 i32 i64
-SOURCES := $(wildcard native/core/*.c native/cpu/*.c)
+SOURCES := $(wildcard native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
 KERNELS := $(foreach isa,$(BUILT_ISAS),$(LANES:%=$(BUILD)/kernels/$(isa)_%.o))
 
 include native/cuda/cuda.mk
@@ -66,7 +66,7 @@ $(BUILD)/%.o: native/%.c Makefile
 	@echo "compile $<"; mkdir -p $(@D)
 	@$(COMPILE) $< -o $@
 
-$(BUILD)/cpu/settings.o: REQUIRED_FLAGS += \
+$(BUILD)/cpu/runtime/settings.o: REQUIRED_FLAGS += \
     '-DNDV_ISAS=$(foreach isa,$(BUILT_ISAS),ISA($(isa), $(call isa_test,$(isa))))'
 
 $(KERNELS): isa = $(word 1,$(subst _, ,$*))

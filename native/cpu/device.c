@@ -1,6 +1,6 @@
-#include "cpu/machine.h"
-#include "cpu/ops.h"
-#include "cpu/settings.h"
+#include "cpu/ops/ops.h"
+#include "cpu/runtime/machine.h"
+#include "cpu/runtime/settings.h"
 
 static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
     [NDV_OP_COPY] = ndv_cpu_copy,

@@ -1,5 +1,5 @@
 /* The GPU as a device of the program runner, and the table that Python drives it through. */
-#include "cpu/indexing.h"
+#include "cpu/ops/indexing.h"
 #include "cuda/runtime.h"
 
 static ndv_gpu_op *const drivers[NDV_OP_COUNT] = {

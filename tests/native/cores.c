@@ -2,7 +2,7 @@
 #include <sched.h>
 #include <stdio.h>
 
-#include "cpu/settings.h"
+#include "cpu/runtime/settings.h"
 
 int sched_getaffinity(pid_t pid, size_t bytes, cpu_set_t *mask) {
     (void)pid;

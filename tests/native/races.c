@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "core/base.h"
-#include "cpu/pool.h"
+#include "cpu/runtime/pool.h"
 
 enum { CALLERS = 6, ROUNDS = 1500, LOCKS = 3, TASKS = 24 };
 

@@ -1,7 +1,7 @@
 /* The softmax between attention's two products, taken a block of keys at a time. */
 #pragma once
 
-#include "cpu/attention.h"
+#include "cpu/kernels/attention_api.h"
 #include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include NDV_SIMD_HEADER
-#include "cpu/kernels.h"
+#include "cpu/kernels/api.h"
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)

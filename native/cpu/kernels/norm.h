@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/folds.h"
-#include "cpu/norm.h"
+#include "cpu/kernels/norm_api.h"
 
 INLINE lane sum_of_partials(partial_results partial) {
     return finish_row(NDV_FOLD_SUM, partial, NULL, 0, 0, splat(0), (ndv_rows){0});

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cpu/kernels/elements.h"
+#include "cpu/kernels/rope_api.h"
 #include "cpu/kernels/trigonometry.h"
-#include "cpu/rope.h"
 
 #ifdef NDV_LANE_f64
 typedef float narrow_vec __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));

@@ -1,0 +1,53 @@
+/* Strided copies of any fixed-size items. */
+#include "cpu/loops/convert.h"
+#include "cpu/loops/tiles.h"
+#include "cpu/ops/ops.h"
+#include "cpu/runtime/settings.h"
+
+enum { TILE_ELEMENTS = 2048, LARGE_SIDE = 256, SHORTEST_UNCACHED_BYTES = 2 * NDV_CACHE_LINE };
+
+typedef struct {
+    const ndv_kernels *const *kernels;
+    int64_t size;
+} copy_job;
+
+static void copy_tile(const void *context, const ndv_tile *tile) {
+    const copy_job *job = context;
+    ndv_copy_block(job->kernels, job->size, tile->operands[0], tile->operands[1], tile->rows,
+                   tile->cols, tile->scratch);
+}
+
+/* Reading each line before it is written would take longer than all the rest, above all in a
+ * transpose. So tiles are gathered in scratch, and then written past the cache. */
+static void copy_large_tile(const void *context, const ndv_tile *tile) {
+    const copy_job *job = context;
+    const ndv_matrix *to = &tile->operands[0], *from = &tile->operands[1];
+    ndv_matrix dense = {tile->scratch, tile->cols * job->size, job->size};
+    if (to->col != job->size || dense.row < SHORTEST_UNCACHED_BYTES) {
+        copy_tile(context, tile);
+        return;
+    }
+    if (from->col == job->size && tile->rows == 1)
+        dense.data = from->data;
+    else
+        ndv_copy_block(job->kernels, job->size, dense, *from, tile->rows, tile->cols,
+                       dense.data + tile->rows * dense.row);
+    job->kernels[NDV_INT32]->store_past_cache(ndv_rows_of(*to), dense.data, tile->rows, dense.row);
+}
+
+int ndv_cpu_copy(const ndv_instruction *in) {
+    if (ndv_same_elements(&in->operands[0], &in->operands[1])) return NDV_OK;
+    copy_job copy = {ndv_current_kernels(), in->operands[0].item_size};
+    ndv_tile_job job = {copy_tile, &copy, TILE_ELEMENTS, TILE_ELEMENTS * sizeof(double),
+                        .cycles_per_element = (double)copy.size / 16};
+    const ndv_tensor *out = &in->operands[0];
+    if (copy.size <= 8 && 2 * ndv_element_count(out) * copy.size >= NDV_UNCACHED_FROM_BYTES) {
+        bool aligned = (uintptr_t)out->data % NDV_CACHE_LINE == 0;
+        for (int axis = 0; axis < out->rank; axis++)
+            aligned &= out->strides[axis] == copy.size || out->strides[axis] % NDV_CACHE_LINE == 0;
+        job.visit = copy_large_tile;
+        job.crossed_rows = LARGE_SIDE, job.crossed_cols = aligned ? LARGE_SIDE / 2 : LARGE_SIDE;
+        job.scratch_bytes = 2 * sizeof(double) * LARGE_SIDE * LARGE_SIDE;
+    }
+    return ndv_for_each_tile(&job, in->operands, 2);
+}

@@ -1,0 +1,144 @@
+/* Gather and scatter. */
+#include <string.h>
+
+#include "core/attributes.h"
+#include "core/axes.h"
+#include "cpu/loops/convert.h"
+#include "cpu/ops/indexing.h"
+#include "cpu/ops/ops.h"
+#include "cpu/runtime/pool.h"
+#include "cpu/runtime/settings.h"
+
+enum { CHUNK = 256, DENSE = 0, INDEXED = 1, LONG_RUN = 16, COPY_ELEMENTS = 2048 };
+
+/* `picks` runs over the indices, with the dense tensor as operand 0 and the index tensors after it.
+ * `rest` runs over what each pick selects, in the dense and in the indexed tensor. */
+typedef struct {
+    const ndv_kernels *const *kernels;
+    const ndv_tensor *dense, *indexed, *indices;
+    bool scatter;
+    ndv_axes picks, rest;
+    ndv_axis pick, run; /* the innermost of each */
+    int64_t chunk, chunks_across, runs, runs_per_task, run_parts;
+} move_job;
+
+/* Byte offsets in the indexed tensor for `count` picks. */
+static void locate(const move_job *job, const int64_t *starts, int64_t first, int64_t count,
+                   int64_t *offsets) {
+    int64_t values[CHUNK];
+    memset(offsets, 0, count * sizeof *offsets);
+    for (int axis = 0; axis < job->picks.operands - 1; axis++) {
+        const ndv_tensor *index = &job->indices[axis];
+        int64_t step = job->pick.strides[axis + 1], extent = job->indexed->shape[axis];
+        ndv_matrix from = {index->data + starts[axis + 1] + first * step, 0, step, index->dtype};
+        job->kernels[NDV_INT64]->load((ndv_rows){(char *)values}, &from, 1, count);
+        for (int64_t i = 0; i < count; i++) {
+            /* Clamped, because a wrapped array can change after it was checked. */
+            uint64_t position = values[i] < 0 ? values[i] + extent : values[i];
+            offsets[i] +=
+                (position < (uint64_t)extent ? (int64_t)position : 0) * job->indexed->strides[axis];
+        }
+    }
+}
+
+static inline __attribute__((always_inline)) void move_items_of(int64_t size, const move_job *job,
+                                                                char *dense, char *indexed,
+                                                                const int64_t *offsets,
+                                                                int64_t count) {
+    const int64_t step = job->pick.strides[DENSE];
+    if (job->scatter)
+        for (int64_t i = 0; i < count; i++) memcpy(indexed + offsets[i], dense + i * step, size);
+    else
+        for (int64_t i = 0; i < count; i++) memcpy(dense + i * step, indexed + offsets[i], size);
+}
+
+/* One item for each pick. Constant sizes make each memcpy a single move. */
+static void move_items(const move_job *job, char *dense, char *indexed, const int64_t *offsets,
+                       int64_t count) {
+    switch (job->dense->item_size) {
+    case 2: move_items_of(2, job, dense, indexed, offsets, count); break;
+    case 4: move_items_of(4, job, dense, indexed, offsets, count); break;
+    case 8: move_items_of(8, job, dense, indexed, offsets, count); break;
+    default: move_items_of(job->dense->item_size, job, dense, indexed, offsets, count);
+    }
+}
+
+static void move_run(const move_job *job, char *dense, char *indexed, char *scratch) {
+    ndv_matrix sides[] = {{dense, 0, job->run.strides[DENSE]},
+                          {indexed, 0, job->run.strides[INDEXED]}};
+    for (int64_t j = 0; j < job->run.extent; j += COPY_ELEMENTS)
+        ndv_copy_block(job->kernels, job->dense->item_size,
+                       ndv_matrix_at(sides[job->scatter], 0, j),
+                       ndv_matrix_at(sides[!job->scatter], 0, j), 1,
+                       min64(COPY_ELEMENTS, job->run.extent - j), scratch);
+}
+
+static void move_chunk(const void *context, int64_t task, char *scratch) {
+    const move_job *job = context;
+    int64_t starts[NDV_MAX_OPERANDS], offsets[CHUNK], chunk = task / job->run_parts;
+    ndv_axes_offsets(&job->picks, chunk / job->chunks_across, starts);
+    int64_t first = chunk % job->chunks_across * job->chunk, step = job->pick.strides[DENSE];
+    int64_t count = min64(job->chunk, job->pick.extent - first);
+    locate(job, starts, first, count, offsets);
+
+    int64_t run = task % job->run_parts * job->runs_per_task;
+    for (int64_t end = min64(run + job->runs_per_task, job->runs); run < end; run++) {
+        int64_t inside[2];
+        ndv_axes_offsets(&job->rest, run, inside);
+        char *dense = job->dense->data + starts[DENSE] + first * step + inside[DENSE];
+        char *indexed = job->indexed->data + inside[INDEXED];
+        if (job->run.extent == 1)
+            move_items(job, dense, indexed, offsets, count);
+        else
+            for (int64_t i = 0; i < count; i++)
+                move_run(job, dense + i * step, indexed + offsets[i], scratch);
+    }
+}
+
+/* The axes of a tensor from `first` on. */
+static ndv_tensor trailing(ndv_tensor t, int first) {
+    t.rank -= first, t.shape += first, t.strides += first;
+    return t;
+}
+
+static int move(const ndv_instruction *in, bool scatter) {
+    move_job job;
+    job.kernels = ndv_current_kernels(), job.scatter = scatter;
+    job.dense = &in->operands[scatter], job.indexed = &in->operands[!scatter];
+    job.indices = &in->operands[NDV_FIRST_INDEX];
+    const int axes = in->count - NDV_FIRST_INDEX, pick_rank = job.indices->rank;
+
+    ndv_tensor pickers[axes + 1];
+    pickers[DENSE] = *job.dense, pickers[DENSE].rank = pick_rank;
+    for (int axis = 0; axis < axes; axis++) {
+        NDV_TRY(ndv_check_indices(in, NDV_FIRST_INDEX + axis));
+        pickers[axis + 1] = job.indices[axis];
+    }
+    int64_t elements = ndv_element_count(job.dense);
+    if (elements == 0) return NDV_OK;
+
+    /* Picks go in logical order, so that of two writes to one place the later wins. */
+    int64_t room[pick_rank * (axes + 1) + 1];
+    ndv_collapse_axes_in(&job.picks, pickers, axes + 1, 0, false, room);
+    job.pick = ndv_take_axis(&job.picks, job.picks.rank - 1);
+    ndv_tensor parts[] = {trailing(*job.dense, pick_rank), trailing(*job.indexed, axes)};
+    ndv_collapse_axes(&job.rest, parts, 2, 0);
+    const ndv_axis *inner = ndv_axis_at(&job.rest, job.rest.rank - 1);
+    bool by_runs =
+        inner->extent >= LONG_RUN &&
+        (job.pick.extent < LONG_RUN || abs64(inner->strides[INDEXED]) <= 2 * job.dense->item_size);
+    job.run = ndv_take_axis(&job.rest, by_runs ? job.rest.rank - 1 : -1);
+
+    int threads = scatter ? 1 : ndv_threads_for((double)elements * (by_runs ? 0.25 : 2));
+    job.runs = ndv_axes_volume(&job.rest);
+    job.runs_per_task = min64(job.runs, CHUNK);
+    job.run_parts = ceil_div(job.runs, job.runs_per_task);
+    job.chunk = by_runs ? min64(ceil_div(job.pick.extent, threads), CHUNK) : CHUNK;
+    job.chunks_across = ceil_div(job.pick.extent, job.chunk);
+    int64_t tasks = ndv_axes_volume(&job.picks) * job.chunks_across * job.run_parts;
+    return ndv_run_job(
+        &(ndv_job){move_chunk, &job, tasks, threads, by_runs ? COPY_ELEMENTS * sizeof(double) : 0});
+}
+
+int ndv_cpu_gather(const ndv_instruction *in) { return move(in, false); }
+int ndv_cpu_scatter(const ndv_instruction *in) { return move(in, true); }

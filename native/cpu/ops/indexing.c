@@ -1,0 +1,47 @@
+/* Checks index tensors before anything is read through them. */
+#include "cpu/ops/indexing.h"
+
+#include <stdio.h>
+
+#include "cpu/loops/tiles.h"
+#include "cpu/runtime/settings.h"
+
+enum { CHUNK = 256 };
+
+typedef struct {
+    int64_t least, end;
+    bool found;
+    int64_t stray;
+} range_check;
+
+static void check_tile(const void *context, const ndv_tile *tile) {
+    range_check *check = *(range_check *const *)context;
+    int64_t values[CHUNK];
+    ndv_current_kernels()[NDV_INT64]->load((ndv_rows){(char *)values, tile->cols * 8},
+                                           tile->operands, tile->rows, tile->cols);
+    const uint64_t least = check->least, count = check->end - check->least;
+    uint64_t strays = 0;
+    for (int64_t i = 0; i < tile->rows * tile->cols; i++) strays |= values[i] - least >= count;
+    for (int64_t i = 0; strays && !check->found; i++)
+        if (values[i] - least >= count) check->found = true, check->stray = values[i];
+}
+
+int ndv_check_indices(const ndv_instruction *in, int operand) {
+    ndv_bounds bounds;
+    if (!ndv_index_bounds(in, operand, &bounds)) return NDV_OK;
+    const ndv_tensor *indices = &in->operands[operand];
+    int64_t shape[NDV_MAX_RANK];
+    ndv_tensor distinct = *indices;
+    for (int axis = 0; axis < distinct.rank; axis++) {
+        if (indices->shape[axis] == 0) return NDV_OK;
+        shape[axis] = indices->strides[axis] ? indices->shape[axis] : 1;
+    }
+    distinct.shape = shape;
+    bool is_unsigned = indices->dtype == NDV_UINT64; /* its upper half loads as negative */
+    range_check check = {is_unsigned ? 0 : bounds.least, bounds.end}, *pointer = &check;
+    ndv_for_each_tile(&(ndv_tile_job){check_tile, &pointer, CHUNK}, &distinct, 1);
+    if (!check.found) return NDV_OK;
+    char text[24];
+    snprintf(text, sizeof text, is_unsigned ? "%llu" : "%lld", (long long)check.stray);
+    return ndv_refuse_index(in, bounds, text);
+}
