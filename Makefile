@@ -44,9 +44,9 @@ isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
 # Clang cannot test for f16c, which every CPU with AVX2 has.
 isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features,$1)),HAS($(feature)) &&)) true
 
-LANES := f32 f64 i32 i64
+SCALARS := f32 f64 i32 i64
 SOURCES := $(wildcard native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
-KERNELS := $(foreach isa,$(BUILT_ISAS),$(LANES:%=$(BUILD)/kernels/$(isa)_%.o))
+KERNELS := $(foreach isa,$(BUILT_ISAS),$(SCALARS:%=$(BUILD)/kernels/$(isa)_%.o))
 
 include native/cuda/cuda.mk
 
@@ -70,11 +70,11 @@ $(BUILD)/cpu/runtime/settings.o: REQUIRED_FLAGS += \
     '-DNDV_ISAS=$(foreach isa,$(BUILT_ISAS),ISA($(isa), $(call isa_test,$(isa))))'
 
 $(KERNELS): isa = $(word 1,$(subst _, ,$*))
-$(KERNELS): lane = $(word 2,$(subst _, ,$*))
+$(KERNELS): scalar = $(word 2,$(subst _, ,$*))
 $(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
-	@echo "compile kernels for $(isa), $(lane)"; mkdir -p $(@D)
+	@echo "compile kernels for $(isa), $(scalar)"; mkdir -p $(@D)
 	@$(COMPILE) $(KERNEL_FLAGS) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
-	    -DNDV_LANE=$(lane) -DNDV_LANE_$(lane) -DNDV_TABLE=ndv_$* $< -o $@
+	    -DNDV_SCALAR=$(scalar) -DNDV_SCALAR_$(scalar) -DNDV_TABLE=ndv_$* $< -o $@
 
 # The package turns these into cffi's declarations when it is next imported.
 ndview/include/%.h: native/include/%.h

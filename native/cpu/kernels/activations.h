@@ -7,7 +7,7 @@
  * do. There r is half of exp's reduced argument. */
 INLINE vec vector_tanh(vec x) {
     enum { TERMS = NDV_LENGTH(EXP_SERIES) };
-    const lane rounder = ROUNDER + EXPONENT_BIAS;
+    const scalar rounder = ROUNDER + EXPONENT_BIAS;
     vec size = lesser(splat(20), magnitude(x)), z = x * x; /* tanh(20) rounds to 1 */
     vec near = multiply_add(size * z, SERIES(TANH_SERIES, z), size);
     vec rounded = multiply_add(size, splat(2 / LN2[0]), splat(rounder));
@@ -49,16 +49,16 @@ INLINE vec vector_gelu_tanh(vec x) {
 INLINE vec lifted_normal_tail(vec factor, vec a, twofold minus_half_square) {
     twofold w = twofold_quotient(factor, exact_sum(a, splat(1)));
     vec series = SERIES(TAIL_SERIES, (a - 4) / (a + 4));
-    vec rest = multiply_add(w.high, series, w.low * (series + (lane)0.5));
+    vec rest = multiply_add(w.high, series, w.low * (series + (scalar)0.5));
     exponential e = split_exp(minus_half_square.high, &minus_half_square.low);
-    vec scale = power_of_two(e.n, LIFT), head = w.high * (scale * (lane)0.5), tail = rest * scale;
+    vec scale = power_of_two(e.n, LIFT), head = w.high * (scale * (scalar)0.5), tail = rest * scale;
     return head + multiply_add(head + tail, e.excess, tail);
 }
 
 /* x * Phi(x) */
 INLINE vec vector_gelu(vec x) {
     vec a = lesser(splat(TAIL_END), magnitude(x));
-    vec tail = lifted_normal_tail(a, a, exact_product(a, a * (lane)-0.5)) * LOWER;
+    vec tail = lifted_normal_tail(a, a, exact_product(a, a * (scalar)-0.5)) * LOWER;
     return flip_sign(magnitude(greater(splat(0), x) - tail), sign_of(x));
 }
 
@@ -66,6 +66,6 @@ INLINE vec vector_erf(vec x) {
     vec size = lesser(splat(6), magnitude(x)); /* erf(6) rounds to 1 */
     vec near = multiply_add(size, SERIES(ERF_SERIES, size * size), size);
     if (!any(size > 1)) return flip_sign(near, sign_of(x));
-    vec tail = lifted_normal_tail(splat(2), size * (lane)M_SQRT2, exact_product(size, -size));
+    vec tail = lifted_normal_tail(splat(2), size * (scalar)M_SQRT2, exact_product(size, -size));
     return flip_sign(blend(size > 1, 1 - tail * LOWER, near), sign_of(x));
 }

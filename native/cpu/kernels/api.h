@@ -40,13 +40,13 @@ typedef struct {
  */
 enum { NDV_SUM_BLOCK = 1024, NDV_PARTIAL_SUMS = 16 };
 
-/* A stretch of some lines. They run along the rows of x or, if `down`, down its columns. Arrays
+/* A stretch of some lines. They run along the rows of x or, if `vertical`, down its columns. Arrays
  * with an entry for each line are padded to whole vectors. */
 typedef struct {
     ndv_rows x;
     int64_t lines, length;
-    bool down;
-} ndv_piece;
+    bool vertical;
+} ndv_segment;
 
 typedef enum {
     NDV_FOLD_SUM,
@@ -54,8 +54,8 @@ typedef enum {
     NDV_FOLD_MIN,
     NDV_FOLD_ARGMAX,
     NDV_FOLD_ARGMIN,
-    NDV_FOLD_PEAK,    /* a quicker maximum that may miss NaN */
-    NDV_FOLD_EXP_SUM, /* of exp(x - shift) */
+    NDV_FOLD_FAST_MAX, /* a quicker maximum that may miss NaN */
+    NDV_FOLD_EXP_SUM,  /* of exp(x - shift) */
 } ndv_fold_kind;
 
 typedef struct {
@@ -82,19 +82,19 @@ typedef enum {
 typedef struct {
     ndv_matrix out, sources[3];
     int64_t rows, cols;
-    bool uncached; /* `out` has long rows of aligned lanes, which are written past the cache */
+    bool nontemporal; /* `out` has long rows of aligned lanes, which are written past the cache */
 } ndv_step_tile;
 
 typedef struct {
     ndv_dtype dtype;
-    int lane_size, lanes; /* in bytes; in a vector */
+    int scalar_size, lanes; /* in bytes; in a vector */
 
     /* Convert between any dtype, with any strides, and lanes. */
     void (*load)(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols);
     void (*store)(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t cols);
 
     /* Copies dense rows, without first reading the lines that they cover. */
-    void (*store_past_cache)(ndv_rows to, const char *from, int64_t rows, int64_t bytes);
+    void (*copy_nontemporal)(ndv_rows to, const char *from, int64_t rows, int64_t bytes);
 
     int tile_rows, panel_cols; /* the part of a product that fits in registers */
 
@@ -121,7 +121,7 @@ typedef struct {
                   int64_t rows, int64_t cols);
 
     /* `partials` has room for NDV_PARTIAL_SUMS rows of the lines. */
-    void (*fold)(const ndv_fold *fold, const ndv_piece *piece, ndv_folded to, char *partials);
+    void (*fold)(const ndv_fold *fold, const ndv_segment *segment, ndv_folded to, char *partials);
 
     /* Takes folded blocks, the first of which starts at `start`, into each line's running total: a
      * double or int64 for sums, else a lane and its index. */
@@ -129,7 +129,7 @@ typedef struct {
                   void *totals, int64_t *indices);
 
     /* Writes running sums, continuing from `totals`, which are as in merge. */
-    void (*accumulate)(const ndv_piece *piece, ndv_rows to, void *totals);
+    void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
 
     /* Integers that sort as the lanes do, with NaN greatest. */
     void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
@@ -139,7 +139,7 @@ typedef struct {
 
     /* The next two exist only for floats. */
     void (*softmax_factors)(char *factors, const double *totals, int64_t lines, bool logarithms);
-    void (*softmax_end)(ndv_softmax_end how, const ndv_piece *piece, ndv_rows to,
+    void (*softmax_end)(ndv_softmax_end how, const ndv_segment *segment, ndv_rows to,
                         const char *shifts, const char *factors);
 
     /* Null unless the lanes are floats; see norm.h, rope.h and attention.h. */
@@ -174,10 +174,10 @@ static inline ndv_matrix ndv_transposed(ndv_matrix x) {
 static inline ndv_rows ndv_rows_of(ndv_matrix x) { return (ndv_rows){x.data, x.row}; }
 
 static inline ndv_matrix ndv_matrix_of(const ndv_kernels *kernels, ndv_rows x) {
-    return (ndv_matrix){x.data, x.row, kernels->lane_size, kernels->dtype};
+    return (ndv_matrix){x.data, x.row, kernels->scalar_size, kernels->dtype};
 }
 
 /* Whether a kernel can work on the matrix where it is. */
 static inline bool ndv_is_rows(const ndv_kernels *kernels, const ndv_matrix *x) {
-    return x->dtype == kernels->dtype && x->col == kernels->lane_size;
+    return x->dtype == kernels->dtype && x->col == kernels->scalar_size;
 }

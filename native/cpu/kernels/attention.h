@@ -5,13 +5,13 @@
 #include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
 
-INLINE lane excluding_entry(bool boolean) { return boolean ? 0 : -INFINITY; }
+INLINE scalar excluding_entry(bool boolean) { return boolean ? 0 : -INFINITY; }
 
 static int64_t mask_reach(const char *entries, bool boolean, int64_t keys) {
-    const lane excluding = excluding_entry(boolean);
-    while (keys >= LANES && !any(get(entries + (keys - LANES) * LANE_SIZE) != excluding))
+    const scalar excluding = excluding_entry(boolean);
+    while (keys >= LANES && !any(get(entries + (keys - LANES) * SCALAR_SIZE) != excluding))
         keys -= LANES;
-    while (keys > 0 && get_lane(entries + (keys - 1) * LANE_SIZE) == excluding) keys--;
+    while (keys > 0 && get_scalar(entries + (keys - 1) * SCALAR_SIZE) == excluding) keys--;
     return keys;
 }
 
@@ -24,7 +24,7 @@ INLINE vec masked(vec scores, vec entries, bool boolean) {
 static void exclude_keys(char *scores, const char *entries, bool boolean, int64_t reach,
                          int64_t keys) {
     const int64_t rest = reach % LANES;
-    int64_t at = 0, whole = (reach - rest) * LANE_SIZE;
+    int64_t at = 0, whole = (reach - rest) * SCALAR_SIZE;
     for (; entries && at < whole; at += VECTOR_BYTES)
         put(scores + at, masked(get(scores + at), get(entries + at), boolean));
     at = whole;
@@ -34,13 +34,13 @@ static void exclude_keys(char *scores, const char *entries, bool boolean, int64_
         put(scores + at, blend(lane_indices() < (int32_t)rest, last, splat(-INFINITY)));
         at += VECTOR_BYTES;
     }
-    for (; at < keys * LANE_SIZE; at += VECTOR_BYTES) put(scores + at, splat(-INFINITY));
+    for (; at < keys * SCALAR_SIZE; at += VECTOR_BYTES) put(scores + at, splat(-INFINITY));
 }
 
 /* exp(x) for x <= 0. Unlike softmax's it gives zero in place of most subnormals, which would slow
  * the product that follows, and it reduces x only as exactly as a score is known. */
 INLINE vec weight_of(vec x) {
-    const lane rounder = ROUNDER + EXPONENT_BIAS;
+    const scalar rounder = ROUNDER + EXPONENT_BIAS;
     x = greater(splat(-EXPONENT_BIAS * LN2[0]), x); /* where the power below has no bit set */
     vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(rounder));
     vec power = (vec)((bits)rounded << FRACTION_BITS);
@@ -57,7 +57,7 @@ _Static_assert(NDV_LENGTH(EXP_SERIES) % 2, "weight_of takes the terms after the 
 /* What is subtracted from scores. A row that has no key yet must not get inf - inf. */
 INLINE vec shift_for(vec peak) { return blend(peak == -INFINITY, splat(0), peak); }
 
-INLINE lane weigh_row(char *weights, const char *scores, int64_t left, vec shift) {
+INLINE scalar weigh_row(char *weights, const char *scores, int64_t left, vec shift) {
     partial_results totals = {0};
     for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
@@ -66,24 +66,25 @@ INLINE lane weigh_row(char *weights, const char *scores, int64_t left, vec shift
             scores += VECTOR_BYTES, weights += VECTOR_BYTES;
         }
     }
-    for (int64_t at = 0; at < left * LANE_SIZE; at += VECTOR_BYTES)
-        put(weights + at, weight_of(get_some(scores + at, left - at / LANE_SIZE) - shift));
+    for (int64_t at = 0; at < left * SCALAR_SIZE; at += VECTOR_BYTES)
+        put(weights + at, weight_of(get_some(scores + at, left - at / SCALAR_SIZE) - shift));
     return finish_row(NDV_FOLD_SUM, totals, weights, 0, left, splat(0), (ndv_rows){0});
 }
 
 static void weigh_scores(const ndv_means *means, ndv_rows weights, ndv_rows scores, int64_t keys) {
     const ndv_means m = *means;
-    fold_along(NDV_FOLD_PEAK, &(ndv_fold){0}, &(ndv_piece){scores, m.rows, keys}, m.peaks);
+    fold_horizontal(NDV_FOLD_FAST_MAX, &(ndv_fold){0}, &(ndv_segment){scores, m.rows, keys},
+                    m.peaks);
     for (int64_t i = 0; i < m.rows; i++, weights.data += weights.row, scores.data += scores.row) {
-        vec shift = shift_for(splat(get_lane(m.peaks + i * LANE_SIZE)));
-        put_lane(m.totals + i * LANE_SIZE, weigh_row(weights.data, scores.data, keys, shift));
+        vec shift = shift_for(splat(get_scalar(m.peaks + i * SCALAR_SIZE)));
+        put_scalar(m.totals + i * SCALAR_SIZE, weigh_row(weights.data, scores.data, keys, shift));
     }
 }
 
 static void clear_means(const ndv_means *means) {
     for (int64_t i = 0; i < means->rows; i++) {
-        put_lane(means->peaks + i * LANE_SIZE, -INFINITY);
-        put_lane(means->totals + i * LANE_SIZE, 0);
+        put_scalar(means->peaks + i * SCALAR_SIZE, -INFINITY);
+        put_scalar(means->totals + i * SCALAR_SIZE, 0);
     }
     memset(means->sums.data, 0, means->rows * means->sums.row);
 }
@@ -102,7 +103,7 @@ INLINE void mix(char *sums, vec kept, const char *added, vec taken, int64_t coun
 static void merge_means(const ndv_means *means, const ndv_means *later) {
     const ndv_means a = *means, b = *later;
     for (int64_t top = 0; top < a.rows; top += LANES) {
-        const int64_t rows = min64(a.rows - top, LANES), at = top * LANE_SIZE;
+        const int64_t rows = min64(a.rows - top, LANES), at = top * SCALAR_SIZE;
         const vec a_peak = get_some(a.peaks + at, rows), b_peak = get_some(b.peaks + at, rows);
         const vec peak = greater(a_peak, b_peak), shift = shift_for(peak);
         const vec a_share = weight_of(a_peak - shift), b_share = weight_of(b_peak - shift);
@@ -124,7 +125,7 @@ static void merge_means(const ndv_means *means, const ndv_means *later) {
 static void finish_means(const ndv_means *means) {
     const ndv_means m = *means;
     for (int64_t i = 0; i < m.rows; i++) {
-        const lane total = get_lane(m.totals + i * LANE_SIZE);
+        const scalar total = get_scalar(m.totals + i * SCALAR_SIZE);
         const vec divisor = splat(total == 0 ? 1 : total); /* the sums of no keys are zeros */
         char *sums = m.sums.data + i * m.sums.row;
         /* An excluded key's term of zero can turn a sum of -0 into +0, so none stays -0. */

@@ -9,7 +9,7 @@ enum { NDV_KEY_BLOCK = NDV_CHAIN_LENGTH };
 
 /* An unfinished softmax-weighted mean for each of some rows. Weights are exp(score - peak). */
 typedef struct {
-    char *peaks, *totals; /* a lane for each row: its highest score, and the sum of its weights */
+    char *peaks, *totals; /* a scalar for each row: its highest score, and the sum of its weights */
     ndv_rows sums;        /* of weight times value, with room for whole vectors */
     int64_t rows, cols;
 } ndv_means;
@@ -17,15 +17,17 @@ typedef struct {
 /* Rows of scores and of weights have room for a whole block. A score of -inf excludes a key. */
 typedef struct ndv_attention_kernels {
     /* The two products for a few rows, which read the keys or the values once, in place. Their
-     * channels must be adjacent lanes or halves. stream_keys needs at least a panel of keys. */
+     * channels must be adjacent scalars or halves. stream_keys needs at least a panel of keys. */
     void (*stream_keys)(const ndv_block *product);
     void (*stream_values)(const ndv_block *product);
 
-    /* As stream_values, for values that are lanes, but skips the keys that a row's scores exclude.
+    /* As stream_values, for values that are scalars, but skips the keys that a row's scores
+     * exclude.
      */
     void (*stream_included)(const ndv_block *product, ndv_rows scores);
 
-    /* The number of keys up to the last that a row of a mask admits. The mask is given as lanes. */
+    /* The number of keys up to the last that a row of a mask admits. The mask is given as scalars.
+     */
     int64_t (*reach)(const char *mask, bool boolean, int64_t keys);
 
     /* Applies a mask, which may be null, to the first `reach` scores, and excludes the rest. */
@@ -34,7 +36,7 @@ typedef struct ndv_attention_kernels {
     /* Turns scores into weights, and sets the peaks and totals. */
     void (*weigh)(const ndv_means *means, ndv_rows weights, ndv_rows scores, int64_t keys);
 
-    bool (*all_finite)(const char *lanes, int64_t count);
+    bool (*all_finite)(const char *scalars, int64_t count);
 
     void (*clear)(const ndv_means *means); /* to the means of no keys */
     void (*merge)(const ndv_means *means, const ndv_means *later);

@@ -40,25 +40,25 @@ INLINE void score_keys(ndv_dtype dtype, int rows, const ndv_block *p, fetcher *a
     const char *a = p->a.data, *b = p->b.data;
     vec sums[STREAMED_ROWS][KEY_VECTORS] = {0};
     int64_t left = p->k;
-    for (; left >= depth; left -= depth, a += depth * LANE_SIZE, b += QUAD_BYTES) {
+    for (; left >= depth; left -= depth, a += depth * SCALAR_SIZE, b += QUAD_BYTES) {
         fetch_bytes(ahead, KEY_VECTORS * LANES * QUAD_BYTES);
         UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
             vec channels[MOST_QUAD_ELEMENTS];
             read_columns(dtype, b + v * LANES * key, key, channels);
             UNROLL for (int d = 0; d < depth; d++) {
                 UNROLL for (int r = 0; r < rows; r++) {
-                    vec factor = splat(get_lane(a + r * a_row + d * LANE_SIZE));
+                    vec factor = splat(get_scalar(a + r * a_row + d * SCALAR_SIZE));
                     sums[r][v] = multiply_add(factor, channels[d], sums[r][v]);
                 }
             }
             __asm__("" : "+r"(a)); /* keeping the factors for the next vector would spill them */
         }
     }
-    for (; left > 0; left--, a += LANE_SIZE, b += size) {
+    for (; left > 0; left--, a += SCALAR_SIZE, b += size) {
         UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
             vec channel = gather(dtype, b + v * LANES * key, key, LANES);
             UNROLL for (int r = 0; r < rows; r++) {
-                sums[r][v] = multiply_add(splat(get_lane(a + r * a_row)), channel, sums[r][v]);
+                sums[r][v] = multiply_add(splat(get_scalar(a + r * a_row)), channel, sums[r][v]);
             }
         }
     }
@@ -82,7 +82,7 @@ INLINE void stream_keys_as(ndv_dtype dtype, const ndv_block *whole) {
                 const ndv_block part = {
                     .a = ndv_matrix_at(whole->a, top, start),
                     .b = ndv_matrix_at(whole->b, start, j),
-                    .sums = {whole->sums.data + top * whole->sums.row + j * LANE_SIZE,
+                    .sums = {whole->sums.data + top * whole->sums.row + j * SCALAR_SIZE,
                              whole->sums.row},
                     .k = min64(NDV_CHAIN_LENGTH, whole->k - start),
                     .add = start > 0};
@@ -106,20 +106,20 @@ INLINE void extend_values(ndv_dtype dtype, int rows, int vectors, const ndv_bloc
     const int step = LANES * element_size(dtype);
     const int64_t a_row = p->a.row, b_row = p->b.row, sums_row = p->sums.row, keys = p->k;
     const char *b = p->b.data + j * element_size(dtype);
-    char *place = p->sums.data + j * LANE_SIZE;
+    char *place = p->sums.data + j * SCALAR_SIZE;
     vec sums[STREAMED_ROWS][MOST_VALUE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
             sums[r][v] = p->add ? get(place + r * sums_row + v * VECTOR_BYTES) : splat(0);
         }
     }
-    for (int64_t at = 0; at < keys * LANE_SIZE; at += LANE_SIZE, b += b_row) {
-        if (scores && get_lane(scores + at) == -INFINITY) continue;
+    for (int64_t at = 0; at < keys * SCALAR_SIZE; at += SCALAR_SIZE, b += b_row) {
+        if (scores && get_scalar(scores + at) == -INFINITY) continue;
         fetch_bytes(ahead, vectors * step);
         UNROLL for (int v = 0; v < vectors; v++) {
             vec value = read_some(dtype, b + v * step, count);
             UNROLL for (int r = 0; r < rows; r++) {
-                vec weight = splat(get_lane(p->a.data + r * a_row + at));
+                vec weight = splat(get_scalar(p->a.data + r * a_row + at));
                 sums[r][v] = multiply_add(weight, value, sums[r][v]);
             }
         }
@@ -154,7 +154,7 @@ INLINE void stream_values_as(ndv_dtype dtype, const ndv_block *whole, bool skipp
             run.sums = (ndv_rows){whole->sums.data + top * whole->sums.row, whole->sums.row};
             if (skipping) {
                 extend_all_values(dtype, 1, &run,
-                                  scores.data + top * scores.row + first * LANE_SIZE, &ahead);
+                                  scores.data + top * scores.row + first * SCALAR_SIZE, &ahead);
                 continue;
             }
             UNROLL for (int rows = 1; rows <= STREAMED_ROWS; rows++) {
@@ -170,5 +170,5 @@ static void stream_values(const ndv_block *product) {
 }
 
 static void stream_included(const ndv_block *product, ndv_rows scores) {
-    stream_values_as(LANE_DTYPE, product, true, scores);
+    stream_values_as(SCALAR_DTYPE, product, true, scores);
 }

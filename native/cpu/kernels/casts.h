@@ -31,9 +31,9 @@
     }
 
 /* Floats are never read as integer lanes, nor halves as anything but float32. */
-static void cast_to_lanes(char *restrict to, ndv_dtype dtype, const char *restrict from,
-                          int64_t step, int64_t count) {
-#define READ(type, expression) CONVERT(lane, to, LANE_SIZE, type, from, step, expression) break;
+static void cast_to_scalars(char *restrict to, ndv_dtype dtype, const char *restrict from,
+                            int64_t step, int64_t count) {
+#define READ(type, expression) CONVERT(scalar, to, SCALAR_SIZE, type, from, step, expression) break;
 #define READ_INTEGER(code, type, least, greatest)                                                  \
     case code: READ(type, x)
     switch (dtype) {
@@ -61,7 +61,7 @@ static void cast_to_halves(ndv_dtype dtype, char *to, int64_t step, const char *
         int64_t width = min64(WIDTH, count - start);
         f32v floats = {0};
         for (int i = 0; i < width; i++)
-            floats[i] = round_to_odd((double)get_lane(from + (start + i) * LANE_SIZE));
+            floats[i] = round_to_odd((double)get_scalar(from + (start + i) * SCALAR_SIZE));
         char halves[WIDTH * 2];
         dtype == NDV_FLOAT16 ? store_f16(halves, floats) : store_bf16(halves, floats);
         for (int i = 0; i < width; i++) memcpy(to + (start + i) * step, halves + 2 * i, 2);
@@ -69,16 +69,17 @@ static void cast_to_halves(ndv_dtype dtype, char *to, int64_t step, const char *
 }
 
 /* Integers wrap. C leaves an out-of-range float undefined; here it saturates, and NaN gives 0. */
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
 #define TO_INTEGER(type, least, greatest)                                                          \
-    x >= (lane)greatest ? greatest : x > (lane)least ? (type)x : x == x ? least : 0
+    x >= (scalar)greatest ? greatest : x > (scalar)least ? (type)x : x == x ? least : 0
 #else
 #define TO_INTEGER(type, least, greatest) x
 #endif
 
-static void cast_from_lanes(ndv_dtype dtype, char *restrict to, int64_t step,
-                            const char *restrict from, int64_t count) {
-#define WRITE(type, expression) CONVERT(type, to, step, lane, from, LANE_SIZE, expression) break;
+static void cast_from_scalars(ndv_dtype dtype, char *restrict to, int64_t step,
+                              const char *restrict from, int64_t count) {
+#define WRITE(type, expression)                                                                    \
+    CONVERT(type, to, step, scalar, from, SCALAR_SIZE, expression) break;
 #define WRITE_INTEGER(code, type, least, greatest)                                                 \
     case code: WRITE(type, TO_INTEGER(type, least, greatest))
     switch (dtype) {

@@ -3,20 +3,20 @@
  * constant wherever these are inlined. */
 #pragma once
 
-#include "cpu/kernels/lane.h"
+#include "cpu/kernels/arithmetic.h"
 
 enum { MOST_QUAD_ELEMENTS = QUAD_BYTES / 2 };
 
 /* Runs `statement` with `dtype` as the constant DTYPE. */
-#ifdef NDV_LANE_f32
+#ifdef NDV_SCALAR_f32
 #define WITH_CONSTANT_DTYPE(dtype, statement)                                                      \
     switch (dtype) {                                                                               \
     case NDV_FLOAT16: WITH_DTYPE(NDV_FLOAT16, statement) break;                                    \
     case NDV_BFLOAT16: WITH_DTYPE(NDV_BFLOAT16, statement) break;                                  \
-    default: WITH_DTYPE(LANE_DTYPE, statement)                                                     \
+    default: WITH_DTYPE(SCALAR_DTYPE, statement)                                                   \
     }
 #else
-#define WITH_CONSTANT_DTYPE(dtype, statement) WITH_DTYPE(LANE_DTYPE, statement)
+#define WITH_CONSTANT_DTYPE(dtype, statement) WITH_DTYPE(SCALAR_DTYPE, statement)
 #endif
 #define WITH_DTYPE(value, statement)                                                               \
     {                                                                                              \
@@ -24,7 +24,7 @@ enum { MOST_QUAD_ELEMENTS = QUAD_BYTES / 2 };
         statement;                                                                                 \
     }
 
-INLINE int element_size(ndv_dtype dtype) { return dtype == LANE_DTYPE ? LANE_SIZE : 2; }
+INLINE int element_size(ndv_dtype dtype) { return dtype == SCALAR_DTYPE ? SCALAR_SIZE : 2; }
 
 INLINE void store_bf16(char *p, f32v v) {
     u32v bits = (u32v)v, is_nan = (u32v)(v != v);
@@ -53,7 +53,7 @@ INLINE void write_vector(ndv_dtype dtype, char *p, vec v) {
 /* The first `count` elements, or a whole vector if there are that many. The rest read as zero. */
 INLINE vec read_some(ndv_dtype dtype, const char *p, int64_t count) {
     if (count >= LANES) return read_vector(dtype, p);
-    if (dtype == LANE_DTYPE) return get_some(p, count);
+    if (dtype == SCALAR_DTYPE) return get_some(p, count);
     char padded[VECTOR_BYTES] = {0};
     copy_short(padded, p, count * 2);
     return read_vector(dtype, padded);
@@ -71,9 +71,9 @@ INLINE void write_some(ndv_dtype dtype, char *p, vec v, int64_t count) {
 
 /* As read_some and write_some, for elements any distance apart. */
 INLINE vec gather(ndv_dtype dtype, const char *p, int64_t stride, int64_t count) {
-    if (dtype == LANE_DTYPE) {
+    if (dtype == SCALAR_DTYPE) {
         vec v = {0};
-        UNROLL for (int i = 0; i < LANES; i++) v[i] = i < count ? get_lane(p + i * stride) : 0;
+        UNROLL for (int i = 0; i < LANES; i++) v[i] = i < count ? get_scalar(p + i * stride) : 0;
         return v;
     }
     uint16_t halves[LANES] = {0};
@@ -117,7 +117,7 @@ INLINE void fetch_columns(const char *p, int64_t row, int64_t turn, bool soon) {
 /* One column from get_columns, which holds two if they are of two-byte elements. Transposing those
  * in pairs takes half the shuffles. */
 INLINE void widen_column(ndv_dtype dtype, vec raw, vec *columns) {
-    if (dtype == LANE_DTYPE) {
+    if (dtype == SCALAR_DTYPE) {
         columns[0] = raw;
         return;
     }
@@ -132,5 +132,5 @@ INLINE void read_columns(ndv_dtype dtype, const char *p, int64_t row, vec *colum
     vec raw[QUAD_LANES];
     get_columns(p, row, raw);
     UNROLL for (int i = 0; i < QUAD_LANES; i++)
-        widen_column(dtype, raw[i], columns + i * LANE_SIZE / element_size(dtype));
+        widen_column(dtype, raw[i], columns + i * SCALAR_SIZE / element_size(dtype));
 }

@@ -8,9 +8,9 @@
 #define SERIES(coefficients, x) horner(coefficients, NDV_LENGTH(coefficients), x)
 
 /* Adding this rounds a small number to an integer, which then sits in the low bits. */
-static const lane ROUNDER = 3 * (lane)(INT64_C(1) << (FRACTION_BITS - 1));
+static const scalar ROUNDER = 3 * (scalar)(INT64_C(1) << (FRACTION_BITS - 1));
 
-INLINE vec horner(const lane *coefficients, int count, vec x) {
+INLINE vec horner(const scalar *coefficients, int count, vec x) {
     vec sum = splat(coefficients[0]);
     UNROLL for (int i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
     return sum;
@@ -19,7 +19,7 @@ INLINE vec horner(const lane *coefficients, int count, vec x) {
 INLINE mask sign_of(vec x) { return (mask)x & (mask)splat(-0.0); }
 INLINE vec flip_sign(vec x, mask sign) { return (vec)((mask)x ^ sign); }
 INLINE vec magnitude(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
-INLINE vec square_root(vec x) { return JOIN(sqrt_, NDV_LANE)(x); }
+INLINE vec square_root(vec x) { return JOIN(sqrt_, NDV_SCALAR)(x); }
 
 /* a * b + c rounded once on every instruction set, for where the algorithm depends on that. */
 INLINE vec fused(vec a, vec b, vec c) {
@@ -38,7 +38,7 @@ typedef struct {
 } twofold;
 
 INLINE twofold widen(vec x) { return (twofold){x, splat(0)}; }
-INLINE twofold constant(const lane *parts) { return (twofold){splat(parts[0]), splat(parts[1])}; }
+INLINE twofold constant(const scalar *parts) { return (twofold){splat(parts[0]), splat(parts[1])}; }
 
 INLINE twofold exact_sum(vec a, vec b) {
     vec sum = a + b, b_part = sum - a;
@@ -70,7 +70,7 @@ typedef struct {
 
 /* Results that may be subnormal are built this many binades higher, and lowered last. */
 enum { LIFT = 64 };
-static const lane LOWER = 0x1p-64;
+static const scalar LOWER = 0x1p-64;
 
 INLINE vec power_of_two(bits n, int offset) {
     return (vec)(n + (bits)splat(1) + ((bits)(offset + (mask){0}) << FRACTION_BITS));
@@ -80,8 +80,8 @@ INLINE vec power_of_two(bits n, int offset) {
  */
 INLINE vec reduce_by_ln2(vec x, const vec *low, int offset, bits *exponent) {
     /* Few enough bits that its product with n is exact even without a fused multiply-add. */
-    const lane ln2_head = LANE_SIZE == 4 ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
-    const lane ln2_tail = (LN2[0] - ln2_head) + LN2[1], rounder = ROUNDER + offset;
+    const scalar ln2_head = SCALAR_SIZE == 4 ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
+    const scalar ln2_tail = (LN2[0] - ln2_head) + LN2[1], rounder = ROUNDER + offset;
     vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(rounder)), n = rounded - rounder;
     *exponent = (bits)rounded << FRACTION_BITS;
     vec r = multiply_add(n, splat(-ln2_head), x);
@@ -162,7 +162,7 @@ INLINE twofold twofold_log(vec x) {
 }
 
 INLINE mask is_integer(vec x) {
-    const lane all_integers = (lane)(INT64_C(1) << FRACTION_BITS);
+    const scalar all_integers = (scalar)(INT64_C(1) << FRACTION_BITS);
     vec size = magnitude(x);
     return (size >= all_integers) | ((size + all_integers) - all_integers == size);
 }
@@ -178,7 +178,7 @@ INLINE vec vector_power(vec x, vec y) {
     vec low = (vec)((mask)exponent.low & (magnitude(exponent.high) < -EXP_UNDERFLOW));
     vec power = exp_of_sum(exponent.high, &low);
 
-    mask whole = is_integer(y), odd = whole & ~is_integer(y * (lane)0.5);
+    mask whole = is_integer(y), odd = whole & ~is_integer(y * (scalar)0.5);
     power = blend((y == 0) | (x == 1) | ((x == -1) & whole), splat(1), power);
     power =
         blend((x < 0) & (x > -INFINITY) & ~whole, splat(NAN), flip_sign(power, sign_of(x) & odd));

@@ -1,17 +1,17 @@
 /* Reductions of lines, in the same order whichever way the lines run through memory. */
 #pragma once
 
-#include "cpu/kernels/lane.h"
+#include "cpu/kernels/arithmetic.h"
 
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
 #include "cpu/kernels/exp_log.h"
 typedef double total;
-#define LEAST_LANE (-INFINITY)
-#define GREATEST_LANE INFINITY
+#define LEAST_SCALAR (-INFINITY)
+#define GREATEST_SCALAR INFINITY
 #else
 typedef int64_t total;
-#define GREATEST_LANE ((lane)(UINT64_MAX >> (65 - 8 * LANE_SIZE)))
-#define LEAST_LANE (-GREATEST_LANE - 1)
+#define GREATEST_SCALAR ((scalar)(UINT64_MAX >> (65 - 8 * SCALAR_SIZE)))
+#define LEAST_SCALAR (-GREATEST_SCALAR - 1)
 #endif
 
 enum { PARTIAL_VECTORS = NDV_PARTIAL_SUMS / LANES };
@@ -25,14 +25,14 @@ INLINE bool seeks_place(ndv_fold_kind kind) {
 }
 
 INLINE vec identity(ndv_fold_kind kind) {
-    return splat(is_sum(kind) ? 0 : seeks_least(kind) ? GREATEST_LANE : LEAST_LANE);
+    return splat(is_sum(kind) ? 0 : seeks_least(kind) ? GREATEST_SCALAR : LEAST_SCALAR);
 }
 
 INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
     if (is_sum(kind)) return a + b;
-    return kind == NDV_FOLD_PEAK ? greater(a, b)
-           : seeks_least(kind)   ? minimum(a, b)
-                                 : maximum(a, b);
+    return kind == NDV_FOLD_FAST_MAX ? greater(a, b)
+           : seeks_least(kind)       ? minimum(a, b)
+                                     : maximum(a, b);
 }
 
 /* What `vectors` vectors contribute, of which `count` lanes each are wanted. They lie `step` apart
@@ -40,7 +40,7 @@ INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
 INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *x, int64_t step,
                        int64_t count, vec shift, ndv_rows exps, int64_t offset) {
     UNROLL for (int v = 0; v < vectors; v++) terms[v] = get_some(x + v * step, count);
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
     if (kind != NDV_FOLD_EXP_SUM) return;
     UNROLL for (int v = 0; v < vectors; v++) terms[v] -= shift;
     exps_of_negatives(vectors, terms);
@@ -55,8 +55,8 @@ INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *
 typedef vec partial_results[PARTIAL_VECTORS];
 
 /* Takes the rest of a line, from byte `at` on, into its partial results, and folds those. */
-INLINE lane finish_row(ndv_fold_kind kind, partial_results partial, const char *x, int64_t at,
-                       int64_t left, vec shift, ndv_rows exps) {
+INLINE scalar finish_row(ndv_fold_kind kind, partial_results partial, const char *x, int64_t at,
+                         int64_t left, vec shift, ndv_rows exps) {
     while (left > 0) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES, left -= LANES) {
             if (left <= 0) break;
@@ -78,7 +78,7 @@ INLINE lane finish_row(ndv_fold_kind kind, partial_results partial, const char *
 }
 
 /* While exp keeps the core busy, the lines `ahead` bytes on are fetched. */
-INLINE lane sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, int64_t ahead) {
+INLINE scalar sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, int64_t ahead) {
     const int round = (int)max64(PARTIAL_VECTORS, BATCH);
     const ndv_rows stored = {exps, VECTOR_BYTES};
     partial_results partial = {0};
@@ -106,7 +106,8 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[r][v] = identity(kind);
     }
     int64_t at = 0;
-    for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS, at += NDV_PARTIAL_SUMS * LANE_SIZE) {
+    for (; left >= NDV_PARTIAL_SUMS;
+         left -= NDV_PARTIAL_SUMS, at += NDV_PARTIAL_SUMS * SCALAR_SIZE) {
         UNROLL for (int r = 0; r < rows; r++) {
             UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
                 partial[r][v] =
@@ -115,35 +116,35 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
-        put_lane(values.data + r * values.row,
-                 finish_row(kind, partial[r], x + r * row, at, left, splat(0), (ndv_rows){0}));
+        put_scalar(values.data + r * values.row,
+                   finish_row(kind, partial[r], x + r * row, at, left, splat(0), (ndv_rows){0}));
     }
 }
 
-INLINE void fold_along(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block,
-                       char *values) {
+INLINE void fold_horizontal(ndv_fold_kind kind, const ndv_fold *f, const ndv_segment *block,
+                            char *values) {
     const ndv_rows x = block->x, exps = f->exps;
     const int64_t lines = block->lines, length = block->length;
     int64_t i = 0;
     if (kind == NDV_FOLD_EXP_SUM) {
         for (; i < lines; i++)
-            put_lane(values + i * LANE_SIZE,
-                     sum_row_of_exps(x.data + i * x.row, length,
-                                     splat(get_lane(f->shifts + i * LANE_SIZE)),
-                                     exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
+            put_scalar(values + i * SCALAR_SIZE,
+                       sum_row_of_exps(x.data + i * x.row, length,
+                                       splat(get_scalar(f->shifts + i * SCALAR_SIZE)),
+                                       exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
         return;
     }
     for (; i + BATCH <= lines; i += BATCH)
         fold_rows(kind, BATCH, x.data + i * x.row, x.row, length,
-                  (ndv_rows){values + i * LANE_SIZE, LANE_SIZE});
+                  (ndv_rows){values + i * SCALAR_SIZE, SCALAR_SIZE});
     for (; i < lines; i++)
         fold_rows(kind, 1, x.data + i * x.row, 0, length,
-                  (ndv_rows){values + i * LANE_SIZE, LANE_SIZE});
+                  (ndv_rows){values + i * SCALAR_SIZE, SCALAR_SIZE});
 }
 
 /* Takes `depth` rows, NDV_PARTIAL_SUMS apart from `top` on, into one row of partial results. */
 INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
-                              const ndv_piece *block, int64_t top, char *partial) {
+                              const ndv_segment *block, int64_t top, char *partial) {
     const ndv_rows exps = {f->exps.data, NDV_PARTIAL_SUMS * f->exps.row};
     const char *x = block->x.data + top * block->x.row, *shifts = f->shifts;
     const int64_t row = block->x.row, exps_top = top * f->exps.row;
@@ -160,10 +161,10 @@ INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
     }
 }
 
-INLINE void fold_down(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *block, char *values,
-                      char *partials) {
+INLINE void fold_vertical(ndv_fold_kind kind, const ndv_fold *f, const ndv_segment *block,
+                          char *values, char *partials) {
     enum { BAND = BATCH * NDV_PARTIAL_SUMS };
-    const int64_t width = round_up(block->lines, LANES) * LANE_SIZE;
+    const int64_t width = round_up(block->lines, LANES) * SCALAR_SIZE;
     int64_t top = 0;
     for (; top + BAND <= block->length; top += BAND)
         for (int p = 0; p < NDV_PARTIAL_SUMS; p++)
@@ -179,10 +180,10 @@ INLINE void fold_down(ndv_fold_kind kind, const ndv_fold *f, const ndv_piece *bl
     memcpy(values, partials, width);
 }
 
-INLINE bool is_nan(lane x) { return __builtin_isnan((double)x); }
+INLINE bool is_nan(scalar x) { return __builtin_isnan((double)x); }
 
 INLINE mask matches(vec x, vec wanted) {
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
     return (x == wanted) | (x != x);
 #else
     return x == wanted;
@@ -190,9 +191,9 @@ INLINE mask matches(vec x, vec wanted) {
 }
 
 /* Where each line first has its folded value. A NaN, if there is one, is that value. */
-static void find_places(const ndv_piece *block, const char *values, char *places) {
+static void find_places(const ndv_segment *block, const char *values, char *places) {
     const ndv_rows x = block->x;
-    if (block->down) {
+    if (block->vertical) {
         for (int64_t i = block->length - 1; i >= 0; i--) {
             for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
                 mask found = matches(get_some(x.data + i * x.row + at, left), get(values + at));
@@ -203,19 +204,20 @@ static void find_places(const ndv_piece *block, const char *values, char *places
     }
     for (int64_t i = 0; i < block->lines; i++) {
         const char *line = x.data + i * x.row;
-        lane wanted = get_lane(values + i * LANE_SIZE), seen;
+        scalar wanted = get_scalar(values + i * SCALAR_SIZE), seen;
         int64_t j = 0, last = block->length - 1;
-        while (j + LANES <= last && !any(matches(get(line + j * LANE_SIZE), splat(wanted))))
+        while (j + LANES <= last && !any(matches(get(line + j * SCALAR_SIZE), splat(wanted))))
             j += LANES;
-        while (j < last && (seen = get_lane(line + j * LANE_SIZE)) != wanted && !is_nan(seen)) j++;
-        put_lane(places + i * LANE_SIZE, ((vec)(mask){j})[0]);
+        while (j < last && (seen = get_scalar(line + j * SCALAR_SIZE)) != wanted && !is_nan(seen))
+            j++;
+        put_scalar(places + i * SCALAR_SIZE, ((vec)(mask){j})[0]);
     }
 }
 
 /* A lone line is read in its four quarters side by side. Returns how many of its blocks that has
  * covered. */
-INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_piece *line, ndv_folded to) {
-    enum { BLOCK_BYTES = NDV_SUM_BLOCK * LANE_SIZE };
+INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv_folded to) {
+    enum { BLOCK_BYTES = NDV_SUM_BLOCK * SCALAR_SIZE };
     const int64_t blocks = line->length / NDV_SUM_BLOCK / BATCH;
     for (int64_t i = 0; i < blocks; i++)
         fold_rows(kind, BATCH, line->x.data + i * BLOCK_BYTES, blocks * BLOCK_BYTES, NDV_SUM_BLOCK,
@@ -224,45 +226,45 @@ INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_piece *line, ndv_fold
 }
 
 /* `kind` is what f's own comes to before places are sought. */
-INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_piece block, ndv_folded to,
+INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folded to,
                     char *partials) {
-    const bool lone = block.lines == 1 && !block.down && kind != NDV_FOLD_EXP_SUM;
+    const bool lone = block.lines == 1 && !block.vertical && kind != NDV_FOLD_EXP_SUM;
     int64_t folded = lone ? fold_quarters(kind, &block, to) : 0;
     for (int64_t left = block.length; left > 0; left -= NDV_SUM_BLOCK, folded--) {
         block.length = min64(left, NDV_SUM_BLOCK);
-        if (block.down)
-            fold_down(kind, &f, &block, to.values, partials);
+        if (block.vertical)
+            fold_vertical(kind, &f, &block, to.values, partials);
         else if (folded <= 0)
-            fold_along(kind, &f, &block, to.values);
+            fold_horizontal(kind, &f, &block, to.values);
         if (seeks_place(f.kind)) find_places(&block, to.values, to.places);
 
         to.values += to.row, to.places += to.row;
-        block.x.data += NDV_SUM_BLOCK * (block.down ? block.x.row : LANE_SIZE);
-        if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.down ? f.exps.row : LANE_SIZE);
+        block.x.data += NDV_SUM_BLOCK * (block.vertical ? block.x.row : SCALAR_SIZE);
+        if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.vertical ? f.exps.row : SCALAR_SIZE);
     }
 }
 
-static void fold(const ndv_fold *f, const ndv_piece *piece, ndv_folded to, char *partials) {
+static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, char *partials) {
     if (f->kind == NDV_FOLD_SUM)
-        fold_as(NDV_FOLD_SUM, *f, *piece, to, partials);
-    else if (LANE_IS_FLOAT && f->kind == NDV_FOLD_EXP_SUM)
-        fold_as(NDV_FOLD_EXP_SUM, *f, *piece, to, partials);
-    else if (LANE_IS_FLOAT && f->kind == NDV_FOLD_PEAK)
-        fold_as(NDV_FOLD_PEAK, *f, *piece, to, partials);
+        fold_as(NDV_FOLD_SUM, *f, *segment, to, partials);
+    else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_EXP_SUM)
+        fold_as(NDV_FOLD_EXP_SUM, *f, *segment, to, partials);
+    else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_FAST_MAX)
+        fold_as(NDV_FOLD_FAST_MAX, *f, *segment, to, partials);
     else if (seeks_least(f->kind))
-        fold_as(NDV_FOLD_MIN, *f, *piece, to, partials);
+        fold_as(NDV_FOLD_MIN, *f, *segment, to, partials);
     else
-        fold_as(NDV_FOLD_MAX, *f, *piece, to, partials);
+        fold_as(NDV_FOLD_MAX, *f, *segment, to, partials);
 }
 
-static void merge_places(bool least, ndv_folded from, int64_t start, int64_t lines, lane *best,
+static void merge_places(bool least, ndv_folded from, int64_t start, int64_t lines, scalar *best,
                          int64_t *indices) {
     for (int64_t j = 0; j < lines; j++) {
-        lane value = get_lane(from.values + j * LANE_SIZE);
+        scalar value = get_scalar(from.values + j * SCALAR_SIZE);
         bool beats = !is_nan(best[j]) && !(least ? value >= best[j] : value <= best[j]);
         if (start > 0 && !beats) continue;
         best[j] = value;
-        indices[j] = start + ((mask)(vec){get_lane(from.places + j * LANE_SIZE)})[0];
+        indices[j] = start + ((mask)(vec){get_scalar(from.places + j * SCALAR_SIZE)})[0];
     }
 }
 
@@ -272,12 +274,12 @@ static void merge(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t s
          blocks--, start += NDV_SUM_BLOCK, from.values += from.row, from.places += from.row) {
         if (is_sum(kind)) {
             total *restrict sums = totals;
-            const lane *restrict values = (const lane *)from.values;
+            const scalar *restrict values = (const scalar *)from.values;
             for (int64_t j = 0; j < lines; j++) sums[j] = (start > 0 ? sums[j] : 0) + values[j];
         } else if (seeks_place(kind)) {
             merge_places(seeks_least(kind), from, start, lines, totals, indices);
         } else {
-            for (int64_t at = 0; at < lines * LANE_SIZE; at += VECTOR_BYTES) {
+            for (int64_t at = 0; at < lines * SCALAR_SIZE; at += VECTOR_BYTES) {
                 char *best = (char *)totals + at;
                 vec value = get(from.values + at);
                 put(best, start > 0 ? combine(kind, get(best), value) : value);

@@ -33,7 +33,7 @@ INLINE void stream_quads(ndv_dtype dtype, int rows, bool in_step, const ndv_bloc
     const char *a[GROUP_VECTORS], *b[GROUP_VECTORS];
     row_vectors sums;
     UNROLL for (int v = 0; v < vectors; v++) {
-        a[v] = block->a.data + at[v].start * LANE_SIZE;
+        a[v] = block->a.data + at[v].start * SCALAR_SIZE;
         b[v] = block->b.data + at[v].column * block->b.col + at[v].start * element_size(dtype);
         UNROLL for (int r = 0; r < rows; r++) sums[r][v] = splat(0);
     }
@@ -51,14 +51,15 @@ INLINE void stream_quads(ndv_dtype dtype, int rows, bool in_step, const ndv_bloc
                 UNROLL for (int r = 0; r < rows; r++) {
                     UNROLL for (int v = 0; v < vectors; v++) {
                         const char *factor =
-                            a[in_step ? 0 : v] + r * a_row + (i * packed + d) * LANE_SIZE;
-                        sums[r][v] = add_product(sums[r][v], splat(get_lane(factor)), terms[v][d]);
+                            a[in_step ? 0 : v] + r * a_row + (i * packed + d) * SCALAR_SIZE;
+                        sums[r][v] =
+                            add_product(sums[r][v], splat(get_scalar(factor)), terms[v][d]);
                     }
                 }
             }
         }
         UNROLL for (int v = 0; v < vectors; v++) {
-            if (v == 0 || !in_step) a[v] = opaque(a[v] + depth * LANE_SIZE);
+            if (v == 0 || !in_step) a[v] = opaque(a[v] + depth * SCALAR_SIZE);
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
@@ -91,7 +92,7 @@ static __attribute__((noinline)) void stream_chains(const ndv_block *block, cons
             vec b;
             WITH_CONSTANT_DTYPE(block->b.dtype, b = gather(DTYPE, terms, stride, LANES))
             for (int64_t r = 0; r < m; r++, a += block->a.row)
-                chains[r][v] = multiply_add(splat(get_lane(a)), b, chains[r][v]);
+                chains[r][v] = multiply_add(splat(get_scalar(a)), b, chains[r][v]);
         }
     }
 }
@@ -101,16 +102,16 @@ static __attribute__((noinline)) void stream_chains(const ndv_block *block, cons
 INLINE void commit_chains(const ndv_block *block, int v, cursor *at, int64_t apart, int64_t fresh,
                           row_vectors chains, row_vectors totals) {
     const bool first = at->start == 0, last = at->start + NDV_CHAIN_LENGTH >= block->k;
-    const int64_t skipped = max64(fresh - at->column, 0), step = apart * LANE_SIZE;
-    char *sums = block->sums.data + at->column * LANE_SIZE;
+    const int64_t skipped = max64(fresh - at->column, 0), step = apart * SCALAR_SIZE;
+    char *sums = block->sums.data + at->column * SCALAR_SIZE;
     for (int64_t r = 0; r < block->m; r++, sums += block->sums.row) {
         vec *total = &totals[r][v];
         for (int64_t i = skipped; first && block->add && i < LANES; i++)
-            (*total)[i] = get_lane(sums + i * step);
+            (*total)[i] = get_scalar(sums + i * step);
         *total = first && !block->add ? chains[r][v] : *total + chains[r][v];
-        if (last && skipped == 0) scatter(LANE_DTYPE, sums, step, *total, LANES);
+        if (last && skipped == 0) scatter(SCALAR_DTYPE, sums, step, *total, LANES);
         for (int64_t i = skipped; last && within(i, 1, LANES - 1); i++)
-            put_lane(sums + i * step, (*total)[i]);
+            put_scalar(sums + i * step, (*total)[i]);
     }
     *at = last ? (cursor){at->column + 1, 0} : (cursor){at->column, at->start + NDV_CHAIN_LENGTH};
 }

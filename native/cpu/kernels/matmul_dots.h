@@ -24,7 +24,7 @@ static void dots(const ndv_block *block) {
                 }
             }
         }
-        commit(block->sums.data + j * LANE_SIZE, (const char *)sums, cols, block->add);
+        commit(block->sums.data + j * SCALAR_SIZE, (const char *)sums, cols, block->add);
     }
 }
 

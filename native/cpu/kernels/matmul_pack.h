@@ -11,13 +11,13 @@ INLINE void pack_as(ndv_dtype dtype, char *panels, ndv_matrix b, int64_t k, int6
     if (abs64(b.row) < abs64(b.col)) {
         for (int64_t j = 0; j < whole; j += PANEL_COLS) {
             ndv_matrix panel = ndv_matrix_at(b, 0, j);
-            load((ndv_rows){panels + j * k * LANE_SIZE, PANEL_BYTES}, &panel, k, PANEL_COLS);
+            load((ndv_rows){panels + j * k * SCALAR_SIZE, PANEL_BYTES}, &panel, k, PANEL_COLS);
         }
     } else {
         for (int64_t top = 0; top < k; top += BAND) {
             int64_t height = min64(BAND, k - top);
             for (int64_t j = 0; j < whole; j += PANEL_COLS) {
-                char *to = panels + j * k * LANE_SIZE + top * PANEL_BYTES;
+                char *to = panels + j * k * SCALAR_SIZE + top * PANEL_BYTES;
                 const char *from = ndv_matrix_at(b, top, j).data;
                 for (int64_t i = 0; i < height; i++, to += PANEL_BYTES, from += b.row) {
                     __builtin_prefetch(from + BAND * b.row);
@@ -27,7 +27,7 @@ INLINE void pack_as(ndv_dtype dtype, char *panels, ndv_matrix b, int64_t k, int6
         }
     }
     if (whole == n) return;
-    const ndv_rows last_panel = {panels + whole * k * LANE_SIZE, PANEL_BYTES};
+    const ndv_rows last_panel = {panels + whole * k * SCALAR_SIZE, PANEL_BYTES};
     const ndv_matrix rest = ndv_matrix_at(b, 0, whole);
     char *last_vector = last_panel.data + (n - whole - 1) / LANES * VECTOR_BYTES;
     for (int64_t i = 0; i < k; i++) put(last_vector + i * PANEL_BYTES, splat(0));

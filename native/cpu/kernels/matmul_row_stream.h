@@ -19,8 +19,8 @@ enum { PIECE_DEPTH = TILE_ROWS, ONE_ROW_DEPTH = 8 };
 
 /* Extends the chains of one panel by `depth` rows of b. They lie row after row at `chains`, and
  * `factors` has `depth` elements of each row of a. */
-INLINE void extend_panel(ndv_dtype dtype, int depth, const lane *factors, int64_t m, const char *b,
-                         int64_t b_row, char *chains) {
+INLINE void extend_panel(ndv_dtype dtype, int depth, const scalar *factors, int64_t m,
+                         const char *b, int64_t b_row, char *chains) {
     vec piece[ONE_ROW_DEPTH][PANEL_VECTORS];
     UNROLL for (int d = 0; d < depth; d++, b += b_row) {
         if (m > 1) __builtin_prefetch(b + 6 * NDV_CACHE_LINE);
@@ -44,10 +44,10 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const lane *factors, int64_
 INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, int64_t m,
                           int64_t p) {
     /* A copy, because rows of a that are a power of two apart would evict each other from L1. */
-    lane factors[NDV_ROW_STREAM_ROWS * ONE_ROW_DEPTH];
+    scalar factors[NDV_ROW_STREAM_ROWS * ONE_ROW_DEPTH];
     for (int64_t i = 0; i < m; i++)
-        memcpy(factors + i * depth, block->a.data + i * block->a.row + p * LANE_SIZE,
-               depth * LANE_SIZE);
+        memcpy(factors + i * depth, block->a.data + i * block->a.row + p * SCALAR_SIZE,
+               depth * SCALAR_SIZE);
     const ndv_matrix b = ndv_matrix_at(block->b, p, 0);
     const int64_t n = block->n;
     char *chains = block->chains;
@@ -61,15 +61,15 @@ INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, in
 /* Commits the chains of the panel that is responsible for the columns from j on. */
 INLINE void commit_panel(const ndv_block *block, int64_t j, bool add) {
     const int64_t fresh = min64(PANEL_COLS, block->n - j);
-    const char *chains = block->chains + (j * block->m + PANEL_COLS - fresh) * LANE_SIZE;
+    const char *chains = block->chains + (j * block->m + PANEL_COLS - fresh) * SCALAR_SIZE;
     for (int64_t i = 0; i < block->m; i++, chains += PANEL_BYTES)
-        commit(block->sums.data + i * block->sums.row + j * LANE_SIZE, chains, fresh, add);
+        commit(block->sums.data + i * block->sums.row + j * SCALAR_SIZE, chains, fresh, add);
 }
 
 INLINE void stream_rows_as(ndv_dtype dtype, const ndv_block *block) {
     const int64_t m = block->m;
     for (int64_t start = 0; start < block->k; start += NDV_CHAIN_LENGTH) {
-        memset(block->chains, 0, m * round_up(block->n, PANEL_COLS) * LANE_SIZE);
+        memset(block->chains, 0, m * round_up(block->n, PANEL_COLS) * SCALAR_SIZE);
         int64_t p = start, end = min64(start + NDV_CHAIN_LENGTH, block->k);
         for (; m == 1 && p + ONE_ROW_DEPTH <= end; p += ONE_ROW_DEPTH)
             extend_chains(dtype, ONE_ROW_DEPTH, block, 1, p);

@@ -1,7 +1,7 @@
 /* The compute-bound product: a tile of sums stays in registers while a and b pass by. */
 #pragma once
 
-#include "cpu/kernels/lane.h"
+#include "cpu/kernels/arithmetic.h"
 
 /* Three quarters of the registers hold sums; the rest, a row of b and an element of a. */
 enum {
@@ -20,7 +20,7 @@ INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const char 
     vec b_row[PANEL_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) b_row[v] = get(b + v * VECTOR_BYTES);
     UNROLL for (int r = 0; r < rows; r++) {
-        vec factor = splat(get_lane(a[r] + at * LANE_SIZE));
+        vec factor = splat(get_scalar(a[r] + at * SCALAR_SIZE));
         UNROLL for (int v = 0; v < vectors; v++) {
             sums[r][v] = add_product(sums[r][v], factor, b_row[v]);
         }
@@ -41,12 +41,12 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
     /* Unrolling matters when another hardware thread takes half of the core's decoding. */
     int64_t left = block->k;
     const char *each[TILE_ROWS];
-    for (; LANE_IS_FLOAT && a_col == LANE_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
+    for (; SCALAR_IS_FLOAT && a_col == SCALAR_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
         UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
         UNROLL for (int d = 0; d < TILE_DEPTH; d++, b = opaque(b + b_row)) {
             add_outer_product(rows, vectors, sums, each, d, b);
         }
-        a = opaque(a + TILE_DEPTH * LANE_SIZE);
+        a = opaque(a + TILE_DEPTH * SCALAR_SIZE);
     }
     for (; left > 0; left--, a += a_col, b += b_row) {
         UNROLL for (int r = 0; r < rows; r++) each[r] = a + r * a_row;
@@ -106,7 +106,7 @@ static void multiply(const ndv_block *block) {
 
 static int64_t spin_fma(int64_t rounds) {
     enum { CHAINS = TILE_ROWS * PANEL_VECTORS };
-    volatile lane unknown = 0;
+    volatile scalar unknown = 0;
     vec factor = splat(unknown), chains[CHAINS], total = {0};
     for (int i = 0; i < CHAINS; i++) chains[i] = splat(unknown);
     for (int64_t round = 0; round < rounds; round++) {

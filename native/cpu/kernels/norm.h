@@ -4,7 +4,7 @@
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/norm_api.h"
 
-INLINE lane sum_of_partials(partial_results partial) {
+INLINE scalar sum_of_partials(partial_results partial) {
     return finish_row(NDV_FOLD_SUM, partial, NULL, 0, 0, splat(0), (ndv_rows){0});
 }
 
@@ -19,7 +19,7 @@ INLINE void measure_block(int lines, ndv_moments *moments, const char *x, int64_
                           int64_t left) {
     vec centres[MEASURED_LINES];
     partial_results sums[MEASURED_LINES] = {0}, squares[MEASURED_LINES] = {0};
-    UNROLL for (int i = 0; i < lines; i++) centres[i] = splat((lane)moments[i].centre);
+    UNROLL for (int i = 0; i < lines; i++) centres[i] = splat((scalar)moments[i].centre);
     for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, x += VECTOR_BYTES) {
             UNROLL for (int i = 0; i < lines; i++) {
@@ -44,7 +44,7 @@ INLINE void measure_block(int lines, ndv_moments *moments, const char *x, int64_
 INLINE void measure_lines(int lines, ndv_moments *moments, const char *x, int64_t row,
                           int64_t length) {
     for (int64_t j = 0; j < length; j += NDV_SUM_BLOCK)
-        measure_block(lines, moments, x + j * LANE_SIZE, row, min64(length - j, NDV_SUM_BLOCK));
+        measure_block(lines, moments, x + j * SCALAR_SIZE, row, min64(length - j, NDV_SUM_BLOCK));
 }
 
 static void measure_moments(ndv_moments *moments, ndv_rows x, int64_t lines, int64_t length) {
@@ -75,14 +75,14 @@ static void normalize(const ndv_normalization *n) {
             n->x.data + i * n->x.row,
             n->weight.data ? n->weight.data + i * n->weight.row : NULL,
             n->bias.data ? n->bias.data + i * n->bias.row : NULL,
-            splat((lane)moments->centre),
-            splat((lane)residue),
-            splat((lane)(1 / sqrt((variance < 0 ? 0 : variance) + n->epsilon))),
+            splat((scalar)moments->centre),
+            splat((scalar)residue),
+            splat((scalar)(1 / sqrt((variance < 0 ? 0 : variance) + n->epsilon))),
         };
         char *out = n->out.data + i * n->out.row;
         int64_t at = 0, left = n->length;
         const char *next = line.x + n->lines * n->x.row; /* fetched while the results are stored */
-        for (; left >= NDV_CACHE_LINE / LANE_SIZE; left -= NDV_CACHE_LINE / LANE_SIZE) {
+        for (; left >= NDV_CACHE_LINE / SCALAR_SIZE; left -= NDV_CACHE_LINE / SCALAR_SIZE) {
             __builtin_prefetch(next + at, 0, 2);
             UNROLL for (int v = 0; v < NDV_CACHE_LINE / VECTOR_BYTES; v++, at += VECTOR_BYTES) {
                 put(out + at, normalized(&line, at, LANES));

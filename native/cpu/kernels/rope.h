@@ -5,14 +5,14 @@
 #include "cpu/kernels/rope_api.h"
 #include "cpu/kernels/trigonometry.h"
 
-#ifdef NDV_LANE_f64
+#ifdef NDV_SCALAR_f64
 typedef float narrow_vec __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
 typedef uint32_t narrow_bits __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
 
 INLINE void reduce_angles_as(bool narrow, bool may_be_far, ndv_angles a) {
-    const int size = narrow ? sizeof(float) : LANE_SIZE;
+    const int size = narrow ? sizeof(float) : SCALAR_SIZE;
     for (; a.tables.rows > 0; a.tables.rows--, a.coordinates.data += a.coordinates.row) {
-        const vec coordinate = splat(get_lane(a.coordinates.data));
+        const vec coordinate = splat(get_scalar(a.coordinates.data));
         for (int64_t j = 0; j < a.tables.pairs; j += LANES) {
             bits quadrants;
             vec r = reduce_angle(coordinate * get(a.frequencies + j), narrow ? 2 : 3, may_be_far,
@@ -32,10 +32,10 @@ INLINE void reduce_angles_as(bool narrow, bool may_be_far, ndv_angles a) {
 static void reduce_angles(const ndv_angles *a, ndv_dtype dtype) {
     double farthest = 0;
     for (int64_t t = 0; t < a->tables.rows; t++) {
-        const double size = fabs(get_lane(a->coordinates.data + t * a->coordinates.row));
+        const double size = fabs(get_scalar(a->coordinates.data + t * a->coordinates.row));
         farthest = size > farthest ? size : farthest;
     }
-    if (dtype == LANE_DTYPE)
+    if (dtype == SCALAR_DTYPE)
         reduce_angles_as(false, true, *a);
     else if (farthest * a->fastest > NEAR_ANGLES)
         reduce_angles_as(true, true, *a);
@@ -73,8 +73,8 @@ INLINE void finish_tables_as(bool reduced, bool adjacent, ndv_rope_tables t, vec
 }
 
 static void finish_tables(const ndv_rope_tables *t, bool reduced, double scale) {
-    if (reduced && t->adjacent) finish_tables_as(true, true, *t, splat((lane)scale));
-    if (reduced && !t->adjacent) finish_tables_as(true, false, *t, splat((lane)scale));
+    if (reduced && t->adjacent) finish_tables_as(true, true, *t, splat((scalar)scale));
+    if (reduced && !t->adjacent) finish_tables_as(true, false, *t, splat((scalar)scale));
     if (!reduced && t->adjacent) finish_tables_as(false, true, *t, splat(1));
 }
 
@@ -86,7 +86,7 @@ typedef struct {
 INLINE turned turn(ndv_dtype dtype, bool adjacent, const ndv_rotation *r, int64_t j,
                    int64_t count) {
     const char *x = r->x.data + j * element_size(dtype);
-    vec cos = get(r->tables.cos + j * LANE_SIZE), sin = get(r->tables.sin + j * LANE_SIZE);
+    vec cos = get(r->tables.cos + j * SCALAR_SIZE), sin = get(r->tables.sin + j * SCALAR_SIZE);
     vec a = read_some(dtype, x, count);
     if (adjacent) return (turned){multiply_add(a, cos, shuffle(a, a, lane_indices() ^ 1) * sin)};
     vec b = read_some(dtype, x + r->tables.pairs * element_size(dtype), count);
@@ -127,7 +127,7 @@ static void rotate(const ndv_rotation *r) {
 }
 
 static const ndv_rope_kernels rope_kernels = {
-#ifdef NDV_LANE_f64
+#ifdef NDV_SCALAR_f64
     .reduce_angles = reduce_angles,
 #endif
     .finish_tables = finish_tables,

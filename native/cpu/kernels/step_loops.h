@@ -9,7 +9,7 @@ enum { STEP_BATCH = BATCH * LANES };
 /* `vectors` vectors of `count` lanes each, from column j on. */
 INLINE void read_source(int vectors, vec *to, ndv_matrix x, int64_t j, int64_t count) {
     if (x.col == 0) {
-        UNROLL for (int v = 0; v < vectors; v++) to[v] = splat(get_lane(x.data));
+        UNROLL for (int v = 0; v < vectors; v++) to[v] = splat(get_scalar(x.data));
         return;
     }
     WITH_CONSTANT_DTYPE(
@@ -25,8 +25,8 @@ INLINE void write_results(int vectors, const vec *from, ndv_matrix out, int64_t 
         })
 }
 
-INLINE void write_uncached(const vec *from, char *to) {
-    UNROLL for (int v = 0; v < BATCH; v++) store_uncached(to + v * VECTOR_BYTES, (u32v)from[v]);
+INLINE void write_nontemporal(const vec *from, char *to) {
+    UNROLL for (int v = 0; v < BATCH; v++) store_nontemporal(to + v * VECTOR_BYTES, (u32v)from[v]);
 }
 
 /* Takes less than a batch of row i through the same code as the rest, by way of a padded copy. */
@@ -35,11 +35,11 @@ static __attribute__((noinline)) void step_on_few(void (*step)(const ndv_step_ti
                                                   int64_t count) {
     vec padded[4][BATCH];
     ndv_step_tile whole;
-    whole.rows = 1, whole.cols = STEP_BATCH, whole.uncached = false;
-    whole.out = (ndv_matrix){(char *)padded[3], 0, LANE_SIZE, LANE_DTYPE};
+    whole.rows = 1, whole.cols = STEP_BATCH, whole.nontemporal = false;
+    whole.out = (ndv_matrix){(char *)padded[3], 0, SCALAR_SIZE, SCALAR_DTYPE};
     for (int s = 0; s < 3; s++) {
         whole.sources[s] =
-            (ndv_matrix){(char *)padded[s < arity ? s : 0], 0, LANE_SIZE, LANE_DTYPE};
+            (ndv_matrix){(char *)padded[s < arity ? s : 0], 0, SCALAR_SIZE, SCALAR_DTYPE};
         for (int v = 0; v < BATCH && s < arity; v++) {
             padded[s][v] = splat(1);
             if (v * LANES < count)
@@ -56,20 +56,20 @@ static __attribute__((noinline)) void step_on_few(void (*step)(const ndv_step_ti
 INLINE bool can_repeat(const ndv_step_tile *t) {
     bool in_place = false;
     for (int s = 0; s < 3; s++) in_place |= t->sources[s].data == t->out.data;
-    return !in_place && !t->uncached && t->cols >= STEP_BATCH;
+    return !in_place && !t->nontemporal && t->cols >= STEP_BATCH;
 }
 
 INLINE bool is_plain(const ndv_step_tile *t) {
-    bool plain = !t->uncached && t->out.dtype == LANE_DTYPE;
-    for (int s = 0; s < 3; s++) plain &= t->sources[s].col == LANE_SIZE;
+    bool plain = !t->nontemporal && t->out.dtype == SCALAR_DTYPE;
+    for (int s = 0; s < 3; s++) plain &= t->sources[s].col == SCALAR_SIZE;
     return plain;
 }
 
 /* A slow step has time to fetch what follows its operands, which is often the next tile. */
-INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool uncached) {
+INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontemporal) {
     UNROLL for (int line = 0; line < BATCH * VECTOR_BYTES; line += NDV_CACHE_LINE) {
         __builtin_prefetch(x.data + j * x.col + line + 4096);
-        if (!uncached) __builtin_prefetch(out.data + j * out.col + line + 4096, 1);
+        if (!nontemporal) __builtin_prefetch(out.data + j * out.col + line + 4096, 1);
     }
 }
 
@@ -102,20 +102,20 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool uncached) 
     ndv_matrix out = t->out, x = t->sources[0], y = t->sources[1], z = t->sources[2];              \
     const int64_t cols = t->cols, last = cols - STEP_BATCH;                                        \
     const int64_t batches_until = can_repeat(t) ? cols : last + 1;                                 \
-    const bool uncached = t->uncached;                                                             \
+    const bool nontemporal = t->nontemporal;                                                       \
     for (int64_t i = 0; i < t->rows; i++) {                                                        \
-        int64_t j = uncached ? -(uintptr_t)out.data % NDV_CACHE_LINE / LANE_SIZE : 0;              \
+        int64_t j = nontemporal ? -(uintptr_t)out.data % NDV_CACHE_LINE / SCALAR_SIZE : 0;         \
         if (j > 0) step_on_few(step, arity, t, i, 0, j);                                           \
         for (; j < batches_until; j += STEP_BATCH) {                                               \
             j = min64(j, last);                                                                    \
-            if (slow) fetch_ahead(x, out, j, uncached);                                            \
+            if (slow) fetch_ahead(x, out, j, nontemporal);                                         \
             vec a[BATCH], b[BATCH] = {0}, c[BATCH] = {0};                                          \
             read_source(BATCH, a, x, j, LANES);                                                    \
             if (arity > 1) read_source(BATCH, b, y, j, LANES);                                     \
             if (arity > 2) read_source(BATCH, c, z, j, LANES);                                     \
             UNROLL for (int v = 0; v < BATCH; v++) a[v] = evaluate(a[v], b[v], c[v]);              \
-            uncached ? write_uncached(a, out.data + j * LANE_SIZE)                                 \
-                     : write_results(BATCH, a, out, j, LANES);                                     \
+            nontemporal ? write_nontemporal(a, out.data + j * SCALAR_SIZE)                         \
+                        : write_results(BATCH, a, out, j, LANES);                                  \
         }                                                                                          \
         if (j < cols) step_on_few(step, arity, t, i, j, cols - j);                                 \
         out.data += out.row, x.data += x.row, y.data += y.row, z.data += z.row;                    \

@@ -1,7 +1,7 @@
 /* The steps of the elementwise bytecode. Each is an expression of the vectors a, b and c. */
 #pragma once
 
-#include "cpu/kernels/lane.h"
+#include "cpu/kernels/arithmetic.h"
 
 INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
 
@@ -13,12 +13,14 @@ INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
         each;                                                                                      \
     })
 
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/trigonometry.h"
 
-static lane slow_remainder(lane a, lane b) { return _Generic(a, float: fmodf, double: fmod)(a, b); }
+static scalar slow_remainder(scalar a, scalar b) {
+    return _Generic(a, float: fmodf, double: fmod)(a, b);
+}
 
 /* Exactly C's fmod. While the quotient is small, one fused step finds it. */
 INLINE vec truncated_remainder(vec a, vec b) {
@@ -38,7 +40,7 @@ INLINE vec vector_remainder(vec a, vec b) {
 
 /* Consistent with the remainder, which floor(a / b) is not: 1 // 0.1 is 9. */
 INLINE vec vector_floor_quotient(vec a, vec b) {
-    const lane all_integers = (lane)(INT64_C(1) << FRACTION_BITS);
+    const scalar all_integers = (scalar)(INT64_C(1) << FRACTION_BITS);
     vec rest = truncated_remainder(a, b), quotient = (a - rest) / b - truth(opposes(rest, b));
     vec size = magnitude(quotient);
     vec whole = flip_sign(blend(size < all_integers, (size + all_integers) - all_integers, size),
@@ -69,12 +71,12 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
 #else
 
 /* Dividing by zero, or the least integer by -1, would trap. */
-INLINE lane floor_remainder(lane a, lane b) {
-    lane rest = b == 0 || b == -1 ? 0 : a % b;
+INLINE scalar floor_remainder(scalar a, scalar b) {
+    scalar rest = b == 0 || b == -1 ? 0 : a % b;
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-INLINE lane floor_quotient(lane a, lane b) {
+INLINE scalar floor_quotient(scalar a, scalar b) {
     return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 

@@ -7,7 +7,7 @@
 #include "cpu/kernels/matmul_scale.h"
 #include "cpu/kernels/scans.h"
 #include "cpu/kernels/step_loops.h"
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/rope.h"
@@ -15,12 +15,12 @@
 #endif
 
 const ndv_kernels NDV_TABLE = {
-    .dtype = LANE_DTYPE,
-    .lane_size = LANE_SIZE,
+    .dtype = SCALAR_DTYPE,
+    .scalar_size = SCALAR_SIZE,
     .lanes = LANES,
     .load = load,
     .store = store,
-    .store_past_cache = store_past_cache,
+    .copy_nontemporal = copy_nontemporal,
     .tile_rows = TILE_ROWS,
     .panel_cols = PANEL_COLS,
     .pack = pack,
@@ -36,7 +36,7 @@ const ndv_kernels NDV_TABLE = {
     .sort_keys = sort_keys,
     .steps = {FOR_EACH_STEP(STEP_ENTRY)},
     .combine_masks = combine_masks,
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
     .softmax_factors = softmax_factors,
     .softmax_end = softmax_end,
     .rope = &rope_kernels,

@@ -5,10 +5,10 @@
 #include "cpu/kernels/casts.h"
 
 INLINE bool is_vector_dtype(ndv_dtype dtype) {
-    return dtype == LANE_DTYPE || (LANE_DTYPE == NDV_FLOAT32 && ndv_is_half(dtype));
+    return dtype == SCALAR_DTYPE || (SCALAR_DTYPE == NDV_FLOAT32 && ndv_is_half(dtype));
 }
 
-INLINE bool is_carried(ndv_dtype dtype) { return LANE_DTYPE == NDV_INT32 && dtype == NDV_UINT16; }
+INLINE bool is_carried(ndv_dtype dtype) { return SCALAR_DTYPE == NDV_INT32 && dtype == NDV_UINT16; }
 
 /* Moves adjacent elements, of which there are at least LANES. A batch is read before any of it is
  * written, which spares loads from waiting on stores whose addresses look alike. */
@@ -35,8 +35,9 @@ INLINE void move_vectors(ndv_dtype to_dtype, char *to, ndv_dtype from_dtype, con
 INLINE void collect_vectors(ndv_dtype dtype, char *to, const char *from, int64_t step,
                             int64_t count) {
     for (int64_t i = 0; i + LANES < count; i += LANES)
-        put(to + i * LANE_SIZE, read_spaced(dtype, from + i * step, step));
-    put(to + (count - LANES) * LANE_SIZE, read_spaced(dtype, from + (count - LANES) * step, step));
+        put(to + i * SCALAR_SIZE, read_spaced(dtype, from + i * step, step));
+    put(to + (count - LANES) * SCALAR_SIZE,
+        read_spaced(dtype, from + (count - LANES) * step, step));
 }
 
 INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, int64_t count) {
@@ -45,7 +46,7 @@ INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, 
         vec few = step == size ? read_some(dtype, from, count) : gather(dtype, from, step, count);
         put_some(to, few, count);
     } else if (step == size) {
-        move_vectors(LANE_DTYPE, to, dtype, from, count);
+        move_vectors(SCALAR_DTYPE, to, dtype, from, count);
     } else if (step == 2 * size) { /* each constant step gets its own loop */
         collect_vectors(dtype, to, from, 2 * size, count);
     } else if (step == -size) {
@@ -53,7 +54,7 @@ INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, 
     } else if (step == 0) {
         vec repeated = splat(gather(dtype, from, 0, 1)[0]);
         for (int64_t i = 0; i < count; i += LANES)
-            put(to + min64(i, count - LANES) * LANE_SIZE, repeated);
+            put(to + min64(i, count - LANES) * SCALAR_SIZE, repeated);
     } else {
         collect_vectors(dtype, to, from, step, count);
     }
@@ -67,7 +68,7 @@ INLINE int64_t load_transposing(ndv_dtype dtype, ndv_rows to, ndv_matrix from, i
     for (int64_t start = 0; start < cols; start += LANES) {
         int64_t j = min64(start, cols - LANES); /* the last vector overlaps its neighbour */
         const char *source = from.data + j * from.col;
-        char *target = to.data + j * LANE_SIZE;
+        char *target = to.data + j * SCALAR_SIZE;
         for (int64_t i = 0; i < rows; i += height, source += QUAD_BYTES) {
             vec lines[MOST_QUAD_ELEMENTS];
             read_columns(dtype, source, from.col, lines);
@@ -80,10 +81,11 @@ INLINE int64_t load_transposing(ndv_dtype dtype, ndv_rows to, ndv_matrix from, i
 
 INLINE void load_as(ndv_dtype dtype, ndv_rows to, ndv_matrix from, int64_t rows, int64_t cols) {
     const int size = element_size(dtype);
-    if (dtype == LANE_DTYPE && 2 * cols <= LANES) { /* too narrow for vectors to pay */
+    if (dtype == SCALAR_DTYPE && 2 * cols <= LANES) { /* too narrow for vectors to pay */
         for (int64_t j = 0; j < cols; j++)
             for (int64_t i = 0; i < rows; i++)
-                put_lane(to.data + i * to.row + j * size, get_lane(ndv_matrix_at(from, i, j).data));
+                put_scalar(to.data + i * to.row + j * size,
+                           get_scalar(ndv_matrix_at(from, i, j).data));
         return;
     }
     int64_t i = 0;
@@ -100,7 +102,7 @@ INLINE void load_as(ndv_dtype dtype, ndv_rows to, ndv_matrix from, int64_t rows,
 
 /* Whether the rows of both are one long row. */
 INLINE bool follow_on(const ndv_matrix *x, ndv_rows lanes, int64_t cols) {
-    return x->row == cols * x->col && lanes.row == cols * LANE_SIZE;
+    return x->row == cols * x->col && lanes.row == cols * SCALAR_SIZE;
 }
 
 static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols) {
@@ -111,24 +113,24 @@ static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols
         load_as(NDV_UINT16, to, *from, rows, cols);
     } else {
         for (int64_t i = 0; i < rows; i++)
-            cast_to_lanes(to.data + i * to.row, from->dtype, from->data + i * from->row, from->col,
-                          cols);
+            cast_to_scalars(to.data + i * to.row, from->dtype, from->data + i * from->row,
+                            from->col, cols);
     }
 }
 
 INLINE void store_row(ndv_dtype dtype, char *to, int64_t step, const char *from, int64_t count) {
     if (step == element_size(dtype)) {
         if (count >= LANES)
-            move_vectors(dtype, to, LANE_DTYPE, from, count);
+            move_vectors(dtype, to, SCALAR_DTYPE, from, count);
         else
             write_some(dtype, to, get_some(from, count), count);
         return;
     }
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        scatter(dtype, to + i * step, step, get(from + i * LANE_SIZE), LANES);
+        scatter(dtype, to + i * step, step, get(from + i * SCALAR_SIZE), LANES);
     if (i < count)
-        scatter(dtype, to + i * step, step, get_some(from + i * LANE_SIZE, count - i), count - i);
+        scatter(dtype, to + i * step, step, get_some(from + i * SCALAR_SIZE, count - i), count - i);
 }
 
 INLINE void store_as(ndv_dtype dtype, ndv_matrix to, ndv_rows from, int64_t rows, int64_t cols) {
@@ -138,9 +140,9 @@ INLINE void store_as(ndv_dtype dtype, ndv_matrix to, ndv_rows from, int64_t rows
 
 static void store(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t cols) {
     if (follow_on(to, from, cols)) cols *= rows, rows = 1;
-    if (to->dtype == LANE_DTYPE && to->row == LANE_SIZE && to->col != LANE_SIZE) {
+    if (to->dtype == SCALAR_DTYPE && to->row == SCALAR_SIZE && to->col != SCALAR_SIZE) {
         /* Storing into contiguous columns is loading the transpose. */
-        ndv_matrix transposed = {from.data, LANE_SIZE, from.row, LANE_DTYPE};
+        ndv_matrix transposed = {from.data, SCALAR_SIZE, from.row, SCALAR_DTYPE};
         load((ndv_rows){to->data, to->col}, &transposed, cols, rows);
     } else if (is_vector_dtype(to->dtype)) {
         WITH_CONSTANT_DTYPE(to->dtype, store_as(DTYPE, *to, from, rows, cols))
@@ -148,19 +150,19 @@ static void store(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t col
         store_as(NDV_UINT16, *to, from, rows, cols);
     } else {
         for (int64_t i = 0; i < rows; i++)
-            cast_from_lanes(to->dtype, to->data + i * to->row, to->col, from.data + i * from.row,
-                            cols);
+            cast_from_scalars(to->dtype, to->data + i * to->row, to->col, from.data + i * from.row,
+                              cols);
     }
 }
 
-static void store_past_cache(ndv_rows to, const char *from, int64_t rows, int64_t bytes) {
+static void copy_nontemporal(ndv_rows to, const char *from, int64_t rows, int64_t bytes) {
     for (; rows > 0; rows--, to.data += to.row, from += bytes) {
         /* Lines that are written only in part must be read anyway. */
         const int64_t head = min64(-(uintptr_t)to.data % NDV_CACHE_LINE, bytes);
         const int64_t end = bytes - (bytes - head) % NDV_CACHE_LINE;
         if (head > 0) memcpy(to.data, from, head);
         for (int64_t at = head; at < end; at += VECTOR_BYTES)
-            store_uncached(to.data + at, (u32v)get(from + at));
+            store_nontemporal(to.data + at, (u32v)get(from + at));
         if (end < bytes) memcpy(to.data + end, from + end, bytes - end);
     }
 }

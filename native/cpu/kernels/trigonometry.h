@@ -29,7 +29,7 @@ static __attribute__((noinline)) void reduce_far_lanes(const vec *x, vec *r, bit
         const double size = fabs((double)(*x)[i]);
         if (!(size > NEAR_ANGLES && size < INFINITY)) continue;
         int quadrant, sign = (*x)[i] < 0 ? -1 : 1;
-        (*r)[i] = (lane)(sign * reduce_far_angle(size, &quadrant));
+        (*r)[i] = (scalar)(sign * reduce_far_angle(size, &quadrant));
         (*quadrants)[i] = sign * quadrant;
     }
 }
@@ -55,7 +55,7 @@ INLINE void sin_cos_of_reduced(vec r, bits quadrants, vec *sin, vec *cos) {
     vec z = r * r;
     vec s = multiply_add(r * z, SERIES(SIN_SERIES, z), r);
     vec c = multiply_add(z, multiply_add(z, SERIES(COS_SERIES, z), splat(-0.5)), splat(1));
-    const int to_sign = 8 * LANE_SIZE - 1;
+    const int to_sign = 8 * SCALAR_SIZE - 1;
     mask odd = -(mask)(quadrants & 1), swap = ((mask)s ^ (mask)c) & odd;
     *sin = (vec)((mask)s ^ swap ^ sign_of((vec)(quadrants << (to_sign - 1))));
     *cos = (vec)((mask)c ^ swap ^ sign_of((vec)((quadrants + 1) << (to_sign - 1))));

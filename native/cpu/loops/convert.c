@@ -12,7 +12,7 @@ static void convert(const ndv_kernels *kernels, const ndv_matrix *to, const ndv_
     }
     ndv_rows lanes = ndv_rows_of(*from);
     if (!ndv_is_rows(kernels, from)) {
-        lanes = (ndv_rows){scratch, cols * kernels->lane_size};
+        lanes = (ndv_rows){scratch, cols * kernels->scalar_size};
         kernels->load(lanes, from, rows, cols);
     }
     kernels->store(to, lanes, rows, cols);

@@ -39,5 +39,5 @@ int ndv_multiply_dots(const ndv_product *p, ndv_axes *batch) {
         min64(even_piece(job.across.extent, threads, p->kernels->panel_cols), DOTS_PER_TASK);
     job.tasks_across = ceil_div(job.across.extent, job.width);
     return ndv_run_job(&(ndv_job){run_dots, &job, ndv_axes_volume(batch) * job.tasks_across,
-                                  threads, p->kernels->panel_cols * p->kernels->lane_size});
+                                  threads, p->kernels->panel_cols * p->kernels->scalar_size});
 }

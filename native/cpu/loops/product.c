@@ -75,12 +75,12 @@ static void multiply_block(const plan *plan, ndv_block *block, int64_t packed, c
         return;
     }
 
-    int64_t panel_row = kernels->panel_cols * kernels->lane_size;
+    int64_t panel_row = kernels->panel_cols * kernels->scalar_size;
     block->n -= packed;
     block->b_panel = panel_row;
     if (block->n > 0) kernels->multiply(block);
     if (packed == 0) return;
-    block->sums.data += block->n * kernels->lane_size;
+    block->sums.data += block->n * kernels->scalar_size;
     block->n = packed;
     block->b = ndv_matrix_of(kernels, (ndv_rows){panels, panel_row});
     block->b_panel = block->k * panel_row;
@@ -150,17 +150,17 @@ static method choose_method(const ndv_product *p) {
 static bool should_convert_a(const plan *plan) {
     const ndv_product *p = plan->first;
     if (p->a.dtype != p->kernels->dtype) return true;
-    if (p->a.col == p->kernels->lane_size) return false;
+    if (p->a.col == p->kernels->scalar_size) return false;
     if (is_stream(plan->method)) return true;
     /* The tile kernel takes any strides, which is cheaper while `a` is dense enough for L1, or
      * small and little reused. */
-    if (abs64(p->a.col) <= 2 * p->kernels->lane_size) return false;
+    if (abs64(p->a.col) <= 2 * p->kernels->scalar_size) return false;
     return abs64(p->a.col) * plan->depth > IN_PLACE_B_BYTES || p->n > 4 * p->kernels->panel_cols;
 }
 
 static int64_t most_tile_cols(const plan *plan) {
     const ndv_product *p = plan->first;
-    int64_t size = p->kernels->lane_size;
+    int64_t size = p->kernels->scalar_size;
     /* Long runs of b matter more to stream_rows than keeping its chains in L1. */
     if (plan->method == STREAM_ROWS) return ndv_l2_bytes() / 2 / (p->m * size);
     if (plan->method == STREAM_COLS) return MOST_STREAMED_COLS;
@@ -202,7 +202,7 @@ static void split_for_threads(plan *best, int64_t wanted, int64_t batch, int thr
 /* For b's packed panels, or for the chains of stream_rows. */
 static int64_t panels_bytes(const plan *plan) {
     const ndv_product *p = plan->first;
-    int64_t panel_cols = p->kernels->panel_cols, size = p->kernels->lane_size;
+    int64_t panel_cols = p->kernels->panel_cols, size = p->kernels->scalar_size;
     int64_t cols = (plan->tile_cols + panel_cols - 1) & -panel_cols;
     switch (plan->method) {
     case PACK_B: return plan->depth * cols * size;
@@ -214,7 +214,7 @@ static int64_t panels_bytes(const plan *plan) {
 
 static int64_t lay_out_scratch(plan *plan) {
     const ndv_product *p = plan->first;
-    int64_t size = p->kernels->lane_size, band = min64(plan->tile_rows, BAND_ROWS);
+    int64_t size = p->kernels->scalar_size, band = min64(plan->tile_rows, BAND_ROWS);
     plan->a_offset = round_up(panels_bytes(plan), NDV_CACHE_LINE);
     plan->a_row = ndv_padded_row(plan->depth * size);
     plan->sums_offset = plan->a_offset + (plan->convert_a ? band * plan->a_row : 0);
@@ -237,7 +237,7 @@ int ndv_multiply_tiles(const ndv_product *p, const ndv_axes *batch) {
     int64_t widest = most_tile_cols(&plan) & -p->kernels->panel_cols;
     set_parts(&plan, 1, p->n <= widest ? 1 : ceil_div(p->n, widest));
     if (!plan.sum_in_place && p->k > plan.depth) {
-        int64_t row_bytes = ndv_padded_row(plan.tile_cols * p->kernels->lane_size);
+        int64_t row_bytes = ndv_padded_row(plan.tile_cols * p->kernels->scalar_size);
         set_parts(&plan, ceil_div(p->m, MOST_SUMS_BYTES / row_bytes), plan.col_parts);
     }
 

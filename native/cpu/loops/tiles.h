@@ -10,7 +10,7 @@ enum {
 
     /* An op that moves this much leaves little of its result in the cache anyway. Writing past the
      * cache then saves reading each line first. */
-    NDV_UNCACHED_FROM_BYTES = 24 << 20,
+    NDV_NONTEMPORAL_FROM_BYTES = 24 << 20,
 };
 
 typedef struct {

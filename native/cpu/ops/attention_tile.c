@@ -30,7 +30,7 @@ static ndv_rows rows_from(ndv_rows x, int64_t row) {
 
 /* Rows are an odd number of cache lines long, so that they fall in different cache sets. */
 static ndv_rows take_rows(const ndv_kernels *kernels, char **memory, int64_t rows, int64_t cols) {
-    ndv_rows taken = {*memory, ndv_padded_row(cols * kernels->lane_size)};
+    ndv_rows taken = {*memory, ndv_padded_row(cols * kernels->scalar_size)};
     *memory = (char *)((uintptr_t)*memory + rows * taken.row); /* it is null when only measuring */
     return taken;
 }
@@ -66,12 +66,12 @@ int64_t ndv_tile_scratch_bytes(const ndv_attention_tile *t) {
 }
 
 static ndv_means band_of(const ndv_kernels *kernels, ndv_means all, int64_t top, int64_t rows) {
-    const int64_t skipped = top * kernels->lane_size;
+    const int64_t skipped = top * kernels->scalar_size;
     return (ndv_means){all.peaks + skipped, all.totals + skipped, rows_from(all.sums, top), rows,
                        all.cols};
 }
 
-/* Loads some rows of an operand as lanes or, if `storing`, the reverse, a head at a time. */
+/* Loads some rows of an operand as scalars or, if `storing`, the reverse, a head at a time. */
 static void move_rows(const ndv_attention_tile *t, const ndv_heads *x, bool storing, ndv_rows lanes,
                       int64_t top, int64_t rows, int64_t left, int64_t cols) {
     for (int64_t i = 0; i < min64(rows, t->group); i++) {
@@ -107,7 +107,7 @@ static bool can_stream(const ndv_attention_tile *t, const ndv_matrix *x) {
 /* Multiplies by panels that were packed with `depth` rows. */
 static void multiply_packed(const ndv_kernels *kernels, ndv_block product, char *panels,
                             int64_t depth) {
-    const int64_t panel_row = kernels->panel_cols * kernels->lane_size;
+    const int64_t panel_row = kernels->panel_cols * kernels->scalar_size;
     product.b = ndv_matrix_of(kernels, (ndv_rows){panels, panel_row});
     product.b_panel = depth * panel_row;
     kernels->multiply(&product);
@@ -130,7 +130,7 @@ static void score_band(const workspace *w, key_block *block, int64_t top, int64_
     }
     for (int64_t start = 0; start == 0 || start < t->channels; start += NDV_CHAIN_LENGTH) {
         const int64_t kept = keeps_channels(t) ? start : 0;
-        char *panels = w->key_panels + kept * NDV_KEY_BLOCK * kernels->lane_size;
+        char *panels = w->key_panels + kept * NDV_KEY_BLOCK * kernels->scalar_size;
         ndv_block chain = whole;
         chain.a = ndv_matrix_at(whole.a, 0, kept), chain.b = ndv_matrix_at(whole.b, start, 0);
         chain.k = min64(NDV_CHAIN_LENGTH, t->channels - start), chain.add = start > 0;
@@ -177,7 +177,7 @@ static int64_t visible_in(const ndv_attention_tile *t, int64_t row, const key_bl
     return max64(min64(visible_keys(t, row) - block->first, block->count), 0);
 }
 
-/* The band's part of the mask as lanes: where it is if possible. */
+/* The band's part of the mask as scalars: where it is if possible. */
 static ndv_rows fetch_mask(const workspace *w, const key_block *block, int64_t top, int64_t rows) {
     const ndv_attention_tile *t = w->tile;
     if (t->group == 1 && ndv_is_rows(w->kernels, &t->mask.first_head))

@@ -32,7 +32,7 @@ static void copy_large_tile(const void *context, const ndv_tile *tile) {
     else
         ndv_copy_block(job->kernels, job->size, dense, *from, tile->rows, tile->cols,
                        dense.data + tile->rows * dense.row);
-    job->kernels[NDV_INT32]->store_past_cache(ndv_rows_of(*to), dense.data, tile->rows, dense.row);
+    job->kernels[NDV_INT32]->copy_nontemporal(ndv_rows_of(*to), dense.data, tile->rows, dense.row);
 }
 
 int ndv_cpu_copy(const ndv_instruction *in) {
@@ -41,7 +41,7 @@ int ndv_cpu_copy(const ndv_instruction *in) {
     ndv_tile_job job = {copy_tile, &copy, TILE_ELEMENTS, TILE_ELEMENTS * sizeof(double),
                         .cycles_per_element = (double)copy.size / 16};
     const ndv_tensor *out = &in->operands[0];
-    if (copy.size <= 8 && 2 * ndv_element_count(out) * copy.size >= NDV_UNCACHED_FROM_BYTES) {
+    if (copy.size <= 8 && 2 * ndv_element_count(out) * copy.size >= NDV_NONTEMPORAL_FROM_BYTES) {
         bool aligned = (uintptr_t)out->data % NDV_CACHE_LINE == 0;
         for (int axis = 0; axis < out->rank; axis++)
             aligned &= out->strides[axis] == copy.size || out->strides[axis] % NDV_CACHE_LINE == 0;

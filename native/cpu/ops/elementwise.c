@@ -24,7 +24,7 @@ typedef struct {
     const ndv_instruction *in;
     const ndv_bytecode *code;
     int64_t steps, slots_offset, slot_bytes;
-    bool uncached;
+    bool nontemporal;
 } machine;
 
 static ndv_matrix slot(const machine *m, const ndv_tile *tile, int64_t number, ndv_dtype dtype) {
@@ -86,7 +86,7 @@ static ndv_matrix source(const machine *m, const ndv_tile *tile, int64_t number,
 }
 
 static void compute(const machine *m, const ndv_tile *tile, const ndv_step *step, ndv_matrix out,
-                    bool uncached) {
+                    bool nontemporal) {
     ndv_step_tile t;
     t.out = out, t.rows = tile->rows, t.cols = tile->cols;
     bool flat = out.row == tile->cols * out.col;
@@ -96,7 +96,7 @@ static void compute(const machine *m, const ndv_tile *tile, const ndv_step *step
         flat &= t.sources[i].row == tile->cols * t.sources[i].col;
     }
     if (flat) t.cols *= t.rows, t.rows = 1;
-    t.uncached = uncached && t.cols >= SHORTEST_UNCACHED_ROW;
+    t.nontemporal = nontemporal && t.cols >= SHORTEST_UNCACHED_ROW;
     if (step->dtype == NDV_BOOL)
         m->kernels[NDV_INT32]->combine_masks(step->code, &t);
     else
@@ -121,7 +121,7 @@ static void run_tile(const void *context, const ndv_tile *tile) {
             bool direct = is_in_reach(tile, target);
             if (!direct && ndv_is_half(own.dtype)) own = slot(m, tile, step->target, NDV_FLOAT32);
             compute(m, tile, step, direct ? *target : own,
-                    m->uncached && direct && step->target == 0);
+                    m->nontemporal && direct && step->target == 0);
             if (!direct) cast(m, tile, target, &own);
         }
         dtypes[step->target] = (uint8_t)step->dtype;
@@ -140,7 +140,7 @@ static int64_t tile_elements(const machine *m, int64_t elements) {
 /* Whether to write the first output past the cache. If it is also read, it is there anyway. */
 static bool should_bypass_cache(const ndv_instruction *in, int64_t elements) {
     const ndv_tensor *out = in->operands;
-    const bool could_stay = elements * out->item_size < NDV_UNCACHED_FROM_BYTES / 3;
+    const bool could_stay = elements * out->item_size < NDV_NONTEMPORAL_FROM_BYTES / 3;
     if (could_stay || out->item_size < 4) return false; /* only lanes are written so */
     int64_t moved = 0, shape[NDV_MAX_RANK], strides[NDV_MAX_RANK];
     for (const ndv_tensor *x = out; x < out + in->count; x++) {
@@ -150,7 +150,7 @@ static bool should_bypass_cache(const ndv_instruction *in, int64_t elements) {
     bool aligned = (uintptr_t)out->data % out->item_size == 0;
     for (int axis = 0; axis < out->rank; axis++)
         aligned &= out->strides[axis] % out->item_size == 0;
-    return aligned && moved >= NDV_UNCACHED_FROM_BYTES;
+    return aligned && moved >= NDV_NONTEMPORAL_FROM_BYTES;
 }
 
 static double step_cycles(const ndv_step *step) {
@@ -161,7 +161,7 @@ int ndv_cpu_elementwise(const ndv_instruction *in) {
     machine m = {ndv_current_kernels(), in, (const ndv_bytecode *)in->attributes,
                  ndv_step_count(in)};
     const int64_t all = ndv_element_count(in->operands), elements = tile_elements(&m, all);
-    m.uncached = should_bypass_cache(in, all);
+    m.nontemporal = should_bypass_cache(in, all);
     m.slots_offset = round_up(in->count * sizeof(staging), NDV_CACHE_LINE);
     m.slot_bytes = elements * sizeof(double) + NDV_CACHE_LINE; /* staggers their cache sets */
     ndv_tile_job job = {run_tile, &m, elements,

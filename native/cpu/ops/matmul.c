@@ -68,7 +68,7 @@ static bool is_better_transposed(const ndv_product *p) {
 /* `count` chains of `length` terms each, from term `start` on, as a batch of products. */
 static int multiply_chains(const ndv_product *p, char *results, int64_t start, int64_t count,
                            int64_t length) {
-    int64_t size = p->kernels->lane_size;
+    int64_t size = p->kernels->scalar_size;
     ndv_tensor operands[] = {
         {results, p->kernels->dtype, 3, size, (int64_t[]){count, p->m, p->n},
          (int64_t[]){p->m * p->n * size, p->n * size, size}},
@@ -83,7 +83,7 @@ static int multiply_chains(const ndv_product *p, char *results, int64_t start, i
 /* A small output with a long k has no tiles to share out, but its chains are independent. They are
  * computed as a batch, many at a time, and then added in order. */
 static int multiply_deep(const ndv_product *p, char *buffer, int64_t capacity) {
-    int64_t elements = p->m * p->n, bytes = elements * p->kernels->lane_size;
+    int64_t elements = p->m * p->n, bytes = elements * p->kernels->scalar_size;
     for (int64_t start = 0; start < p->k;) {
         int64_t length = min64(NDV_CHAIN_LENGTH, p->k - start);
         int64_t count = min64((p->k - start) / length, capacity);
@@ -92,7 +92,7 @@ static int multiply_deep(const ndv_product *p, char *buffer, int64_t capacity) {
         p->kernels->add_rows(buffer, (ndv_rows){buffer + bytes, bytes}, count - first, elements);
         start += count * length;
     }
-    ndv_finish_product(p, (ndv_rows){buffer, p->n * p->kernels->lane_size}, 0, 0, p->m, p->n);
+    ndv_finish_product(p, (ndv_rows){buffer, p->n * p->kernels->scalar_size}, 0, 0, p->m, p->n);
     return NDV_OK;
 }
 
@@ -108,7 +108,7 @@ static bool is_deep(const ndv_product *p, int64_t products) {
 }
 
 static int multiply_each_deep(const ndv_product *first, const ndv_axes *batch) {
-    int64_t bytes = first->m * first->n * first->kernels->lane_size;
+    int64_t bytes = first->m * first->n * first->kernels->scalar_size;
     int64_t capacity = min64(DEEP_CHAINS_BYTES / bytes, first->k / NDV_CHAIN_LENGTH);
     char *buffer = ndv_allocate((capacity + 1) * bytes, false);
     int status = buffer ? NDV_OK : NDV_ERROR_MEMORY;

@@ -15,17 +15,17 @@ typedef struct {
     const ndv_kernels *writer; /* whose lanes the finished totals are */
 } reducing;
 
-static int reduce_unit(const void *context, const ndv_unit *unit) {
+static int reduce_group(const void *context, const ndv_line_group *group) {
     const reducing *r = context;
-    void *totals = unit->totals[0], *indices = unit->totals[1];
-    if (unit->length == 0) memset(totals, 0, unit->lines * sizeof(double));
-    NDV_TRY(ndv_fold_unit(unit, &(ndv_fold){FOLDS[r->reduction]}, totals, indices));
+    void *totals = group->totals[0], *indices = group->totals[1];
+    if (group->length == 0) memset(totals, 0, group->lines * sizeof(double));
+    NDV_TRY(ndv_fold_group(group, &(ndv_fold){FOLDS[r->reduction]}, totals, indices));
     if (r->reduction == NDV_MEAN)
-        for (int64_t j = 0; j < unit->lines; j++) ((double *)totals)[j] /= (double)unit->length;
+        for (int64_t j = 0; j < group->lines; j++) ((double *)totals)[j] /= (double)group->length;
 
-    ndv_matrix out = unit->down ? unit->out : ndv_transposed(unit->out);
+    ndv_matrix out = group->vertical ? group->out : ndv_transposed(group->out);
     r->writer->store(&out, (ndv_rows){r->reduction >= NDV_ARGMAX ? indices : totals}, 1,
-                     unit->lines);
+                     group->lines);
     return NDV_OK;
 }
 
@@ -54,30 +54,30 @@ int ndv_cpu_reduce(const ndv_instruction *in) {
     }
     bool any_order = reduction <= NDV_MEAN ? !ndv_is_float(x->dtype) : reduction < NDV_ARGMAX;
     reducing r = {reduction, kernels[written]};
-    return ndv_for_each_unit(&(ndv_line_job){reduce_unit, &r, kernels[lanes], x, &out, axes,
-                                             2.0 / kernels[lanes]->lanes, .one_pass = true,
-                                             .any_order = any_order});
+    return ndv_for_each_group(&(ndv_line_job){reduce_group, &r, kernels[lanes], x, &out, axes,
+                                              2.0 / kernels[lanes]->lanes, .one_pass = true,
+                                              .any_order = any_order});
 }
 
-static void accumulate_piece(const void *context, const ndv_unit *unit, int64_t start,
-                             int64_t length, char *stage) {
+static void accumulate_segment(const void *context, const ndv_line_group *group, int64_t start,
+                               int64_t length, char *buffer) {
     (void)context;
-    ndv_piece piece = ndv_fetch_piece(unit, start, length, stage);
-    ndv_rows target = ndv_piece_target(unit, start, length, stage);
-    unit->kernels->accumulate(&piece, target, unit->totals[0]);
-    ndv_deliver_piece(unit, start, length, target);
+    ndv_segment segment = ndv_load_segment(group, start, length, buffer);
+    ndv_rows target = ndv_segment_target(group, start, length, buffer);
+    group->kernels->accumulate(&segment, target, group->totals[0]);
+    ndv_store_segment(group, start, length, target);
 }
 
-static int accumulate_unit(const void *context, const ndv_unit *unit) {
+static int accumulate_group(const void *context, const ndv_line_group *group) {
     /* For floats this is -0.0, adding to which keeps any sign. */
-    const int64_t nothing = ndv_is_float(unit->x.dtype) ? INT64_MIN : 0;
-    for (int64_t j = 0; j < unit->lines; j++) ((int64_t *)unit->totals[0])[j] = nothing;
-    return ndv_for_each_piece(unit, accumulate_piece, context);
+    const int64_t nothing = ndv_is_float(group->x.dtype) ? INT64_MIN : 0;
+    for (int64_t j = 0; j < group->lines; j++) ((int64_t *)group->totals[0])[j] = nothing;
+    return ndv_for_each_segment(group, accumulate_segment, context);
 }
 
 int ndv_cpu_cumsum(const ndv_instruction *in) {
     const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
-    return ndv_for_each_unit(&(ndv_line_job){
-        accumulate_unit, NULL, ndv_current_kernels()[summing_lanes(x->dtype)], x, out,
+    return ndv_for_each_group(&(ndv_line_job){
+        accumulate_group, NULL, ndv_current_kernels()[summing_lanes(x->dtype)], x, out,
         UINT64_C(1) << in->attributes[0], .cycles_per_element = 2, .sequential = true});
 }

@@ -56,7 +56,7 @@ static void look_up(const rope_job *job, const int64_t *position, char *cos, cha
             else
                 job->kernels->load((ndv_rows){to}, &from, 1, section.pairs);
         }
-        at += section.pairs * job->kernels->lane_size;
+        at += section.pairs * job->kernels->scalar_size;
     }
 }
 
@@ -79,8 +79,8 @@ static void compute(const rope_job *job, ndv_rows positions, ndv_rope_tables tab
         /* The last one also fills the padding, where stray bits could be slow subnormals. */
         angles.tables.pairs =
             s < count - 1 ? section.pairs : round_up(job->pairs, job->kernels->lanes) - done;
-        angles.tables.cos += done * job->kernels->lane_size;
-        angles.tables.sin += done * job->kernels->lane_size;
+        angles.tables.cos += done * job->kernels->scalar_size;
+        angles.tables.sin += done * job->kernels->scalar_size;
         wide->rope->reduce_angles(&angles, job->kernels->dtype);
         done += section.pairs;
     }
@@ -116,7 +116,7 @@ static void rotate_rows(const rope_job *job, ndv_rotation r, char *stage) {
     if (x.col == size && out.col == size) {
         job->kernels->rope->rotate(&r);
     } else {
-        ndv_rows lanes = {stage, turned * job->kernels->lane_size};
+        ndv_rows lanes = {stage, turned * job->kernels->scalar_size};
         r.x_ahead = 0;
         job->kernels->load(lanes, &x, r.tables.rows, turned);
         r.out = r.x = ndv_matrix_of(job->kernels, lanes);
@@ -210,7 +210,7 @@ int ndv_cpu_rope(const ndv_instruction *in) {
 
     const int64_t entries = round_up(job.pairs, job.kernels->lanes)
                             << (job.rope->pairing == NDV_PAIRS_ADJACENT);
-    job.table_row = 2 * (entries + job.kernels->lanes) * job.kernels->lane_size;
+    job.table_row = 2 * (entries + job.kernels->lanes) * job.kernels->scalar_size;
     int threads = ndv_threads_for(cycles(&job));
     int64_t most = min64(ceil_div(TABLE_BYTES, job.table_row), MOST_ROWS);
     job.block =

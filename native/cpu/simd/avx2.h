@@ -37,7 +37,7 @@ INLINE u32v load_first(const char *p, int64_t bytes) {
     return (u32v)_mm256_maskload_ps((const float *)p, (__m256i)wanted);
 }
 
-INLINE void store_uncached(char *p, u32v v) { _mm256_stream_si256((__m256i *)p, (__m256i)v); }
+INLINE void store_nontemporal(char *p, u32v v) { _mm256_stream_si256((__m256i *)p, (__m256i)v); }
 
 INLINE u32v load_quads(const char *p, int64_t stride) {
     return (u32v)_mm256_inserti128_si256(_mm256_castsi128_si256(load_quad(p)),

@@ -24,7 +24,7 @@ INLINE u32v load_first(const char *p, int64_t bytes) {
     return (u32v)_mm512_maskz_loadu_epi32((1u << bytes / 4) - 1, p);
 }
 
-INLINE void store_uncached(char *p, u32v v) { _mm512_stream_si512((__m512i *)p, (__m512i)v); }
+INLINE void store_nontemporal(char *p, u32v v) { _mm512_stream_si512((__m512i *)p, (__m512i)v); }
 
 INLINE u32v load_quads(const char *p, int64_t stride) {
     __m512i v = _mm512_castsi128_si512(load_quad(p));

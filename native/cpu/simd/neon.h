@@ -33,7 +33,7 @@ INLINE u32v load_first(const char *p, int64_t bytes) {
     return v;
 }
 
-INLINE void store_uncached(char *p, u32v v) { vst1q_u32((uint32_t *)p, v); }
+INLINE void store_nontemporal(char *p, u32v v) { vst1q_u32((uint32_t *)p, v); }
 
 INLINE u32v load_quads(const char *p, int64_t stride) {
     (void)stride;

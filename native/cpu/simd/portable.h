@@ -37,7 +37,7 @@ INLINE u32v load_first(const char *p, int64_t bytes) {
 
 /* Stores to an aligned address without reading its line into the cache first, where there is a way.
  * Other threads may not see such stores before ndv_finish_stores. */
-INLINE void store_uncached(char *p, u32v v) { memcpy(p, &v, sizeof v); }
+INLINE void store_nontemporal(char *p, u32v v) { memcpy(p, &v, sizeof v); }
 
 /* A quad is 16 bytes of a vector. Quad q is read from p + q * stride. */
 INLINE u32v load_quads(const char *p, int64_t stride) {

@@ -1,4 +1,4 @@
-/* The arithmetic type of this build, which the Makefile names in NDV_LANE, and vectors of it. */
+/* The arithmetic type of this build, which the Makefile names in NDV_SCALAR, and vectors of it. */
 #pragma once
 
 #include NDV_SIMD_HEADER
@@ -7,42 +7,42 @@
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 
-#if defined(NDV_LANE_f32)
-typedef float lane;
+#if defined(NDV_SCALAR_f32)
+typedef float scalar;
 typedef i32v mask; /* what a comparison gives */
-#define LANE_DTYPE NDV_FLOAT32
-#elif defined(NDV_LANE_f64)
-typedef double lane;
+#define SCALAR_DTYPE NDV_FLOAT32
+#elif defined(NDV_SCALAR_f64)
+typedef double scalar;
 typedef i64v mask;
-#define LANE_DTYPE NDV_FLOAT64
-#elif defined(NDV_LANE_i32)
-typedef int32_t lane;
+#define SCALAR_DTYPE NDV_FLOAT64
+#elif defined(NDV_SCALAR_i32)
+typedef int32_t scalar;
 typedef i32v mask;
-#define LANE_DTYPE NDV_INT32
+#define SCALAR_DTYPE NDV_INT32
 #else
-typedef int64_t lane;
+typedef int64_t scalar;
 typedef i64v mask;
-#define LANE_DTYPE NDV_INT64
+#define SCALAR_DTYPE NDV_INT64
 #endif
 
-#if defined(NDV_LANE_f32) || defined(NDV_LANE_f64)
-#define LANE_IS_FLOAT 1
+#if defined(NDV_SCALAR_f32) || defined(NDV_SCALAR_f64)
+#define SCALAR_IS_FLOAT 1
 #else
-#define LANE_IS_FLOAT 0
+#define SCALAR_IS_FLOAT 0
 #endif
 
-typedef JOIN(NDV_LANE, v) vec;
+typedef JOIN(NDV_SCALAR, v) vec;
 
 enum {
-    LANE_SIZE = sizeof(lane),
-    LANES = VECTOR_BYTES / LANE_SIZE,
+    SCALAR_SIZE = sizeof(scalar),
+    LANES = VECTOR_BYTES / SCALAR_SIZE,
     BATCH = 4, /* vectors worked on side by side, to hide the latency of a long chain of steps */
     QUAD_BYTES = 16,
-    QUAD_LANES = QUAD_BYTES / LANE_SIZE,
+    QUAD_LANES = QUAD_BYTES / SCALAR_SIZE,
 };
 
 /* Subtracting zero, unlike adding it, keeps the sign of a zero. */
-INLINE vec splat(lane x) { return x - (vec){0}; }
+INLINE vec splat(scalar x) { return x - (vec){0}; }
 
 INLINE mask lane_indices(void) {
     mask indices = {0};
@@ -69,8 +69,8 @@ INLINE vec blend(mask which, vec yes, vec no) {
 }
 
 INLINE vec multiply_add(vec a, vec b, vec c) {
-#if LANE_IS_FLOAT
-    return JOIN(fma_, NDV_LANE)(a, b, c);
+#if SCALAR_IS_FLOAT
+    return JOIN(fma_, NDV_SCALAR)(a, b, c);
 #else
     return a * b + c;
 #endif
@@ -78,17 +78,17 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
 
 /* The same, for sums that fill most of the registers and must stay where they are. */
 INLINE vec add_product(vec sum, vec a, vec b) {
-#if LANE_IS_FLOAT && defined(VECTOR_HAS_FMA_IN_PLACE)
-    return JOIN(fma_in_place_, NDV_LANE)(a, b, sum);
+#if SCALAR_IS_FLOAT && defined(VECTOR_HAS_FMA_IN_PLACE)
+    return JOIN(fma_in_place_, NDV_SCALAR)(a, b, sum);
 #else
     return multiply_add(a, b, sum);
 #endif
 }
 
-#if LANE_IS_FLOAT
+#if SCALAR_IS_FLOAT
 /* These give b if either is NaN. */
-INLINE vec greater(vec a, vec b) { return JOIN(greater_, NDV_LANE)(a, b); }
-INLINE vec lesser(vec a, vec b) { return JOIN(lesser_, NDV_LANE)(a, b); }
+INLINE vec greater(vec a, vec b) { return JOIN(greater_, NDV_SCALAR)(a, b); }
+INLINE vec lesser(vec a, vec b) { return JOIN(lesser_, NDV_SCALAR)(a, b); }
 
 /* These give NaN if either is, and rank -0 below +0, so the order of operands never matters. */
 INLINE vec minimum(vec a, vec b) { return (vec)((mask)lesser(a, b) | (mask)lesser(b, a)); }
@@ -103,13 +103,13 @@ INLINE vec minimum(vec a, vec b) { return blend(a < b, a, b); }
 #endif
 
 /* These types may sit at any address, in memory of any declared type. */
-typedef lane __attribute__((aligned(1), may_alias)) loose_lane;
-typedef vec __attribute__((aligned(1), may_alias)) loose_vec;
+typedef scalar __attribute__((aligned(1), may_alias)) unaligned_scalar;
+typedef vec __attribute__((aligned(1), may_alias)) unaligned_vec;
 
-INLINE lane get_lane(const void *p) { return *(const loose_lane *)p; }
-INLINE void put_lane(void *p, lane x) { *(loose_lane *)p = x; }
-INLINE vec get(const void *p) { return *(const loose_vec *)p; }
-INLINE void put(void *p, vec v) { *(loose_vec *)p = v; }
+INLINE scalar get_scalar(const void *p) { return *(const unaligned_scalar *)p; }
+INLINE void put_scalar(void *p, scalar x) { *(unaligned_scalar *)p = x; }
+INLINE vec get(const void *p) { return *(const unaligned_vec *)p; }
+INLINE void put(void *p, vec v) { *(unaligned_vec *)p = v; }
 
 /* Hides how a loop's pointer advances. Otherwise GCC gives each of the addresses that are derived
  * from it a counter of its own, and runs out of registers. */
@@ -120,7 +120,7 @@ INLINE const char *opaque(const char *p) {
 
 /* The first `count` lanes, or all of them if there are that many. */
 INLINE vec get_some(const char *p, int64_t count) {
-    return count >= LANES ? get(p) : (vec)load_first(p, count * LANE_SIZE);
+    return count >= LANES ? get(p) : (vec)load_first(p, count * SCALAR_SIZE);
 }
 
 INLINE void put_some(char *p, vec v, int64_t count) {
@@ -128,7 +128,7 @@ INLINE void put_some(char *p, vec v, int64_t count) {
         put(p, v);
     } else {
         vec spilled = v;
-        copy_short(p, &spilled, count * LANE_SIZE);
+        copy_short(p, &spilled, count * SCALAR_SIZE);
     }
 }
 
@@ -136,7 +136,7 @@ INLINE void put_some(char *p, vec v, int64_t count) {
 INLINE void get_columns(const char *p, int64_t row, vec columns[QUAD_LANES]) {
     u32v q[4];
     UNROLL for (int i = 0; i < QUAD_LANES; i++) q[i] = load_quads(p + i * row, QUAD_LANES * row);
-    if (LANE_SIZE == 4) {
+    if (SCALAR_SIZE == 4) {
         u32v low[] = {zip_low_32(q[0], q[1]), zip_low_32(q[2], q[3])};
         u32v high[] = {zip_high_32(q[0], q[1]), zip_high_32(q[2], q[3])};
         q[0] = low[0], q[1] = low[1], q[2] = high[0], q[3] = high[1];
