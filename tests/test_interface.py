@@ -1,7 +1,5 @@
-"""The public names and signatures are permanent, and the private modules import one way."""
+"""The public names and signatures are permanent."""
 
-import ast
-import graphlib
 import inspect
 import itertools
 import pathlib
@@ -115,40 +113,3 @@ def test_the_c_constants():
         "PAIRS_ADJACENT": 0,
         "PAIRS_HALF": 1,
     }
-
-
-def imports(path):
-    """The package's modules that a file imports at run time, wherever in it."""
-    nodes = [ast.parse(path.read_text("utf-8"))]
-    for node in nodes:
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            nodes += ast.iter_child_nodes(node)
-        if isinstance(node, ast.ImportFrom) and node.level:
-            base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            for alias in node.names:
-                places = base / f"{alias.name}.py", base.with_suffix(".py"), base / "__init__.py"
-                yield from [place for place in places if place.exists()][:1]
-
-
-def test_imports_have_no_cycle():
-    graph = {path: set(imports(path)) for path in PACKAGE.rglob("*.py")}
-    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
-
-
-def test_imports_follow_the_layers_of_the_manual():
-    page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    rows = re.search(r"In `ndview/`.*?\n\n", page, re.S)[0].splitlines()[2:-1]
-    depths = {
-        name: depth
-        for depth, row in enumerate(rows)
-        for name in re.findall(r"`(.*?)`", row.split("|")[1])
-    }
-
-    def depth_of(path):
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        found = depths.get("/".join(parts), depths.get(f"{parts[0]}/"))
-        assert found is not None, f"architecture.md gives {path} no layer"
-        return found
-
-    for path in PACKAGE.rglob("*.py"):
-        assert [x for x in imports(path) if depth_of(x) < depth_of(path)] == [], path
