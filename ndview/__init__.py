@@ -1,5 +1,6 @@
 """Fast kernels on strided memory, through handles that are safe to share between threads."""
 
+from . import _moved as _moved
 from . import cuda
 from ._compile import compile
 from ._dtypes import bfloat16, float16, float32, float64, int32, int64
@@ -54,8 +55,9 @@ from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
 from ._runtime.info import __version__, get_include, info, library_path
 from ._runtime.threadpoolctl import register_when_imported as _register_when_imported
-from ._runtime.threads import get_num_threads, locked, set_num_threads
+from ._runtime.threads import get_num_threads, set_num_threads
 from ._view.creation import arange, asarray, empty, from_dlpack, full, ones, zeros
+from ._view.locking import locked
 from ._view.views import LocalView, SharedView, View
 from ._view.views import _restore_view as _restore_view
 

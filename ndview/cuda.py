@@ -21,3 +21,7 @@ __all__ = [
     "set_device",
     "synchronize",
 ]
+
+# Pickles, and tracebacks, then name only what is public.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

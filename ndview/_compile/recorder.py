@@ -28,13 +28,14 @@ from .._core.handle import (
 )
 from .._core.layout import Layout, contiguous
 from .._core.program import Operand, Plan, overlap_check, pack
+from .._core.recorder import Shift
 from .._core.storage import FROZEN, Storage, TracedStorage
-from .._dispatch.indexing import Shift
 from .._dispatch.scalars import scalar_operand
 from .._dtypes import int64
 from .._errors import TraceError
 from .._native import address_of, check, ffi, lib
 from .._ops.copy import copy_to, private_copy
+from .._view.views import LocalView
 from .ops import Access, Buffer, Op, Role
 
 MAX_OPS = 1_000_000
@@ -122,7 +123,7 @@ class Recorder:
     # What `compile` calls
 
     def stand_in(self, name: str, layout: Layout, device: Device) -> Handle:
-        view = _stand_in(Handle._local_class, layout, device)
+        view = _stand_in(LocalView, layout, device)
         self._buffers[view._storage] = Buffer(Role.ARGUMENT, device, name=name)
         return view
 

@@ -13,6 +13,7 @@ from .._core.layout import Layout, contiguous
 from .._core.program import Instruction, Operand, pack
 from .._core.storage import FROZEN, LOCAL, SHARED, Storage
 from .._dispatch.execute import as_target, launch
+from .._dispatch.kinds import kind_of_result
 from .._dtypes import numpy_dtype
 from .._errors import DeviceError
 from .._native import ffi
@@ -28,14 +29,6 @@ _AN_ARRAY = np.empty(0)
 
 def _storage_of(x: Tensor) -> Storage | None:
     return x._storage if isinstance(x, Handle) else None
-
-
-def _kind_of_results(operands: Sequence[Tensor], has_frozen: bool) -> type | None:
-    """The rule of any op. None is for ndarrays."""
-    kinds = {type(x) for x in operands if not (isinstance(x, SharedView) and x.is_frozen)}
-    if LocalView in kinds or SharedView in kinds:
-        return LocalView if LocalView in kinds else SharedView
-    return None if kinds else SharedView if operands or has_frozen else LocalView
 
 
 class Result(NamedTuple):
@@ -118,7 +111,10 @@ class Replay:
         storages = [*map(_storage_of, given), *self._fixed_storages, *made, None]
         launch(name, self._program, [*pointers, shifts], storages, self._device)
 
-        kind = _kind_of_results(arguments + self._deciders, any(self._fixed_storages))
+        if operands := arguments + self._deciders:
+            kind = kind_of_result(operands)
+        else:
+            kind = SharedView if any(self._fixed_storages) else LocalView
         sources = [*given, *self._fixed, *made]
         results = []
         for (buffer, layout, offset, shift), state in self._results:

@@ -6,20 +6,18 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._dtypes import DType, as_dtype
-from .._errors import ThreadOwnershipError, TraceError
+from .._errors import DeviceError, ThreadOwnershipError, TraceError
 from .._native import CData, ffi
-from .cuda.devices import Device
+from .cuda.devices import Device, device_name
 from .cuda.memory import allocate_on_gpu
 from .layout import Layout, Shape, layout_of
+from .recorder import Recorder
 from .storage import FROZEN, Storage, TracedStorage, allocate
-
-if TYPE_CHECKING:
-    from .._compile.recorder import Recorder
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
@@ -60,7 +58,8 @@ class Handle:
     _owner: object  # a LocalView's thread token; None for any other handle
     _pointer: CData  # to the element whose indices are all zero
     _storage: Storage
-    _local_class: ClassVar[type[Handle]]  # LocalView, which stands in where no ndarray can
+    _is_shared: ClassVar[bool] = False  # true for SharedView
+    _local_class: ClassVar[type[Handle]]  # LocalView, set by _view; see `local_view`
 
     def _check_thread(self, op: str) -> None:
         if self._owner is not None and self._owner is not this_thread.token:
@@ -109,6 +108,15 @@ def make_handle(cls: type[H], storage: Storage, pointer: CData, layout: Layout, 
     return handle
 
 
+def local_view(storage: Storage, pointer: CData, layout: Layout) -> Handle:
+    """A LocalView for this thread. This is the one place where a lower layer reaches up to _view.
+
+    An op gives ndarrays for ndarrays, but NumPy cannot hold a GPU's memory, a traced value or
+    PyTorch's bfloat16. Those have to become views even when the caller passed none.
+    """
+    return make_handle(Handle._local_class, storage, pointer, layout, this_thread.token)
+
+
 def new_storage(nbytes: int, device: Device, zeroed: bool = False) -> Storage:
     if this_thread.recorder:
         return this_thread.recorder.allocate(nbytes, device, zeroed)
@@ -152,6 +160,11 @@ def dtype_of(operand: Tensor) -> DType:
 
 def device_of(operand: Tensor) -> Device:
     return operand._storage.device if isinstance(operand, Handle) else None
+
+
+def require_host(op: str, x: Tensor) -> None:
+    if (device := device_of(x)) is not None:
+        raise DeviceError(f"{op}: this view is on {device_name(device)}; call .to('cpu') first")
 
 
 def constant(x: Tensor) -> Constant:

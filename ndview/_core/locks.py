@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._errors import BorrowError, LockTimeoutError
-from .._native import check, ffi, lib
+from .._native import CData, check, ffi, lib
 from .storage import FROZEN, Storage
 
 T = TypeVar("T")
@@ -30,22 +30,26 @@ class _NativeExit:
 
 
 class Hold(Generic[T]):
-    """Takes all of its locks at once on entry, and gives what `on_entry` returns. Single use."""
+    """A context manager that takes all of its locks at once, and can be entered only once.
+
+    `written[i]` says whether `locks[i]` is taken for writing. Null locks are skipped. The `with`
+    statement gets what `on_entry` returns, which is called with the locks held.
+    """
 
     def __init__(
         self,
         op: str,
-        write: Iterable[Storage],
-        read: Iterable[Storage],
+        locks: Sequence[CData],
+        written: Sequence[int],
         on_entry: Callable[[], T],
         timeout: float | None = None,
     ) -> None:
         self._op = op
-        self._written = {storage: False for storage in read if storage.state is not FROZEN}
-        self._written.update(dict.fromkeys(write, True))
+        self._locks = locks
+        self._written = written
         self._on_entry: Callable[[], T] | None = on_entry
         self._timeout = float("inf") if timeout is None else timeout
-        self.ticket = ffi.new("ndv_hold *")
+        self.ticket = ffi.new("ndv_hold *")  # names this request in the library's table of locks
         self._releaser = ffi.gc(self.ticket, lib.ndv_release)
 
     def __enter__(self) -> T:
@@ -67,13 +71,14 @@ class Hold(Generic[T]):
         __exit__ = _NativeExit()
 
     def _acquire(self) -> None:
-        locks = [storage.ensure_lock() for storage in self._written]
-        written = list(self._written.values())
+        """Waits in short turns, since Python sees Ctrl-C only between native calls."""
         left = self._timeout
         deadline = time.monotonic() + left
         while True:
             wait = min(left, _SECONDS_BETWEEN_SIGNAL_CHECKS)
-            status = lib.ndv_acquire(self.ticket, locks, written, len(locks), wait)
+            status = lib.ndv_acquire(
+                self.ticket, self._locks, self._written, len(self._locks), wait
+            )
             if status != lib.NDV_BUSY:
                 return check(status, self._op)
             left = deadline - time.monotonic()
@@ -81,3 +86,17 @@ class Hold(Generic[T]):
                 raise LockTimeoutError(
                     f"{self._op}: another thread still held a lock after {self._timeout} s"
                 )
+
+
+def hold_storages(
+    op: str,
+    write: Iterable[Storage],
+    read: Iterable[Storage],
+    on_entry: Callable[[], Any] = lambda: None,
+    timeout: float | None = None,
+) -> Hold[Any]:
+    """Holds `write` exclusively and `read` against writers. A frozen storage has no writers."""
+    is_written = {storage: False for storage in read if storage.state is not FROZEN}
+    is_written.update(dict.fromkeys(write, True))
+    locks = [storage.ensure_lock() for storage in is_written]
+    return Hold(op, locks, list(is_written.values()), on_entry, timeout)

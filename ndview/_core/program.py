@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .._dtypes import DType, native_code
 from .._errors import DTypeError, ShapeError
@@ -52,8 +53,9 @@ def pack(written: Sequence[bool], instructions: Sequence[Instruction]) -> CData:
     return ffi.new("int64_t[]", words)
 
 
-def is_written(program: CData, slot: int) -> bool:
-    return bool(program[2 + slot])
+def written_flags(program: CData) -> list[int]:
+    """For each slot of a packed program, whether it is written."""
+    return list(program[2 : 2 + program[0]])
 
 
 class Plan:
@@ -77,13 +79,53 @@ class Plan:
         }
 
 
-#: Takes the name of the op, the layout of `out` or None, each input's layout, and any attributes.
-#: It raises if they do not suit the op.
+#: Makes the plan of a call, or raises if the call is wrong. Its arguments are the name of the op,
+#: the layout of `out` or None, the layout of each input, and then any attributes, such as an axis.
 Rule: TypeAlias = Callable[..., Plan]
+
+_MOST_PLANS = 1024
+_MOST_PLAN_BYTES = 16 << 20
+#: A plan's Python objects, with the layouts in its key, measure 5 to 8 times its packed program.
+_PLAN_BYTES_PER_PROGRAM_BYTE = 8
 
 
 def rule(function: Rule) -> Rule:
-    return functools.lru_cache(maxsize=1024)(function)
+    """Caches a rule's plans, within a limit on their number and on their bytes.
+
+    Most plans take a few kilobytes, but that of a `concat` grows with its parts. `lru_cache` counts
+    only entries, so each miss adds to a tally of bytes, and the cache is emptied when that passes
+    the limit. A hit runs no Python code. The cache keeps its keys alive, so attributes should be
+    small values.
+    """
+    tally = 0
+
+    @functools.lru_cache(maxsize=_MOST_PLANS)
+    @functools.wraps(function)
+    def cached(*arguments: Any) -> Plan:
+        nonlocal tally
+        plan = function(*arguments)
+        nbytes = ffi.sizeof(plan.program) * _PLAN_BYTES_PER_PROGRAM_BYTE
+        tally += nbytes
+        if tally > _MOST_PLAN_BYTES:
+            cached.cache_clear()
+            tally = nbytes
+        return plan
+
+    return cached
+
+
+def variadic_rule(function: Callable[..., Plan]) -> Rule:
+    """As `rule`, for an op with any number of inputs, whose layouts it passes as one tuple.
+
+    So `function` is written as `(op, out, inputs, axis)`, rather than with `*arguments`.
+    """
+
+    @functools.wraps(function)
+    def regrouped(op: str, out: Any, *arguments: Any) -> Plan:
+        inputs = tuple(itertools.takewhile(lambda x: isinstance(x, Layout), arguments))
+        return function(op, out, inputs, *arguments[len(inputs) :])
+
+    return rule(regrouped)
 
 
 def result_layout(op: str, out: Layout | None, shape: Shape, dtype: DType) -> Layout:

@@ -20,12 +20,11 @@ new_lock = functools.partial(ffi.new, ffi.typeof("ndv_lock *"))
 class Storage:
     """Memory that ndview allocated. It lives as long as any view or export of it."""
 
-    __slots__ = ("exports", "lock", "nbytes", "start", "state")
+    __slots__ = ("exports", "is_host_memory", "lock", "nbytes", "start", "state")
 
-    exports: weakref.WeakSet[Any] | None  # those that can write behind the lock's back
+    exports: set[weakref.ref[Any]] | None  # the writable ones; see sharing.py
     writable = True
     device: int | None = None  # a GPU's number
-    is_host_memory = True  # and so neither on a GPU, nor a stand-in during tracing
 
     def __init__(self, start: CData, nbytes: int) -> None:
         self.start = start
@@ -33,6 +32,7 @@ class Storage:
         self.state = LOCAL
         self.lock: CData | None = None
         self.exports = None
+        self.is_host_memory = True  # false on a GPU, and for a stand-in during tracing
 
     def ensure_lock(self) -> CData:
         """A local storage gets its lock only when first borrowed, locked or shared.
@@ -71,11 +71,11 @@ class TracedStorage(Storage):
     __slots__ = ("__weakref__", "device", "is_argument", "origin")
 
     NOWHERE = ffi.cast("char *", 1 << 60)
-    is_host_memory = False
 
     def __init__(self, nbytes: int, device: int | None, argument_offset: int | None = None) -> None:
         super().__init__(self.NOWHERE, nbytes)
         self.device = device
+        self.is_host_memory = False
         self.is_argument = argument_offset is not None  # or any view whose place varies by call
         self.origin = self.start + (argument_offset or 0)
 

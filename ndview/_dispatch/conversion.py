@@ -15,8 +15,8 @@ from .._core.handle import (
     array_layout,
     array_pointer,
     dtype_of,
+    local_view,
     locate,
-    make_handle,
     this_thread,
 )
 from .._core.layout import MAX_RANK
@@ -29,7 +29,7 @@ from . import importing
 def imported_handle(imported: importing.Imported, array: Array | None = None) -> Handle:
     if this_thread.recorder:
         this_thread.recorder.note_wrapped(imported.storage, array)
-    return make_handle(Handle._local_class, *imported, this_thread.token)
+    return local_view(*imported)
 
 
 def wrap(array: Array) -> Handle:

@@ -1,11 +1,12 @@
 """The one path from an op's Python call to the native library.
 
-For small tensors this path is the whole cost of an op, so it is written flat.
+For small tensors this path is the whole cost of an op. So its steps are few, they pass plain lists,
+and they spell out some one-line helpers whose calls would cost more than their work.
 """
 
 from __future__ import annotations
 
-import contextlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,18 +22,21 @@ from .._core.handle import (
     array_layout,
     array_pointer,
     device_of,
+    local_view,
     locate,
-    new_handle,
+    make_handle,
+    new_storage,
     this_thread,
 )
 from .._core.layout import Layout
-from .._core.locks import Hold
-from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, is_written
+from .._core.locks import Hold, hold_storages
+from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, written_flags
 from .._core.storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage, allocate, new_lock
 from .._dtypes import numpy_dtype
 from .._errors import DeviceError, DTypeError, ReadOnlyError
 from .._native import CData, check, ffi, lib
 from .conversion import as_operand, expose_itself
+from .kinds import kind_of_result
 
 _NULL = ffi.NULL
 _BYTES = ffi.typeof("char[]")
@@ -60,111 +64,137 @@ def execute(
     out: Tensor | None = None,
     for_arrays: type[Handle] | None = None,
 ) -> Any:
-    """Runs an op atomically, and returns `out` or a new result, or a tuple if it has several.
+    """Runs an op atomically, and returns `out`, or a new result, or a tuple if it makes several.
 
-    A new result is of the first kind found among the inputs: LocalView, unfrozen SharedView,
-    ndarray (or the class `for_arrays`), and last a SharedView for frozen ones.
+    `rule` turns the operands' layouts and the `attributes` into a plan. `kind_of_result` explains
+    `for_arrays`.
     """
+    if out is not None:
+        return _execute_into(out, op, rule, inputs, attributes)
     me = this_thread.token
+    inputs, key, pointers, locks, on_host = _describe(op, inputs, me)
+    plan = rule(*key, *attributes) if attributes else rule(*key)
+    kind = kind_of_result(inputs, for_arrays)
+    if not on_host:
+        return _execute_elsewhere(op, plan, inputs, kind)
+
+    result: Any = None
+    new: Any
+    for layout in plan.results:
+        if kind is None:
+            new = new_array(layout)
+            pointers.append(array_pointer(new))
+        else:
+            new = _new_view(kind, layout, me)
+            pointers.append(new._pointer)
+        if locks:
+            locks.append(_NULL)  # no other thread can see it yet
+        result = new if result is None else (*each(result), new)
+
+    if locks:
+        _run_under_locks(op, plan.program, pointers, locks)
+    elif status := _run(plan.program, pointers):
+        check(status, op)
+    return result
+
+
+def _execute_into(
+    out: Tensor, op: str, rule: Rule, inputs: Sequence[Tensor], attributes: tuple[Any, ...]
+) -> Tensor:
+    """`execute` when the caller provides the memory for the results."""
+    count, several = len(inputs), type(out) is Outputs
+    if several:
+        operands = [*inputs, *[as_target(op, x) for x in out]]
+    else:
+        operands = [*inputs, as_target(op, out)]
+    operands, key, pointers, locks, on_host = _describe(op, operands, this_thread.token, count)
+    # The layouts of the targets came last, but a rule takes them second.
+    if several:
+        key[1], key[2 + count :] = tuple(key[2 + count :]), ()
+    else:
+        key[1] = key.pop()
+    plan = rule(*key, *attributes)
+
+    if not on_host:
+        _record_or_launch(op, plan, operands, count, common_device(op, plan, operands))
+    elif locks:
+        _run_under_locks(op, plan.program, pointers, locks)
+    elif status := _run(plan.program, pointers):
+        check(status, op)
+    return out
+
+
+def _describe(
+    op: str, operands: Sequence[Tensor], me: object, reads: int = sys.maxsize
+) -> tuple[Any, list[Any], list[CData], list[CData] | None, bool]:
+    """Checks that the thread `me` may use the operands, and collects what a call needs of them:
+
+    - the operands themselves, each now a view, an ndarray or a constant;
+    - the rule's arguments: the op, None in the place of `out`, and each layout;
+    - each pointer;
+    - each lock or a null pointer, or None if nothing needs locking;
+    - whether the op runs now on the CPU, rather than on a GPU or into a recording.
+
+    Operands after the first `reads` are written. They are locked even if they are frozen: another
+    thread may have frozen one since it was checked, and then the lock refuses the write.
+    """
     key: list[Any] = [op, None]
     pointers: list[CData] = []
-    local = shared = frozen = locks = None
-    arrays: Any = None
-    on_host = this_thread.recorder is None
-    for x in inputs:
-        if isinstance(x, Handle):
-            storage = x._storage
-            if x._owner is me:
-                local = x
-            elif x._owner is not None:
+    locks = None
+    on_host = not this_thread.recorder
+    for x in operands:
+        if type(x) is _ARRAY and (dtype := x.dtype).isnative:
+            key.append(array_layout(x.shape, x.strides, dtype))
+            pointers.append(array_pointer(x))
+        elif type(x) is Constant:
+            key.append(x.layout)
+            pointers.append(x.pointer)
+        elif isinstance(x, Handle):
+            if x._owner is not me and x._owner is not None:
                 x._check_thread(op)
-            elif storage.state is FROZEN:
-                frozen = x
-            else:
-                shared = x
-            if storage.lock is not None and storage.state is not FROZEN:
-                locks = locks or [_NULL] * len(inputs)
+            storage = x._storage
+            if storage.lock is not None and (storage.state is not FROZEN or len(pointers) >= reads):
+                locks = locks or [_NULL] * len(operands)
                 locks[len(pointers)] = storage.lock
             if not storage.is_host_memory:
                 on_host = False
             key.append(x._layout)
             pointers.append(x._pointer)
-        elif type(x) is Constant:
-            key.append(x.layout)
-            pointers.append(x.pointer)
         else:
-            if type(x) is not _ARRAY or not x.dtype.isnative:
-                return execute(op, rule, [*map(as_operand, inputs)], attributes, out, for_arrays)
-            arrays = x
-            key.append(array_layout(x.shape, x.strides, x.dtype))
-            pointers.append(array_pointer(x))
+            return _describe(op, [*map(as_operand, operands)], me, reads)
+    return operands, key, pointers, locks, on_host
 
-    if out is not None:
-        targets, layouts = [], []
-        for x in out if type(out) is Outputs else (out,):
-            x = as_target(op, x)
-            layout, pointer = locate(x)
-            lock = None
-            if isinstance(x, Handle):
-                lock = x._storage.lock
-                on_host &= x._storage.is_host_memory
-            if lock is not None or locks:
-                locks = [*(locks or [_NULL] * len(pointers)), lock or _NULL]
-            targets.append(x)
-            layouts.append(layout)
-            pointers.append(pointer)
-        key[1] = tuple(layouts) if type(out) is Outputs else layout
-        plan = rule(*key, *attributes)
-        if not on_host:
-            _run_elsewhere(op, plan, inputs, targets)
-            return out
-        result = out
+
+def _new_view(kind: type[Handle], layout: Layout, me: object) -> Handle:
+    """A view of uninitialised host memory. It fills in what `Storage` and `make_handle` would."""
+    view = _new(kind)
+    view._layout = layout
+    view._storage = storage = _new(Storage)
+    storage.nbytes = nbytes = layout.nbytes
+    view._pointer = storage.start = (
+        _allocate_small(_BYTES, nbytes) if nbytes <= SMALL_RESULT_BYTES else allocate(nbytes)
+    )
+    storage.exports = None
+    storage.is_host_memory = True
+    if kind._is_shared:
+        view._owner, storage.state, storage.lock = None, SHARED, new_lock()
     else:
-        plan = rule(*key, *attributes) if attributes else rule(*key)
-        cls: Any
-        if local is not None:
-            cls, owner = type(local), me
-        elif shared is not None or (arrays is None and frozen is not None):
-            cls, owner = type(frozen if shared is None else shared), None
-        else:
-            cls, owner = for_arrays, me
-        if not on_host:
-            made = _run_elsewhere(op, plan, inputs, None, cls or Handle._local_class, owner)
-            return made[0] if len(made) == 1 else tuple(made)
-        result = None
-        for layout in plan.results:
-            if cls is None:
-                new = new_array(layout)
-                pointer = array_pointer(new)
-            else:  # Storage() and make_handle(), without the cost of the calls
-                new = view = _new(cls)
-                view._storage = storage = _new(Storage)
-                view._layout = layout
-                view._owner = owner
-                storage.nbytes = nbytes = layout.nbytes
-                pointer = (
-                    _allocate_small(_BYTES, nbytes)
-                    if nbytes <= SMALL_RESULT_BYTES
-                    else allocate(nbytes)
-                )
-                view._pointer = storage.start = pointer
-                storage.state = SHARED if owner is None else LOCAL
-                storage.lock = new_lock() if owner is None else None
-                storage.exports = None
-            pointers.append(pointer)
-            if locks:
-                locks.append(_NULL)
-            result = new if result is None else (*each(result), new)
+        view._owner, storage.state, storage.lock = me, LOCAL, None
+    return view
 
-    if locks is None:
-        status = _run(plan.program, pointers)
-    elif (status := _run_locked(plan.program, pointers + locks)) == _BUSY:
-        # A long wait is left to Python, which can see Ctrl-C.
-        with holding(op, inputs, out):
-            status = _run(plan.program, pointers)
+
+def _run_under_locks(op: str, program: CData, pointers: list[CData], locks: list[CData]) -> None:
+    """Runs a program on the CPU while holding the lock of each slot that has one.
+
+    Usually one native call takes the locks, runs the program and releases them. It gives up if
+    another thread keeps a lock for long, and the wait moves to `Hold`, where Ctrl-C can end it.
+    """
+    status = _run_locked(program, pointers + locks)
+    if status == _BUSY:
+        with Hold(op, locks, written_flags(program), lambda: None):
+            status = _run(program, pointers)
     if status:
         check(status, op)
-    return result
 
 
 def common_device(op: str, plan: Plan, operands: Sequence[Tensor]) -> Device:
@@ -180,32 +210,33 @@ def common_device(op: str, plan: Plan, operands: Sequence[Tensor]) -> Device:
     return found.pop() if found else None
 
 
-def _run_elsewhere(
-    op: str,
-    plan: Plan,
-    inputs: Sequence[Tensor],
-    targets: Sequence[Tensor] | None,
-    cls: type[Handle] = Handle,
-    owner: object = None,
-) -> Sequence[Tensor]:
-    """Records a plan, or runs it on a GPU, into `targets` or else into new handles."""
-    device = common_device(op, plan, [*inputs, *(targets or ())])
-    cls = Handle._local_class if this_thread.recorder else cls
-    written = targets or [new_handle(cls, layout, device=device) for layout in plan.results]
-    if this_thread.recorder:
-        this_thread.recorder.record(op, plan, inputs, written)
-    else:
-        operands = [*inputs, *written]
-        storages = [x._storage if isinstance(x, Handle) else None for x in operands]
-        for storage in storages:
-            if isinstance(storage, TracedStorage):
-                raise storage.escaped(op)
-        launch(op, plan.program, [locate(x)[1] for x in operands], storages, device)
-    if not targets and owner is None and not this_thread.recorder:
-        for handle in written:
-            handle._owner = None
-            handle._storage.share()
-    return written
+def _execute_elsewhere(
+    op: str, plan: Plan, inputs: Sequence[Tensor], kind: type[Handle] | None
+) -> Any:
+    """`execute` into new views, on a GPU or into a recording. An ndarray can be in neither."""
+    device = common_device(op, plan, inputs)
+    results = []
+    for layout in plan.results:
+        storage = new_storage(layout.nbytes, device)
+        if kind and kind._is_shared and not this_thread.recorder:
+            storage.share()
+            results.append(make_handle(kind, storage, storage.start, layout, None))
+        else:
+            results.append(local_view(storage, storage.start, layout))
+    _record_or_launch(op, plan, [*inputs, *results], len(inputs), device)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _record_or_launch(
+    op: str, plan: Plan, operands: Sequence[Tensor], input_count: int, device: Device
+) -> None:
+    if recorder := this_thread.recorder:
+        return recorder.record(op, plan, operands[:input_count], operands[input_count:])
+    storages = [x._storage if isinstance(x, Handle) else None for x in operands]
+    for storage in storages:
+        if isinstance(storage, TracedStorage):
+            raise storage.escaped(op)
+    return launch(op, plan.program, [locate(x)[1] for x in operands], storages, device)
 
 
 def launch(
@@ -215,19 +246,17 @@ def launch(
     storages: Sequence[Storage | None],
     device: Device,
 ) -> None:
-    """Runs any program atomically. `storages` has each slot's, if it has one."""
-    locked = {slot: x for slot, x in enumerate(storages) if x and x.lock and x.state is not FROZEN}
-    if device is None:
-        if not locked:
-            return check(_run(program, pointers), op)
-        locks = [locked[slot].lock if slot in locked else _NULL for slot in range(len(pointers))]
-        if (status := _run_locked(program, pointers + locks)) != _BUSY:
-            return check(status, op)
-    written = [x for slot, x in locked.items() if is_written(program, slot)]
-    with Hold(op, written, locked.values(), lambda: None) if locked else contextlib.nullcontext():
-        if device is None:
-            return check(_run(program, pointers), op)
-        return run_on_gpu(op, device, program, pointers, storages)
+    """Runs any program atomically on any device. `storages` has each slot's, if it has one."""
+    locks = [x.lock if x and x.lock and x.state is not FROZEN else _NULL for x in storages]
+    if device is None and any(locks):
+        _run_under_locks(op, program, pointers, locks)
+    elif device is None:
+        check(_run(program, pointers), op)
+    elif any(locks):
+        with Hold(op, locks, written_flags(program), lambda: None):
+            run_on_gpu(op, device, program, pointers, storages)
+    else:
+        run_on_gpu(op, device, program, pointers, storages)
 
 
 def new_array(layout: Layout) -> Array:
@@ -260,4 +289,4 @@ def holding(op: str, inputs: Sequence[Tensor], out: Tensor | None) -> Hold[None]
             view._check_thread(op)
         return [view._storage for view in views if view._storage.lock is not None]
 
-    return Hold(op, storages(each(out)), storages(inputs), lambda: None)
+    return hold_storages(op, storages(each(out)), storages(inputs))

@@ -1,23 +1,16 @@
 """What an index selects. Ints, slices, None, ... and field names move no data."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._core.handle import Tensor, dtype_of, this_thread
 from .._core.layout import Layout, contiguous, layout_of
+from .._core.recorder import Shift
 from .._dtypes import as_dtype
 from .._errors import ArgumentError, BoundsError, DTypeError
 from .conversion import as_operand, expose
-
-
-class Shift(NamedTuple):
-    """A 0-d index that a trace cannot read, and the axis that it moves along."""
-
-    position: Tensor
-    extent: int
-    stride: int
 
 
 def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:

@@ -18,6 +18,7 @@ from .._core.handle import (
     locate,
     make_handle,
     new_handle,
+    require_host,
     this_thread,
 )
 from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
@@ -35,8 +36,8 @@ from .._dtypes import (
 from .._errors import ArgumentError, DTypeError, TraceError
 from .._native import lib
 from .copy import assign
-from .exports import require_host, values
 from .fuse import Fused
+from .snapshots import values
 
 _OP = "elementwise"
 _SLOW_FROM_ELEMENTS = 100_000

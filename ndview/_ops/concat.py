@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._core.handle import Tensor
 from .._core.layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
-from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, rule
+from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, variadic_rule
 from .._dispatch.conversion import as_operand
 from .._dtypes import common_dtype
 from .._errors import DTypeError, ShapeError
@@ -51,9 +51,9 @@ def split(x: Tensor, indices_or_sections: ShapeLike, axis: int = 0) -> list[Any]
     return [x[*before, start:stop] for start, stop in itertools.pairwise((0, *cuts, extent))]
 
 
-@rule
-def _plan(op: str, out: Layout | None, *inputs_and_axis: Any) -> Plan:
-    *inputs, axis = inputs_and_axis
+@variadic_rule
+def _plan(op: str, out: Layout | None, inputs: Sequence[Layout], axis: int) -> Plan:
+    """One copy for each input, into its part of the result."""
     first = inputs[0].shape
     axis = resolve_axis(op, axis, first)
     before, after = first[:axis], first[axis + 1 :]

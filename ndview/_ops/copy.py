@@ -95,7 +95,7 @@ def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
 
 
 def private_copy(op: str, x: Tensor, dtype: DType) -> Handle:
-    return copy_to(op, Handle._local_class, x, dtype, device_of(x))
+    return copy_to(op, Handle, x, dtype, device_of(x))
 
 
 def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H:

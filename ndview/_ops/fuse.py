@@ -12,6 +12,7 @@ import numpy as np
 
 from .._core.handle import Handle, Tensor, constant, device_of, dtype_of
 from .._core.program import Plan, rule
+from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, is_tensor
 from .._dispatch.execute import Outputs, each, execute
 from .._dispatch.scalars import as_scalar, is_scalar
@@ -31,7 +32,6 @@ from .._expressions.tracer import (
     overwrite,
 )
 from .copy import copy_to, require_no_loss_of_kind
-from .exports import freeze
 from .overlap import execute_in_steps
 
 _MOST_SIGNATURES = 128

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core.handle import Handle, Tensor, dtype_of, running_eagerly, this_thread
 from .._core.layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
-from .._core.program import Plan, result_layout, rule, single
+from .._core.program import Plan, result_layout, rule, single, variadic_rule
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute, holding
 from .._dispatch.indexing import as_index_tensor
@@ -98,16 +98,18 @@ class _Picking:
         self.order = [*range(place, end), *range(place), *range(end, len(self.shape))]
 
 
-@rule
-def _plan_gather(op: str, out: Layout | None, x: Layout, *indices_and_axes: Any) -> Plan:
-    picking = _Picking(op, x, indices_and_axes[:-1], indices_and_axes[-1])
+@variadic_rule
+def _plan_gather(op: str, out: Layout | None, given: Sequence[Layout], axes: Shape) -> Plan:
+    x, *indices = given
+    picking = _Picking(op, x, indices, axes)
     result = result_layout(op, out, picking.shape, x.dtype)
     inputs = [picking.indexed, *picking.indices]
     return single(lib.NDV_OP_GATHER, result, inputs, seen_as=result.permuted(picking.order))
 
 
-@rule
-def _plan_scatter(op: str, x: Layout, value: Layout, *indices_and_axes: Any) -> Plan:
-    picking = _Picking(op, x, indices_and_axes[:-1], indices_and_axes[-1])
+@variadic_rule
+def _plan_scatter(op: str, x: Layout, given: Sequence[Layout], axes: Shape) -> Plan:
+    value, *indices = given
+    picking = _Picking(op, x, indices, axes)
     dense = value.stretched_for_assignment(op, picking.shape).permuted(picking.order)
     return single(lib.NDV_OP_SCATTER, x, [dense, *picking.indices], seen_as=picking.indexed)

@@ -176,8 +176,18 @@ def _plan_gemm(
     return Plan(len(inputs), [result], instruction)
 
 
-def _plan_scaled(op: str, out: Layout | None, a: Layout, b: Layout, *attributes: Any) -> Plan:
-    return _plan_gemm(op, out, a, b, None, *attributes)
+def _plan_scaled(
+    op: str,
+    out: Layout | None,
+    a: Layout,
+    b: Layout,
+    trans_a: bool,
+    trans_b: bool,
+    alpha: float,
+    beta: float,
+) -> Plan:
+    """`gemm` without `c`."""
+    return _plan_gemm(op, out, a, b, None, trans_a, trans_b, alpha, beta)
 
 
 @rule

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._core.handle import Tensor
 from .._core.layout import Layout
-from .._core.program import Plan, result_layout, rule, single
+from .._core.program import Plan, result_layout, single, variadic_rule
 from .._dispatch.execute import execute
 from .._dtypes import FLOATS, common_dtype, require_dtype
 from .._errors import ArgumentError, ShapeError
@@ -52,10 +53,11 @@ def layer_norm(
     return execute("layer_norm", _plan, inputs, attributes, out)
 
 
-@rule
-def _plan(op: str, out: Layout | None, x: Layout, *rest: Any) -> Plan:
-    """`rest` is the weight and the bias, where given, then eps and whether there is a weight."""
-    *parameters, eps, has_weight = rest
+@variadic_rule
+def _plan(
+    op: str, out: Layout | None, given: Sequence[Layout], eps: float, has_weight: bool
+) -> Plan:
+    x, *parameters = given  # the weight and the bias, where there are any
     if eps < 0:
         raise ArgumentError(f"{op}: eps must not be negative, but is {eps}")
     if x.ndim == 0:

@@ -1,4 +1,4 @@
-"""Views as DLPack capsules, and through the CUDA array interface."""
+"""A view's memory for other libraries: as an ndarray, a DLPack capsule or a CUDA array."""
 
 from __future__ import annotations
 
@@ -7,17 +7,54 @@ from typing import Any
 import numpy as np
 
 from .._core.cuda.memory import LEGACY_STREAM, GpuStorage, lend, stream_number
-from .._core.handle import Handle
+from .._core.handle import Array, Handle, require_host
 from .._core.layout import Layout, contiguous
+from .._core.locks import Hold, hold_storages
+from .._core.sharing import Export, export_array
 from .._core.storage import LOCAL, SHARED
 from .._dispatch import capsules
 from .._errors import ArgumentError, ExportError
 from .._native import address_of, ffi
 from .._ops.copy import copy_to
-from .._ops.exports import Export
+from .._ops.snapshots import snapshot
 
 _OP = "__dlpack__"
 _NO_SYNCHRONISATION = -1
+
+
+def to_numpy(handle: Handle, copy: bool | None) -> Array:
+    handle._check_readable("numpy")
+    require_host("numpy", handle)
+    storage = handle._storage
+    if copy:
+        return snapshot("numpy", handle)
+    if storage.state is not SHARED:
+        return export_array(handle, storage.state is LOCAL and storage.writable)
+    if copy is not None:
+        raise ArgumentError(
+            "numpy: an array on shared memory would escape its lock, so copy=False is impossible; "
+            "use .borrow(), or .freeze() first"
+        )
+    array = snapshot("numpy", handle)
+    array.flags.writeable = False  # a write to it would otherwise be lost in silence
+    return array
+
+
+def borrow(handle: Handle, writable: bool) -> Hold[Array]:
+    op = "borrow_mut" if writable else "borrow"
+
+    def lend_array() -> Array:
+        handle._check_thread(op)
+        return export_array(handle, writable, ticket)
+
+    if writable:
+        handle._check_writable(op)
+    handle._check_readable(op)
+    require_host(op, handle)
+    storages = [handle._storage]
+    hold = hold_storages(op, storages if writable else [], storages, lend_array)
+    ticket = hold.ticket  # `lend_array` must not refer to the hold, or the two would form a cycle
+    return hold
 
 
 def dlpack_device(handle: Handle) -> tuple[int, int]:

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array, Handle, dtype_of
+from .._core.handle import Array, Handle, dtype_of, require_host
 from .._dispatch.execute import each, execute, holding
 from .._dtypes import NUMBERS_AND_BOOL, bfloat16
 from .._expressions.nodes import op_of_ufunc
 from .._expressions.tracer import Symbol
-from .._ops import exports
 from .._ops.copy import assign
 from .._ops.elementwise import apply
 from .._ops.matmul import plan_matmul
+from .._ops.snapshots import values
+from .exporting import borrow, to_numpy
 
 _WRITE_THEIR_FIRST_ARGUMENT = {
     np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal
@@ -62,7 +63,7 @@ def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
 
 @contextmanager
 def _in_float32(op: str, view: Handle, written: bool) -> Iterator[Array]:
-    array = exports.values(op, view)
+    array = values(op, view)
     array.flags.writeable = written  # an unforeseen write would otherwise be lost in silence
     yield array
     if written:
@@ -71,7 +72,7 @@ def _in_float32(op: str, view: Handle, written: bool) -> Iterator[Array]:
 
 def _lend(function: Any, view: Handle, written: bool) -> AbstractContextManager[Array]:
     op = function.__name__
-    exports.require_host(op, view)
+    require_host(op, view)
     if written:
         view._check_writable(op)
     # ml_dtypes rounds every step, so that 1000 ones would sum to 256.
@@ -80,8 +81,8 @@ def _lend(function: Any, view: Handle, written: bool) -> AbstractContextManager[
     ):
         return _in_float32(op, view, written)
     if written or function in _READ_NO_ELEMENT:
-        return exports.borrow(view, written)
-    return nullcontext(exports.to_numpy(view, None))  # the result may be a view of it
+        return borrow(view, written)
+    return nullcontext(to_numpy(view, None))  # the result may be a view of it
 
 
 def call_on_arrays(

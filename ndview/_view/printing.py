@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._core.handle import Array
-from .._core.locks import Hold
+from .._core.locks import hold_storages
 from .._errors import BorrowError, DeadlockError, LockTimeoutError, ThreadOwnershipError, TraceError
-from .._ops import exports
+from .._ops import snapshots
 from .strided import Strided
 
 # A debugger or a log line should not hang on a busy view.
@@ -32,15 +32,15 @@ def _format_values(view: Strided, prefix: str) -> str:
     abridged = view.size > options["threshold"]
     view._check_readable("repr")
     locked = [view._storage] if view._storage.lock else []
-    with Hold("repr", [], locked, lambda: None, _PATIENCE_SECONDS):
-        values = _edges(view, options["edgeitems"]) if abridged else exports.values("repr", view)
+    with hold_storages("repr", [], locked, timeout=_PATIENCE_SECONDS):
+        values = _edges(view, options["edgeitems"]) if abridged else snapshots.values("repr", view)
     return np.array2string(values, separator=", ", prefix=prefix, threshold=0 if abridged else None)
 
 
 def _edges(view: Strided, edge: int, axis: int = 0) -> Array:
     """Only what an abridged print shows, with one filler for each gap, so huge views print fast."""
     if axis == view.ndim:
-        return exports.values("repr", view)
+        return snapshots.values("repr", view)
     extent, stride = view.shape[axis], view.strides[axis]
     if extent <= 2 * edge + 1:
         return _edges(view, edge, axis + 1)

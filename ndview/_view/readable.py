@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
+from .._core.handle import Array, require_host
 from .._dtypes import DTypeLike
 from .._errors import ArgumentError, DTypeError, ShapeError
-from .._ops import exports
+from .._ops.snapshots import values
 from . import exporting, numpy_protocols
 from .printing import describe
 from .strided import Strided
@@ -28,15 +28,15 @@ class Readable(Strided):
         >>> nd.ones(2).numpy()
         array([1., 1.], dtype=float32)
         """
-        return exports.to_numpy(self, copy)
+        return exporting.to_numpy(self, copy)
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         if dtype is None or self.dtype == dtype:
             return self.numpy(copy=copy)
         if copy is not None and not copy:
             raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
-        exports.require_host("numpy", self)
-        return exports.values("numpy", self).astype(dtype, copy=False)
+        require_host("numpy", self)
+        return values("numpy", self).astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return numpy_protocols.call_ufunc(ufunc, method, inputs, options)
@@ -67,7 +67,7 @@ class Readable(Strided):
         >>> nd.ones((2, 1)).tolist()
         [[1.0], [1.0]]
         """
-        return exports.values("tolist", self).tolist()
+        return values("tolist", self).tolist()
 
     def item(self) -> Any:
         """The only element, as a Python value.
@@ -79,7 +79,7 @@ class Readable(Strided):
             raise ShapeError(
                 f"only a view of one element is a single value, not shape {self.shape}"
             )
-        return exports.values("item", self).item()
+        return values("item", self).item()
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -11,6 +11,7 @@ from typing import Any, Self, SupportsIndex, TypeVar, cast, final
 
 import numpy as np
 
+from .._core import sharing
 from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
 from .._core.layout import ShapeLike, contiguous, resolve_reshape
@@ -20,11 +21,12 @@ from .._dispatch.indexing import holds_tensors, select, split_off_tensors
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from .._expressions.operators import Operators
-from .._ops import elementwise, exports, gather, reduce
+from .._ops import elementwise, gather, reduce
 from .._ops.copy import assign, copy_to, plan_copy
 from .._ops.matmul import plan_matmul
 from .._ops.softmax import softmax
 from .._typing import as_method, operator_of_two
+from .exporting import borrow
 from .readable import Readable
 from .strided import varargs
 
@@ -51,7 +53,7 @@ class View(Readable, Operators):
         >>> nd.arange(2).share()
         SharedView([0, 1], shape=(2,), dtype=int64)
         """
-        exports.share(self)
+        sharing.share(self)
         return self._as_kind(SharedView, None)
 
     def freeze(self) -> SharedView:
@@ -60,7 +62,7 @@ class View(Readable, Operators):
         >>> nd.arange(2).freeze()
         SharedView([0, 1], shape=(2,), dtype=int64, frozen)
         """
-        exports.freeze(self)
+        sharing.freeze(self)
         return self._as_kind(SharedView, None)
 
     def to_local(self) -> LocalView:
@@ -78,7 +80,7 @@ class View(Readable, Operators):
         ...     print(np.median(array))
         1.0
         """
-        return exports.borrow(self, writable=False)
+        return borrow(self, writable=False)
 
     def borrow_mut(self) -> AbstractContextManager[Array]:
         """Lends its memory to a `with` block as a writable ndarray, under the write lock.
@@ -89,7 +91,7 @@ class View(Readable, Operators):
         >>> view.tolist()
         [1, 2]
         """
-        return exports.borrow(self, writable=True)
+        return borrow(self, writable=True)
 
     def _as_kind(self, cls: type[V], owner: object) -> V:
         return make_handle(cls, self._storage, self._pointer, self._layout, owner)
@@ -193,7 +195,7 @@ class View(Readable, Operators):
         layout, offset, shifts = select(self._layout, index)
         view = self._with_layout(layout, offset)
         if shifts and this_thread.recorder:
-            return this_thread.recorder.shifted(view, shifts)
+            view = this_thread.recorder.shifted(view, shifts)
         return view
 
     def __contains__(self, value: Any) -> bool:
@@ -278,6 +280,7 @@ class SharedView(View):
     """
 
     __slots__ = ()
+    _is_shared = True
 
     def __new__(cls, obj: Any, copy: bool | None = True) -> SharedView:
         return as_view("SharedView", obj, copy=copy).share()

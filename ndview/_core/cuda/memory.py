@@ -17,13 +17,13 @@ class GpuStorage(Storage):
     __slots__ = ("buffer", "device", "writable")
 
     device: int
-    is_host_memory = False
 
     def __init__(
         self, start: CData, nbytes: int, device: int, buffer: CData, writable: bool = True
     ) -> None:
         super().__init__(start, nbytes)
         self.device = device
+        self.is_host_memory = False
         self.buffer = buffer  # releases the memory when it is collected
         self.writable = writable
 
