@@ -6,12 +6,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ndview as nd
-from ndview._dispatch import execute
 
 from . import support
 from .cuda import forwarding
 from .cuda.support import EMULATED, blas
-from .native.twin import Twin
+from .native.twin import Twin, assert_ops_are_intercepted, intercepting
 from .support import ISAS, using
 
 settings.register_profile(
@@ -44,7 +43,9 @@ def twin(request):
         return
     with contextlib.closing(Twin(command, request.config.getoption("--twin-kb") << 10)) as twin:
         assert twin.isa == request.config.getoption("--twin-isa")
-        yield
+        assert_ops_are_intercepted()
+        with intercepting(twin.run):
+            yield
 
 
 def pytest_configure(config):
@@ -77,11 +78,23 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(applies, items)
 
 
+@pytest.fixture(scope="session")
+def forwarder():
+    assert_ops_are_intercepted()
+    with intercepting(forwarding.run):
+        before = forwarding.launches
+        assert (nd.arange(2) + 1).tolist() == [1, 2] and forwarding.launches > before
+    return forwarding.run
+
+
 @pytest.fixture(autouse=True)
-def ops_on_the_device(request, monkeypatch):
-    if support.on_gpu and request.path.parent.name in ("ops", "rope", "expressions"):
-        monkeypatch.setattr(execute, "_run", forwarding.run)
-    with blas(False) if support.on_gpu else contextlib.nullcontext():
+def ops_on_the_device(request):
+    """With `--device cuda`, the suites that were written for the CPU run their ops on the GPU."""
+    with contextlib.ExitStack() as stack:
+        if support.on_gpu:
+            stack.enter_context(blas(False))
+            if request.path.parent.name in ("ops", "rope", "expressions"):
+                stack.enter_context(intercepting(request.getfixturevalue("forwarder")))
         yield
 
 

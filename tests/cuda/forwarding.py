@@ -15,6 +15,7 @@ MOST_BYTES = 1 << 20 if EMULATED else 1 << 30
 OP = "forwarding"
 
 _one_at_a_time = threading.Lock()
+launches = 0  # programs that the GPU has run
 
 
 def merged(ranges):
@@ -37,6 +38,7 @@ def stays_on_host(operands, slot):
 
 
 def run(program, pointers):
+    global launches
     operands = list(read_operands(list(program)))
     addresses = list(map(address_of, pointers))
     ranges = {
@@ -62,6 +64,7 @@ def run(program, pointers):
                 results.append((storage, here, there, end - start))
         buffers = [storage.buffer if storage else ffi.NULL for storage in storages]
         status = lib.ndv_gpu().run(program, pointers, buffers, nd.cuda.current_stream()._native)
+        launches += 1
         for result in results:
             download(OP, *result)
     return status

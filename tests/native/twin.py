@@ -1,12 +1,19 @@
-"""Mirrors every native call that the tests make on a second build, and compares the bits."""
+"""Mirrors every native call that the tests make on a second build, and compares the bits.
+
+That build is the twin: twin.c, compiled for another instruction set or with sanitizers, and run as
+a child process. It gets each program and the memory of its slots on a pipe, and sends back what it
+wrote.
+"""
 
 import collections
+import contextlib
 import hashlib
 import shlex
 import subprocess
 import threading
 
 import numpy as np
+import pytest
 
 import ndview as nd
 from ndview._dispatch import execute
@@ -61,6 +68,28 @@ def encode(*words):
     return np.array(words, np.int64).tobytes()
 
 
+@contextlib.contextmanager
+def intercepting(run):
+    """Sends every native call that runs a program on the CPU to `run(program, pointers)`.
+
+    A call that needs locks is told that they are busy, so it takes them in Python and comes here.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(execute, "_run_locked", lambda program, table: lib.NDV_BUSY)
+        patch.setattr(execute, "_run", run)
+        yield
+
+
+def assert_ops_are_intercepted():
+    """Otherwise a suite would pass on the plain build, and test nothing new."""
+    local, shared, array = nd.ones(2), nd.ones(2).share(), np.ones(2, np.float32)
+    compiled, calls = nd.compile(nd.exp), []
+    with intercepting(lambda *call: calls.append(call) or lib.NDV_OK):
+        for x in (local, shared, array):
+            nd.exp(x), nd.exp(x, out=x), compiled(x)
+    assert len(calls) == 9
+
+
 class Twin:
     def __init__(self, command, most_bytes):
         self.most_bytes = most_bytes
@@ -69,12 +98,11 @@ class Twin:
         self.isa = self.process.stdout.readline().decode().strip()
         self.seen = set()
         self.lock = threading.Lock()
-        execute._run = self.run
 
     def close(self):
-        execute._run = lib.ndv_run
         self.process.communicate()
-        assert self.process.returncode == 0 and self.seen
+        assert self.process.returncode == 0
+        assert self.seen, "no call was mirrored"
 
     def run(self, program, pointers):
         words = list(program)

@@ -10,6 +10,7 @@ import ndview as nd
 from ndview._core.locks import Hold
 from ndview._dispatch import execute
 
+from ..native.twin import assert_ops_are_intercepted
 from ..support import assert_same_bits, f32, in_threads, python_output, random_values
 from . import stress
 
@@ -197,8 +198,19 @@ def test_a_mix_of_every_op():
     ids=["ops", "with-blocks"],
 )
 def test_the_mix_fails_without_locks(monkeypatch, owner, name, replacement):
-    monkeypatch.setattr(owner, name, replacement)
+    calls = []
+
+    def without_locks(*arguments):
+        calls.append(name)
+        return replacement(*arguments)
+
+    monkeypatch.setattr(owner, name, without_locks)
     assert any(stress.run(8_000, seed) != (0, 0) for seed in range(20))
+    assert calls, "the failure must come from the locks that were taken away"
+
+
+def test_every_path_to_the_kernels_can_be_intercepted():
+    assert_ops_are_intercepted()
 
 
 def test_nested_holds_release_one_at_a_time():
