@@ -1,66 +1,66 @@
-/* The attributes of the ops that have more than a word or two. */
+/* The attributes of the ops that have more than a word or two. Each struct is laid over an
+ * instruction's attribute words, so every field is 64 bits. ndview_ops.h describes the operands. */
 #pragma once
 
 #include "core/instruction.h"
 
-/* Registers are numbered as the operands are, and then come the temporaries. A step reads inputs
- * and temporaries that hold `dtype`, or for a cast anything, and writes `dtype` to a temporary or
- * to an output. An output may be an input's very memory, so it must be written after that is last
- * read. A step on a half type computes in float32 and rounds its result. */
+/* One step of an elementwise bytecode: target = code(sources).
+ *
+ * Steps work on numbered registers. The first ones are the instruction's operands, in order, and
+ * the rest are temporaries. For out = a * b + a, registers 0 to 2 are out, a and b, and the steps
+ * are {MULTIPLY, dtype, 3, {1, 2, 1}} and {ADD, dtype, 0, {3, 1, 3}}. */
 typedef struct {
-    int64_t code; /* ndv_step_code */
-    int64_t dtype, target;
-    int64_t sources[3]; /* repeating the first, where a step takes fewer */
+    int64_t code; /* an ndv_step_code */
+    /* What the step writes, and unless it is a cast, also what it reads. A step on a half type
+     * computes in float32 and rounds its result. */
+    int64_t dtype;
+    /* A temporary or an output. An output may share its memory with an input, so it must be written
+     * only after the last step that reads an input. */
+    int64_t target;
+    /* Inputs, or temporaries that have been written. A step that takes fewer than three repeats
+     * its first. */
+    int64_t sources[3];
 } ndv_step;
 
 typedef struct {
-    int64_t registers;
-    ndv_step steps[];
+    int64_t registers; /* operands and temporaries together; at most NDV_MAX_REGISTERS */
+    ndv_step steps[];  /* at least one */
 } ndv_bytecode;
 
-/* The next `pairs` pairs of a head turn with coordinate `axis` of the position. */
+/* A run of a head's pairs that turn with the same coordinate of the position. */
 typedef struct {
-    int64_t axis, pairs;
+    int64_t axis;  /* which coordinate */
+    int64_t pairs; /* at least one */
 } ndv_section;
 
-/* Positions have x's shape, but with a last axis of coordinates. Channels past the sections pass
- * through. With frequencies, float64 and one for each pair, sines and cosines are multiplied by
- * `scale`. With tables, pair i of a section reads column i. */
 typedef struct {
-    int64_t pairing; /* ndv_pairing */
-    double scale;
+    int64_t pairing; /* an ndv_pairing: which two channels make a pair */
+    double scale;    /* multiplies the sines and cosines that come from frequencies */
+    /* In the order of their pairs. Channels past the last section are copied unchanged. With
+     * tables, the i-th pair of each section reads column i. */
     ndv_section sections[];
 } ndv_rope;
 
+/* The places of RoPE's operands. */
 enum {
     NDV_ROPE_OUT,
     NDV_ROPE_X,
     NDV_ROPE_POSITIONS,
     NDV_ROPE_FREQUENCIES,
-    NDV_ROPE_SIN = 3,
+    NDV_ROPE_SIN = NDV_ROPE_FREQUENCIES,
     NDV_ROPE_COS
 };
 
-/* A weight and a bias have x's shape. Where out is float32, any input may be a half type. */
 typedef struct {
-    double epsilon;
-    int64_t centred; /* layer norm subtracts the mean; RMS norm does not */
-    int64_t has_weight, has_bias;
+    double epsilon;               /* added to the mean square, before the root is taken */
+    int64_t centred;              /* layer norm subtracts the mean; RMS norm does not */
+    int64_t has_weight, has_bias; /* which of the optional operands follow x */
 } ndv_norm;
 
-/* After the same batch axes, out is (heads, queries, value_dim), q is (heads, queries, dim), k is
- * (kv_heads, keys, dim), v is (kv_heads, keys, value_dim) and a mask is (heads, queries, keys).
- * Lengths are integers from 0 to `keys`, and have only the batch axes. Where out is float32, any
- * input may be a half type. False or -inf in a mask excludes a key. */
-typedef struct {
-    double scale;
-    int64_t causal, has_mask, has_lengths;
-} ndv_attention;
+/* The place of the first indices among the operands of a gather or a scatter. */
+enum { NDV_FIRST_INDEX = 2 };
 
-enum { NDV_FIRST_INDEX = 2 }; /* among the operands of a gather or a scatter */
-
-enum { NDV_ATTENTION_OUT, NDV_QUERIES, NDV_KEYS, NDV_VALUES, NDV_MASK };
-
+/* How many attribute words a struct takes. */
 #define NDV_WORDS(type) ((int64_t)(sizeof(type) / sizeof(int64_t)))
 
 static inline int64_t ndv_step_count(const ndv_instruction *in) {

@@ -11,6 +11,7 @@ enum { NDV_CACHE_LINE = 64 };
 /* Sets the message of ndv_last_error() and returns `status`. */
 int ndv_fail(int status, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
 
+/* Returns from the enclosing function if `call` fails. */
 #define NDV_TRY(call)                                                                              \
     do {                                                                                           \
         int status_ = (call);                                                                      \
@@ -28,7 +29,8 @@ static inline bool within(int64_t value, int64_t least, int64_t most) {
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-/* The size, a multiple of `unit`, that cuts `total` evenly into about `parts` pieces. */
+/* The size of each piece when `total` is cut into at most `parts` pieces of a multiple of `unit`.
+ * For 100 rows, 3 parts and a unit of 8 it is 40, which gives pieces of 40, 40 and 20. */
 static inline int64_t even_piece(int64_t total, int64_t parts, int64_t unit) {
     return round_up(ceil_div(total, parts), unit);
 }

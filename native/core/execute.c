@@ -1,14 +1,29 @@
-/* The one gate between any caller and any kernel. */
-#include "core/instruction.h"
+/* Every call reaches its kernels through ndv_execute, so this is the one place that checks operands
+ * and protects inputs from the outputs that overlap them. */
+#include <stdlib.h>
 
-/* An input that has been set aside. */
-typedef struct {
-    int64_t strides[NDV_MAX_RANK];
-    void *memory;
-} input_copy;
+#include "core/ops.h"
+
+int ndv_add_operand_copy(ndv_operand_copy **list) {
+    ndv_operand_copy *copy = malloc(sizeof *copy);
+    if (!copy) return ndv_fail(NDV_ERROR_MEMORY, "cannot allocate a copy of an operand");
+    copy->next = *list, copy->memory = NULL;
+    *list = copy;
+    return NDV_OK;
+}
+
+void ndv_free_operand_copies(ndv_operand_copy *list, const ndv_device *device, void *stream) {
+    while (list) {
+        ndv_operand_copy *next = list->next;
+        device->free(list->memory, stream);
+        free(list);
+        list = next;
+    }
+}
 
 static bool is_empty(ndv_span span) { return span.low == span.high; }
 
+/* Comparing the spans first settles most pairs cheaply. */
 static bool may_overlap(const ndv_tensor *operands, const ndv_span *spans, int a, int b) {
     uintptr_t a_data = (uintptr_t)operands[a].data, b_data = (uintptr_t)operands[b].data;
     return !is_empty(spans[a]) && !is_empty(spans[b]) &&
@@ -34,8 +49,9 @@ static int check_outputs(const ndv_instruction *in, const ndv_span *spans) {
     return NDV_OK;
 }
 
-static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int input) {
-    bool in_place = ndv_signatures[in->opcode].in_place >> input & 1;
+/* Whether an output may change an element of this input before the op has read it. */
+static bool would_be_overwritten(const ndv_instruction *in, const ndv_span *spans, int input) {
+    bool in_place = ndv_ops[in->opcode].in_place >> input & 1;
     for (int output = 0; output < in->outputs; output++) {
         if (in_place && ndv_same_elements(&in->operands[output], &in->operands[input])) continue;
         if (may_overlap(in->operands, spans, output, input)) return true;
@@ -43,10 +59,11 @@ static bool is_endangered(const ndv_instruction *in, const ndv_span *spans, int 
     return false;
 }
 
-/* Points `input` at a copy of itself: a dense one in which broadcast axes stay broadcast or, if
- * that would be larger, as for a sliding window, one of its whole span. */
-static int set_aside(const ndv_device *device, ndv_tensor *input, ndv_span span, input_copy *copy,
-                     void *stream) {
+/* Points `input` at a copy of itself. That is a dense array, in which broadcast axes stay
+ * broadcast, or else all the bytes that the input spans, whichever is smaller. For 100 sliding
+ * windows of 50 elements, the dense array would have 5000 elements and the span has 149. */
+static int copy_input(const ndv_device *device, ndv_tensor *input, ndv_span span,
+                      ndv_operand_copy *copy, void *stream) {
     int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(input, shape, copy->strides);
     const int64_t spanned = span.high - span.low, one = 1;
     copy->memory = device->allocate(min64(bytes, spanned), stream);
@@ -65,33 +82,34 @@ static int set_aside(const ndv_device *device, ndv_tensor *input, ndv_span span,
     return device->launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, stream);
 }
 
-/* Launches once every endangered input from `first` on has been set aside. */
+/* Copies each input that an output would overwrite, and launches the op on the copies. */
 static int launch_safely(const ndv_device *device, const ndv_instruction *in, const ndv_span *spans,
-                         int first, void *stream) {
-    for (int input = first; input < in->count; input++) {
-        if (!is_endangered(in, spans, input)) continue;
-        input_copy copy;
-        int status = set_aside(device, &in->operands[input], spans[input], &copy, stream);
-        if (status == NDV_OK) status = launch_safely(device, in, spans, input + 1, stream);
-        device->free(copy.memory, stream);
-        return status;
+                         void *stream) {
+    ndv_operand_copy *copies = NULL;
+    int status = NDV_OK;
+    for (int i = in->outputs; i < in->count && status == NDV_OK; i++) {
+        if (!would_be_overwritten(in, spans, i)) continue;
+        status = ndv_add_operand_copy(&copies);
+        if (status == NDV_OK)
+            status = copy_input(device, &in->operands[i], spans[i], copies, stream);
     }
-    return device->launch(in, stream);
+    if (status == NDV_OK) status = device->launch(in, stream);
+    ndv_free_operand_copies(copies, device, stream);
+    return status;
 }
 
 int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *stream) {
     NDV_TRY(device->status());
-    const ndv_signature *signature = &ndv_signatures[in->opcode];
+    const ndv_op *op = &ndv_ops[in->opcode];
     ndv_span spans[NDV_MAX_OPERANDS];
     bool writes = false;
     for (int i = 0; i < in->count; i++) {
         NDV_TRY(ndv_check_tensor(&in->operands[i], &spans[i]));
         writes |= i < in->outputs && !is_empty(spans[i]);
     }
-    NDV_TRY(signature->check(in));
-    if (!writes && !signature->runs_when_empty) return NDV_OK;
+    NDV_TRY(op->check(in));
+    if (!writes && !op->runs_when_empty) return NDV_OK;
     NDV_TRY(check_outputs(in, spans));
     if (in->opcode == NDV_OP_CHECK) return NDV_OK;
-    if (in->opcode == NDV_OP_SHIFT) return ndv_shift(in);
-    return launch_safely(device, in, spans, in->outputs, stream);
+    return launch_safely(device, in, spans, stream);
 }

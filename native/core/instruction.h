@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/tensor.h"
+#include "include/ndview_ops.h"
 
 typedef struct {
     ndv_opcode opcode;
@@ -11,36 +12,29 @@ typedef struct {
     const int64_t *attributes;
 } ndv_instruction;
 
+/* `stream` is a cudaStream_t, which the CPU ignores. */
 typedef struct {
-    int (*status)(void);
+    int (*status)(void); /* NDV_OK if the device can be used */
+    /* Working memory, or null with the message set. `free` accepts null. */
     void *(*allocate)(int64_t bytes, void *stream);
     void (*free)(void *data, void *stream);
-    /* Gets a checked instruction whose outputs are safe to write. */
+    /* Calls the driver of a checked instruction whose outputs are safe to write. */
     int (*launch)(const ndv_instruction *instruction, void *stream);
 } ndv_device;
 
 extern const ndv_device ndv_cpu, ndv_cuda;
 
-/* What every device may assume about an op. */
-typedef struct {
-    int (*check)(const ndv_instruction *instruction);
-    uint64_t in_place;    /* the bit set of inputs that may be the very elements of an output */
-    bool runs_when_empty; /* to check its indices; other ops are skipped if they write nothing */
-} ndv_signature;
+/* A copy that stands in for an input during one launch. The copies make a list on the heap, as an
+ * instruction may need dozens and its thread may have little stack. */
+typedef struct ndv_operand_copy {
+    struct ndv_operand_copy *next;
+    void *memory;
+    int64_t strides[NDV_MAX_RANK];
+} ndv_operand_copy;
 
-extern const ndv_signature ndv_signatures[NDV_OP_COUNT];
-
-/* The values that an operand of indices, positions or lengths may hold: [least, end). */
-typedef struct {
-    int64_t least, end;
-} ndv_bounds;
-
-/* False if the operand's values have no bounds. */
-bool ndv_index_bounds(const ndv_instruction *instruction, int operand, ndv_bounds *bounds);
-int ndv_refuse_index(const ndv_instruction *instruction, ndv_bounds bounds, const char *value);
-
-/* Runs NDV_OP_SHIFT, which turns an index into a byte offset. */
-int ndv_shift(const ndv_instruction *instruction);
+/* Puts an entry with no memory yet at the head of the list. */
+int ndv_add_operand_copy(ndv_operand_copy **list);
+void ndv_free_operand_copies(ndv_operand_copy *list, const ndv_device *device, void *stream);
 
 /* The slots of a program whose `buffers` entry is not null are in the memory of `device`. */
 typedef struct {

@@ -1,24 +1,21 @@
-#include "cpu/ops/ops.h"
+/* The CPU as a device of ndv_execute. */
+#include "core/ops.h"
 #include "cpu/runtime/machine.h"
 #include "cpu/runtime/settings.h"
 
-static int (*const drivers[NDV_OP_COUNT])(const ndv_instruction *) = {
-    [NDV_OP_COPY] = ndv_cpu_copy,
-    [NDV_OP_MATMUL] = ndv_cpu_matmul,
-    [NDV_OP_SOFTMAX] = ndv_cpu_softmax,
-    [NDV_OP_ROPE] = ndv_cpu_rope,
-    [NDV_OP_ELEMENTWISE] = ndv_cpu_elementwise,
-    [NDV_OP_CALL] = ndv_cpu_call,
-    [NDV_OP_REDUCE] = ndv_cpu_reduce,
-    [NDV_OP_CUMSUM] = ndv_cpu_cumsum,
-    [NDV_OP_TOPK] = ndv_cpu_topk,
-    [NDV_OP_GATHER] = ndv_cpu_gather,
-    [NDV_OP_SCATTER] = ndv_cpu_scatter,
-    [NDV_OP_NONZERO] = ndv_cpu_nonzero,
-    [NDV_OP_NORM] = ndv_cpu_norm,
-    [NDV_OP_ATTENTION] = ndv_cpu_attention,
+static ndv_cpu_driver *const drivers[NDV_OP_COUNT] = {
+#define OP(opcode, check, on_cpu, on_gpu, ...) [opcode] = on_cpu,
+#include "core/ops.def"
+#undef OP
 };
 
+int ndv_cpu_nothing(const ndv_instruction *instruction) {
+    (void)instruction;
+    return NDV_OK;
+}
+
+/* The caller may have changed the rounding mode or be flushing subnormals, which would change our
+ * results, so drivers run in the default mode. */
 static int launch(const ndv_instruction *instruction, void *stream) {
     (void)stream;
     uint64_t callers_mode = ndv_enter_default_fp_mode();

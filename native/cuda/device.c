@@ -2,21 +2,16 @@
 #include "cpu/ops/indexing.h"
 #include "cuda/runtime.h"
 
-static ndv_gpu_op *const drivers[NDV_OP_COUNT] = {
-    [NDV_OP_COPY] = ndv_gpu_copy,
-    [NDV_OP_MATMUL] = ndv_gpu_matmul,
-    [NDV_OP_SOFTMAX] = ndv_gpu_softmax,
-    [NDV_OP_ROPE] = ndv_gpu_rope,
-    [NDV_OP_ELEMENTWISE] = ndv_gpu_elementwise,
-    [NDV_OP_REDUCE] = ndv_gpu_reduce,
-    [NDV_OP_CUMSUM] = ndv_gpu_cumsum,
-    [NDV_OP_TOPK] = ndv_gpu_topk,
-    [NDV_OP_GATHER] = ndv_gpu_gather,
-    [NDV_OP_SCATTER] = ndv_gpu_scatter,
-    [NDV_OP_NONZERO] = ndv_gpu_nonzero,
-    [NDV_OP_NORM] = ndv_gpu_norm,
-    [NDV_OP_ATTENTION] = ndv_gpu_attention,
+static ndv_gpu_driver *const drivers[NDV_OP_COUNT] = {
+#define OP(opcode, check, on_cpu, on_gpu, ...) [opcode] = on_gpu,
+#include "core/ops.def"
+#undef OP
 };
+
+int ndv_gpu_refuse(const ndv_instruction *in, const ndv_queue *queue) {
+    (void)in, (void)queue;
+    return ndv_fail(NDV_ERROR_DEVICE, "it has no GPU form; move its operands with .to('cpu')");
+}
 
 static int check_alignment(const ndv_tensor *x) {
     if (x->dtype == NDV_OPAQUE || ndv_element_count(x) == 0) return NDV_OK;
@@ -29,47 +24,46 @@ static int check_alignment(const ndv_tensor *x) {
                     (long long)x->item_size);
 }
 
-/* The bytecode carries its scalars in the launch itself. */
-static bool needs_staging(const ndv_instruction *in, const ndv_tensor *x) {
+static bool needs_upload(const ndv_instruction *in, const ndv_tensor *x) {
     if (!x->on_host || ndv_element_count(x) == 0) return false;
     bool is_scalar = true;
     for (int axis = 0; axis < x->rank; axis++)
         is_scalar &= x->shape[axis] == 1 || !x->strides[axis];
-    return !(is_scalar && in->opcode == NDV_OP_ELEMENTWISE);
+    return !(is_scalar && ndv_ops[in->opcode].takes_host_scalars);
 }
 
-/* Points `x` at a dense copy on the device. CUDA has read pageable memory, as ours is, by the time
- * that it returns. */
-static int stage(ndv_tensor *x, int64_t *strides, void **memory, cudaStream_t stream) {
-    int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(x, shape, strides);
+/* Points `x`, which is in host memory, at a dense copy on the device. The host's dense copy can be
+ * freed at once: cudaMemcpyAsync has finished reading pageable memory by the time it returns. */
+static int upload_operand(ndv_tensor *x, ndv_operand_copy *copy, cudaStream_t stream) {
+    int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(x, shape, copy->strides);
     ndv_tensor from = *x;
     from.shape = shape;
     ndv_tensor to = from;
-    to.strides = strides, to.data = ndv_allocate(bytes, false);
+    to.strides = copy->strides, to.data = ndv_allocate(bytes, false);
     if (!to.data) return NDV_ERROR_MEMORY;
 
     int status = ndv_cpu.launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, 0);
-    if (status == NDV_OK) status = ndv_gpu_malloc(memory, bytes, stream);
+    if (status == NDV_OK) status = ndv_gpu_malloc(&copy->memory, bytes, stream);
     if (status == NDV_OK)
         status = ndv_gpu_check(
-            cudaMemcpyAsync(*memory, to.data, bytes, cudaMemcpyHostToDevice, stream), "uploading");
+            cudaMemcpyAsync(copy->memory, to.data, bytes, cudaMemcpyHostToDevice, stream),
+            "uploading");
     ndv_free(to.data);
-    x->data = *memory, x->strides = strides, x->on_host = false;
+    x->data = copy->memory, x->strides = copy->strides, x->on_host = false;
     return status;
 }
 
-/* Launches once every host input from `first` on has been staged. */
-static int launch_staged(const ndv_instruction *in, int first, const ndv_queue *queue) {
-    for (ndv_tensor *x = in->operands + first; x < in->operands + in->count; x++) {
-        if (!needs_staging(in, x)) continue;
-        int64_t strides[NDV_MAX_RANK];
-        void *memory = NULL;
-        int status = stage(x, strides, &memory, queue->stream);
-        if (status == NDV_OK) status = launch_staged(in, (int)(x - in->operands) + 1, queue);
-        ndv_gpu_free(memory, queue->stream);
-        return status;
+static int upload_and_launch(const ndv_instruction *in, const ndv_queue *queue) {
+    ndv_operand_copy *copies = NULL;
+    int status = NDV_OK;
+    for (int i = in->outputs; i < in->count && status == NDV_OK; i++) {
+        if (!needs_upload(in, &in->operands[i])) continue;
+        status = ndv_add_operand_copy(&copies);
+        if (status == NDV_OK) status = upload_operand(&in->operands[i], copies, queue->stream);
     }
-    return drivers[in->opcode](in, queue);
+    if (status == NDV_OK) status = drivers[in->opcode](in, queue);
+    ndv_free_operand_copies(copies, &ndv_cuda, queue->stream);
+    return status;
 }
 
 /* A copy to the host, which a later instruction may read at once. Both sides must be dense. */
@@ -86,15 +80,13 @@ static int fetch(const ndv_tensor *to, const ndv_tensor *from, cudaStream_t stre
 
 static int launch(const ndv_instruction *in, void *stream) {
     if (in->operands[0].on_host) return fetch(&in->operands[0], &in->operands[1], stream);
-    if (!drivers[in->opcode])
-        return ndv_fail(NDV_ERROR_DEVICE, "it has no GPU form; move its operands with .to('cpu')");
     for (int i = 0; i < in->count; i++)
         NDV_TRY(in->operands[i].on_host ? ndv_check_indices(in, i)
                                         : check_alignment(&in->operands[i]));
     ndv_queue queue = {stream};
     NDV_TRY(ndv_gpu_current_facts(&queue.facts));
     NDV_TRY(ndv_gpu_fault_record(&queue.fault));
-    return launch_staged(in, in->outputs, &queue);
+    return upload_and_launch(in, &queue);
 }
 
 static void *allocate(int64_t bytes, void *stream) {

@@ -7,8 +7,10 @@
 extern "C" {
 #endif
 
+#include "core/attention.h"
 #include "core/attributes.h"
 #include "core/axes.h"
+#include "core/ops.h"
 
 /* context.c */
 
@@ -103,18 +105,12 @@ int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const v
 /* cuBLAS may still turn out to have no kernel for it, and then nothing has been written. */
 int ndv_blas_multiply(const void *taker, const ndv_blas_product *product, bool *done);
 
-/* One .cu file for each op. */
-
-typedef struct {
+/* What a driver needs to launch its kernels. core/ops.def lists the drivers. */
+struct ndv_queue {
     cudaStream_t stream;
     const ndv_gpu_facts *facts;
     ndv_fault *fault;
-} ndv_queue;
-
-typedef int ndv_gpu_op(const ndv_instruction *in, const ndv_queue *queue);
-ndv_gpu_op ndv_gpu_copy, ndv_gpu_matmul, ndv_gpu_softmax, ndv_gpu_rope, ndv_gpu_elementwise,
-    ndv_gpu_reduce, ndv_gpu_cumsum, ndv_gpu_topk, ndv_gpu_gather, ndv_gpu_scatter, ndv_gpu_nonzero,
-    ndv_gpu_norm, ndv_gpu_attention;
+};
 
 #ifdef __cplusplus
 }

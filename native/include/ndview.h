@@ -10,10 +10,10 @@
  * The suffix names the element type. _f16 (IEEE binary16) and _bf16 (bfloat16) take bit
  * patterns, compute in float and round once.
  *
- * A gpu_ function is its cpu_ twin on CUDA memory: it enqueues the work on `stream`, a
- * cudaStream_t, and returns. It runs on the calling thread's current device, to which the memory
- * and the stream must belong. Addresses and strides must be multiples of the element's size.
- * Without CUDA it returns NDV_ERROR_DEVICE.
+ * A gpu_ function does what the cpu_ function of the same name does, on CUDA memory. It enqueues
+ * the work on `stream`, a cudaStream_t, and returns. It runs on the calling thread's current
+ * device, to which the memory and the stream must belong. Addresses and strides must be multiples
+ * of the element's size. Without CUDA it returns NDV_ERROR_DEVICE.
  *
  * No function aborts, prints or exits, and each may be called from many threads at once. */
 #ifndef NDVIEW_H

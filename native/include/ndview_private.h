@@ -1,4 +1,5 @@
-/* What the Python package calls. It changes freely between releases.
+/* What the Python package calls, apart from the opcodes in ndview_ops.h. It changes freely between
+ * releases.
  *
  * cffi reads this file without a preprocessor, so constants are enums. */
 #ifndef NDVIEW_PRIVATE_H
@@ -10,17 +11,20 @@ enum { NDV_MAX_RANK = 32, NDV_MAX_OPERANDS = 64, NDV_MAX_THREADS = 256 };
 
 /* Statuses that only locks give. */
 enum {
-    NDV_BUSY = 100, /* still waiting; the caller may look for signals and ask again */
-    NDV_ERROR_FROZEN,
-    NDV_ERROR_BORROW,
-    NDV_ERROR_DEADLOCK
+    NDV_BUSY = 100,   /* still waiting; the caller may look for signals and ask again */
+    NDV_ERROR_FROZEN, /* a write to a frozen storage */
+    NDV_ERROR_BORROW, /* a write to what this thread is reading, or to what a fork left half written
+                       */
+    NDV_ERROR_DEADLOCK /* waiting would close a cycle of threads */
 };
 
+/* The first four are the arithmetic types. Every other dtype is only stored: kernels convert it to
+ * one of those four when they load it. */
 typedef enum {
     NDV_FLOAT32,
     NDV_FLOAT64,
     NDV_INT32,
-    NDV_INT64, /* arithmetic is done in these first four */
+    NDV_INT64,
     NDV_FLOAT16,
     NDV_BFLOAT16,
     NDV_BOOL,
@@ -33,55 +37,19 @@ typedef enum {
     NDV_OPAQUE /* bytes of any size, which can only be copied */
 } ndv_dtype;
 
-/* Each op's operands, outputs first and already broadcast to exact shapes; then its attributes. */
-typedef enum {
-    /* outputs of any shapes; does nothing, so it only checks that they are safe to write */
-    NDV_OP_CHECK,
-    /* shift, index, earlier shift, each one int64 on the host; least index, extent, stride */
-    NDV_OP_SHIFT,
-    /* out, x */
-    NDV_OP_COPY,
-    /* out, a, b[, c]; none, or the bits of alpha and beta */
-    NDV_OP_MATMUL,
-    /* out, x; axis, whether to give logarithms */
-    NDV_OP_SOFTMAX,
-    /* out, x, positions, then frequencies or sin and cos; see ndv_rope in core/attributes.h */
-    NDV_OP_ROPE,
-    /* outputs, inputs; see ndv_bytecode in core/attributes.h */
-    NDV_OP_ELEMENTWISE,
-    /* out, inputs; the address of a C function */
-    NDV_OP_CALL,
-    /* out with the reduced axes kept at size 1, x; ndv_reduction, bit set of axes */
-    NDV_OP_REDUCE,
-    /* out, x; axis */
-    NDV_OP_CUMSUM,
-    /* values, indices, x, all along their last axis */
-    NDV_OP_TOPK,
-    /* out, x, indices...: out[i..., rest] = x[indices[i...]..., rest] */
-    NDV_OP_GATHER,
-    /* x, values, indices...: x[indices[i...]..., rest] = values[i..., rest] */
-    NDV_OP_SCATTER,
-    /* coordinates (count, rank), mask */
-    NDV_OP_NONZERO,
-    /* out, x[, weight][, bias], along the last axis; see ndv_norm in core/attributes.h */
-    NDV_OP_NORM,
-    /* out, q, k, v[, mask][, lengths]; see ndv_attention in core/attributes.h */
-    NDV_OP_ATTENTION,
-    NDV_OP_COUNT
-} ndv_opcode;
-
 typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv_reduction;
 
-/* The operations of the elementwise bytecode. All but the cast take and give one arithmetic type,
- * so truth is 1 or 0 in that type. The logical ones also take stored masks. */
+/* The operations of the elementwise bytecode. All but the cast read and write a single type, so a
+ * comparison of floats gives 1.0 or 0.0, which a cast then turns into a bool. And, or, xor and
+ * logical not also work on bools. The order matters: each group is tested as a range. */
 typedef enum {
     NDV_STEP_CAST,
-    NDV_STEP_BITWISE_AND, /* from here, for integers */
+    NDV_STEP_BITWISE_AND, /* for integers only, down to logical not */
     NDV_STEP_BITWISE_OR,
     NDV_STEP_BITWISE_XOR,
     NDV_STEP_INVERT,
     NDV_STEP_LOGICAL_NOT,
-    NDV_STEP_ADD, /* from here, for both */
+    NDV_STEP_ADD, /* for integers and floats, down to where */
     NDV_STEP_SUBTRACT,
     NDV_STEP_MULTIPLY,
     NDV_STEP_FLOOR_DIVIDE,
@@ -99,7 +67,7 @@ typedef enum {
     NDV_STEP_GREATER,
     NDV_STEP_GREATER_EQUAL,
     NDV_STEP_WHERE,
-    NDV_STEP_DIVIDE, /* from here, for floats */
+    NDV_STEP_DIVIDE, /* for floats only, down to the end */
     NDV_STEP_SQRT,
     NDV_STEP_RSQRT,
     NDV_STEP_EXP,
@@ -123,19 +91,24 @@ typedef struct {
     int32_t frozen; /* set under a write hold; writers are refused from then on */
 } ndv_lock;
 
-/* Names one acquisition of a set of locks. */
+/* Stands for one acquisition of a set of locks, which is known by the address of this struct. */
 typedef struct {
     int32_t held;
 } ndv_hold;
 
-/* Runs a program, which is a string of 64-bit words with no pointers in it:
+/* Runs a program. That is an array of 64-bit words with no pointers in it, so that it can be built
+ * once and run on any memory:
  *
- *   program      slots, instructions, written[slots], instruction...
- *   instruction  opcode, outputs, inputs, attributes, operand..., attribute...
+ *   program      number of slots, number of instructions, whether each slot is written,
+ *                then the instructions
+ *   instruction  opcode, numbers of outputs, inputs and attributes, then those three in turn
  *   operand      slot, byte offset, dtype, item size, rank, shape[rank], byte strides[rank]
  *
- * `pointers` has an address for each slot. If a slot's upper 32 bits are n > 0, the operand is
- * shifted by as many bytes as the n-th int64 of the last slot holds when its instruction runs. */
+ * A slot is an index into `pointers`, and an operand starts at its slot's address plus its offset.
+ *
+ * An offset may also depend on an index that is known only at run time. The last slot then points
+ * to an array of int64 shifts, which NDV_OP_SHIFT fills in. An operand whose slot word has n > 0
+ * in its upper 32 bits starts shifts[n - 1] bytes further on. */
 NDV_API int ndv_run(const int64_t *program, void *const *pointers);
 
 /* The same, under locks. After the addresses, `table` has a lock or null for each slot.
@@ -150,7 +123,7 @@ NDV_API int ndv_acquire(ndv_hold *hold, ndv_lock *const *locks, const int64_t *w
 /* Gives up whatever `hold` has or waits for. Any thread may call it, any number of times. */
 NDV_API void ndv_release(ndv_hold *hold);
 
-/* Host memory aligned to 64 bytes, or null. */
+/* Host memory aligned to 64 bytes, or null. Large blocks are cached when they are freed. */
 NDV_API char *ndv_allocate(int64_t bytes, int zeroed);
 NDV_API void ndv_free(void *data);
 NDV_API int64_t ndv_cached_bytes(void);
@@ -211,7 +184,8 @@ typedef struct {
     void *(*PyErr_NoMemory)(void);
 } ndv_python;
 
-/* Making a capsule and taking its contents need the GIL. */
+/* `capsule` exports a copy of `model` and keeps `owner` alive for it. `take` consumes a capsule,
+ * and `release` calls the deleter of what was taken. `capsule` and `take` need the GIL. */
 NDV_API void ndv_dlpack_start(const ndv_python *functions);
 NDV_API void *ndv_dlpack_capsule(void *owner, const ndv_dl_versioned *model);
 NDV_API void ndv_dlpack_take(void *capsule, ndv_dl_import *into);
@@ -235,8 +209,9 @@ typedef struct {
     int (*synchronize_device)(int device);
     int (*empty_cache)(int device);
 
-    /* ndv_run, where a slot's buffer is null if it is host memory. An instruction runs where its
-     * output is, and the device's get copies of their host inputs. The caller holds the locks. */
+    /* ndv_run, with a buffer for each slot, which is null for host memory. An instruction runs
+     * where its output is, and if that is the device, its host inputs are uploaded. The caller
+     * holds the locks. */
     int (*run)(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
                const ndv_stream *stream);
     int (*upload)(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
@@ -246,9 +221,9 @@ typedef struct {
 
     int (*allocate)(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed,
                     const ndv_stream *stream);
-    /* For another library's memory, which is ready on `stream` once `producer`, if given, is. */
+    /* Makes a buffer for another library's memory. `stream` waits for `producer`, if given. */
     int (*adopt)(ndv_buffer **buffer, const ndv_stream *producer, const ndv_stream *stream);
-    /* Another library will use the memory; its stream, if given, waits for ours. */
+    /* Notes that another library will use the memory. Its stream, if given, waits for our work. */
     int (*lend)(ndv_buffer *buffer, const ndv_stream *consumer);
     /* Frees after all pending work. For adopted or lent memory it waits for that work. */
     void (*release)(ndv_buffer *buffer);

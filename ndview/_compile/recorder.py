@@ -86,7 +86,7 @@ class Recorder:
         if len(self.ops) >= MAX_OPS:
             raise TraceError(f"{self.name}: the limit is {MAX_OPS:,} operations")
         slots = [self.access(x) for x in inputs]
-        replaces = all(each.opcode != lib.NDV_OP_SCATTER for each in plan.instructions)
+        replaces = not plan.writes_in_part()
         slots += [self._access_for_writing(op, x, replaces) for x in targets]
 
         def bind(operands: Sequence[Operand]) -> list[Access]:

@@ -15,8 +15,6 @@ from .layout import Layout, Shape, contiguous
 #: Below this, cffi's plain malloc is quicker than the trip to the library's cache.
 SMALL_RESULT_BYTES = 32 << 10
 
-_TAKE_INDICES = (lib.NDV_OP_GATHER, lib.NDV_OP_SCATTER, lib.NDV_OP_ROPE, lib.NDV_OP_ATTENTION)
-
 
 class Operand(NamedTuple):
     slot: int  # in the table of pointers, which holds a call's inputs and then its outputs
@@ -69,14 +67,18 @@ class Plan:
         self.program = pack([False] * inputs + [True] * len(results), instructions)
 
     def index_slots(self) -> set[int]:
-        """Those of indices, positions and lengths, which may stay on the host."""
+        """The slots of indices, positions and lengths, which may stay on the host."""
         return {
             x.slot
-            for instruction in self.instructions
-            if instruction.opcode in _TAKE_INDICES
-            for x in instruction.inputs[1:]
+            for opcode, outputs, inputs, _ in self.instructions
+            if (first := lib.ndv_traits_of(opcode).first_index)
+            for x in (*outputs, *inputs)[first:]
             if x.layout.dtype.kind in "iu"
         }
+
+    def writes_in_part(self) -> bool:
+        """Whether some elements of a result keep their earlier values, as after a scatter."""
+        return any(lib.ndv_traits_of(each.opcode).writes_in_part for each in self.instructions)
 
 
 #: Makes the plan of a call, or raises if the call is wrong. Its arguments are the name of the op,

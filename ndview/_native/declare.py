@@ -8,7 +8,7 @@ import re
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 INCLUDE = os.path.join(os.path.dirname(_HERE), "include")
-HEADERS = ("ndview.h", "ndview_private.h")
+HEADERS = ("ndview.h", "ndview_private.h", "ndview_ops.h")
 
 
 def read_header(path: str) -> str:

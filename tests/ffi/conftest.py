@@ -6,13 +6,13 @@ import cffi
 import pytest
 
 import ndview as nd
-from ndview._native.declare import read_header
+from ndview._native.declare import HEADERS, read_header
 
 
 @pytest.fixture(scope="session")
 def ffi():
     ffi = cffi.FFI()
-    for header in ("ndview.h", "ndview_private.h"):
+    for header in HEADERS:
         ffi.cdef(read_header(os.path.join(nd.get_include(), header)))
     return ffi
 

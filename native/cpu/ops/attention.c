@@ -1,6 +1,6 @@
 /* Attention, cut into tiles for the threads. If the tiles are too few, as when decoding, their keys
  * are cut too. */
-#include "core/attributes.h"
+#include "core/attention.h"
 #include "core/axes.h"
 #include "cpu/ops/attention_tile.h"
 #include "cpu/ops/indexing.h"

@@ -43,5 +43,5 @@ int ndv_check_indices(const ndv_instruction *in, int operand) {
     if (!check.found) return NDV_OK;
     char text[24];
     snprintf(text, sizeof text, is_unsigned ? "%llu" : "%lld", (long long)check.stray);
-    return ndv_refuse_index(in, bounds, text);
+    return bounds.refuse(text, bounds.end);
 }

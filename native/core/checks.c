@@ -1,25 +1,8 @@
-/* The exact operands of each op. Python words these rules for users; here they keep any caller from
- * making a kernel stray. */
+/* Holds each instruction to its contract in ndview_ops.h. The package has already explained these
+ * rules to the user in its own errors; here they keep any caller from making a kernel stray. */
+#include "core/checks.h"
+
 #include "core/attributes.h"
-
-static int require(bool holds, int status, const char *complaint) {
-    return holds ? NDV_OK : ndv_fail(status, "%s", complaint);
-}
-
-static int require_operands(const ndv_instruction *in, int fewest, int most) {
-    return require(in->outputs == 1 && within(in->count, fewest, most), NDV_ERROR_ARGUMENT,
-                   "wrong number of operands");
-}
-
-static int require_attributes(bool valid) {
-    return require(valid, NDV_ERROR_ARGUMENT, "malformed attributes");
-}
-static int require_shapes(bool agree) {
-    return require(agree, NDV_ERROR_SHAPE, "the shapes do not agree");
-}
-static int require_dtypes(bool suit) {
-    return require(suit, NDV_ERROR_DTYPE, "the dtypes do not suit the op");
-}
 
 static int require_one_shape(const ndv_instruction *in) {
     for (int i = 1; i < in->count; i++)
@@ -31,29 +14,24 @@ static bool same_items(const ndv_tensor *a, const ndv_tensor *b) {
     return a->dtype == b->dtype && a->item_size == b->item_size;
 }
 
-/* Whether an op that gives `result` may read `dtype`. */
-static bool feeds(ndv_dtype dtype, ndv_dtype result) {
-    return dtype == result || (result == NDV_FLOAT32 && ndv_is_half(dtype));
-}
-
-static int check_nothing(const ndv_instruction *in) {
+int ndv_check_nothing(const ndv_instruction *in) {
     return require_attributes(in->attribute_count == 0);
 }
 
-static int check_shift(const ndv_instruction *in) {
+int ndv_check_shift(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 3, 3));
     for (const ndv_tensor *x = in->operands; x < in->operands + 3; x++)
         NDV_TRY(require_dtypes(x->dtype == NDV_INT64 && x->rank == 0 && x->on_host));
     return require_attributes(in->attribute_count == 3);
 }
 
-static int check_copy(const ndv_instruction *in) {
+int ndv_check_copy(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_one_shape(in));
     return require_dtypes(same_items(&in->operands[0], &in->operands[1]));
 }
 
-static int check_matmul(const ndv_instruction *in) {
+int ndv_check_matmul(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 3, 4));
     NDV_TRY(require(in->attribute_count == 2 || (in->attribute_count == 0 && in->count == 3),
                     NDV_ERROR_ARGUMENT, "alpha and beta come together, and c needs them"));
@@ -66,11 +44,12 @@ static int check_matmul(const ndv_instruction *in) {
     NDV_TRY(require_shapes(shapes_agree));
 
     bool dtypes_agree = (int)out->dtype < NDV_ARITHMETIC_TYPES || ndv_is_half(out->dtype);
-    for (int i = 1; i < in->count; i++) dtypes_agree &= feeds(in->operands[i].dtype, out->dtype);
+    for (int i = 1; i < in->count; i++)
+        dtypes_agree &= widens_to(in->operands[i].dtype, out->dtype);
     return require_dtypes(dtypes_agree);
 }
 
-/* For out, x; axis, ... */
+/* For an op on out and x, of one shape, whose first attribute is an axis. */
 static int check_along_axis(const ndv_instruction *in, int attributes) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_one_shape(in));
@@ -78,22 +57,23 @@ static int check_along_axis(const ndv_instruction *in, int attributes) {
                               within(in->attributes[0], 0, in->operands[0].rank - 1));
 }
 
-static int check_softmax(const ndv_instruction *in) {
+int ndv_check_softmax(const ndv_instruction *in) {
     NDV_TRY(check_along_axis(in, 2));
     return require_dtypes(ndv_is_float(in->operands[0].dtype) &&
                           same_items(&in->operands[0], &in->operands[1]));
 }
 
+/* Numbers and bools, which come first in ndv_dtype. */
 static bool can_reduce(ndv_dtype dtype) { return dtype <= NDV_BOOL; }
 static ndv_dtype sum_dtype(ndv_dtype dtype) { return ndv_is_float(dtype) ? dtype : NDV_INT64; }
 
-static int check_cumsum(const ndv_instruction *in) {
+int ndv_check_cumsum(const ndv_instruction *in) {
     NDV_TRY(check_along_axis(in, 1));
     ndv_dtype dtype = in->operands[1].dtype;
     return require_dtypes(can_reduce(dtype) && in->operands[0].dtype == sum_dtype(dtype));
 }
 
-static int check_reduce(const ndv_instruction *in) {
+int ndv_check_reduce(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_attributes(in->attribute_count == 2 &&
                                within(in->attributes[0], NDV_SUM, NDV_ARGMIN)));
@@ -113,7 +93,7 @@ static int check_reduce(const ndv_instruction *in) {
                           (reduction != NDV_MEAN || ndv_is_float(dtype)));
 }
 
-static int check_topk(const ndv_instruction *in) {
+int ndv_check_topk(const ndv_instruction *in) {
     NDV_TRY(require(in->outputs == 2 && in->count == 3, NDV_ERROR_ARGUMENT,
                     "wrong number of operands"));
     const ndv_tensor *values = &in->operands[0], *indices = &in->operands[1], *x = &in->operands[2];
@@ -125,7 +105,7 @@ static int check_topk(const ndv_instruction *in) {
                           indices->dtype == NDV_INT64);
 }
 
-static int check_rope(const ndv_instruction *in) {
+int ndv_check_rope(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, NDV_ROPE_FREQUENCIES + 1, NDV_ROPE_COS + 1));
     const ndv_rope *rope = (const ndv_rope *)in->attributes;
     NDV_TRY(require_attributes(ndv_section_count(in) > 0));
@@ -164,12 +144,13 @@ static bool step_exists(int64_t code, int64_t dtype) {
                                : within(code, NDV_STEP_BITWISE_AND, NDV_STEP_WHERE);
 }
 
-static int check_elementwise(const ndv_instruction *in) {
+int ndv_check_elementwise(const ndv_instruction *in) {
     NDV_TRY(require_one_shape(in));
     const ndv_bytecode *code = (const ndv_bytecode *)in->attributes;
     NDV_TRY(require_attributes(ndv_step_count(in) > 0 &&
                                within(code->registers, in->count, NDV_MAX_REGISTERS)));
-    uint8_t holds[NDV_MAX_REGISTERS]; /* NDV_OPAQUE if there is nothing to read */
+    /* The dtype in each register as the steps run, or NDV_OPAQUE while it has no value. */
+    uint8_t holds[NDV_MAX_REGISTERS];
     for (int r = 0; r < code->registers; r++)
         holds[r] = r < in->count ? in->operands[r].dtype : NDV_OPAQUE;
 
@@ -191,7 +172,7 @@ static int check_elementwise(const ndv_instruction *in) {
     return NDV_OK;
 }
 
-static int check_call(const ndv_instruction *in) {
+int ndv_check_call(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, NDV_MAX_CALL_ARGUMENTS + 1));
     NDV_TRY(require(in->attribute_count == 1 && in->attributes[0], NDV_ERROR_ARGUMENT,
                     "the function is a null pointer"));
@@ -201,12 +182,12 @@ static int check_call(const ndv_instruction *in) {
     return require_one_shape(in);
 }
 
-static int check_indexing(const ndv_instruction *in) {
-    NDV_TRY(require_operands(in, 3, NDV_MAX_RANK + 2));
-    bool scatter = in->opcode == NDV_OP_SCATTER;
-    const ndv_tensor *dense = &in->operands[scatter], *indexed = &in->operands[!scatter],
-                     *indices = &in->operands[2];
-    int axes = in->count - 2, rest = indexed->rank - axes;
+/* `indexed` is the operand that the indices point into, and `dense` the one that is walked. */
+static int check_indexing(const ndv_instruction *in, const ndv_tensor *dense,
+                          const ndv_tensor *indexed) {
+    NDV_TRY(require_operands(in, NDV_FIRST_INDEX + 1, NDV_FIRST_INDEX + NDV_MAX_RANK));
+    const ndv_tensor *indices = &in->operands[NDV_FIRST_INDEX];
+    int axes = in->count - NDV_FIRST_INDEX, rest = indexed->rank - axes;
     NDV_TRY(require_shapes(rest >= 0 && dense->rank == indices->rank + rest &&
                            ndv_same_extents(dense, indices, indices->rank)));
     for (int axis = 0; axis < rest; axis++)
@@ -218,14 +199,22 @@ static int check_indexing(const ndv_instruction *in) {
     return require_dtypes(same_items(dense, indexed));
 }
 
-static int check_nonzero(const ndv_instruction *in) {
+int ndv_check_gather(const ndv_instruction *in) {
+    return check_indexing(in, &in->operands[0], &in->operands[1]);
+}
+
+int ndv_check_scatter(const ndv_instruction *in) {
+    return check_indexing(in, &in->operands[1], &in->operands[0]);
+}
+
+int ndv_check_nonzero(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     const ndv_tensor *out = &in->operands[0], *mask = &in->operands[1];
-    NDV_TRY(require_shapes(out->rank == 2 && out->shape[1] == mask->rank));
+    NDV_TRY(require_shapes(mask->rank > 0 && out->rank == 2 && out->shape[1] == mask->rank));
     return require_dtypes(out->dtype == NDV_INT64 && mask->dtype == NDV_BOOL);
 }
 
-static int check_norm(const ndv_instruction *in) {
+int ndv_check_norm(const ndv_instruction *in) {
     NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_norm)));
     const ndv_norm *norm = (const ndv_norm *)in->attributes;
     int count = 2 + !!norm->has_weight + !!norm->has_bias;
@@ -233,52 +222,7 @@ static int check_norm(const ndv_instruction *in) {
     NDV_TRY(require_one_shape(in));
     NDV_TRY(require_shapes(in->operands[0].rank > 0));
     ndv_dtype result = in->operands[0].dtype;
-    for (int i = 1; i < count; i++) NDV_TRY(require_dtypes(feeds(in->operands[i].dtype, result)));
+    for (int i = 1; i < count; i++)
+        NDV_TRY(require_dtypes(widens_to(in->operands[i].dtype, result)));
     return require_dtypes(ndv_is_float(result));
 }
-
-static int check_attention(const ndv_instruction *in) {
-    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention)));
-    const ndv_attention *options = (const ndv_attention *)in->attributes;
-    int matrices = NDV_MASK + !!options->has_mask, count = matrices + !!options->has_lengths;
-    NDV_TRY(require_operands(in, count, count));
-    const ndv_tensor *out = in->operands, *q = out + NDV_QUERIES, *k = out + NDV_KEYS,
-                     *v = out + NDV_VALUES, *mask = out + NDV_MASK, *lengths = out + matrices;
-    const int head = out->rank - 3, row = head + 1, col = head + 2;
-    for (const ndv_tensor *x = q; x < out + matrices; x++) {
-        NDV_TRY(
-            require_shapes(head >= 0 && x->rank == out->rank && ndv_same_extents(x, out, head)));
-        NDV_TRY(require_dtypes(feeds(x->dtype, out->dtype) || (x == mask && x->dtype == NDV_BOOL)));
-    }
-    int64_t heads = out->shape[head], kv_heads = k->shape[head];
-    NDV_TRY(require_shapes(ndv_same_extents(q, out, col) && ndv_same_extents(k, v, col) &&
-                           k->shape[col] == q->shape[col] && v->shape[col] == out->shape[col] &&
-                           (kv_heads > 0 ? heads % kv_heads == 0 : heads == 0)));
-    NDV_TRY(require_shapes(!options->has_mask || (ndv_same_extents(mask, out, col) &&
-                                                  mask->shape[col] == k->shape[row])));
-    NDV_TRY(require_shapes(!options->has_lengths ||
-                           (lengths->rank == head && ndv_same_extents(lengths, out, head))));
-    return require_dtypes(ndv_is_float(out->dtype) &&
-                          (!options->has_lengths || ndv_is_integer(lengths->dtype)));
-}
-
-#define OPERAND(place) (UINT64_C(1) << (place))
-
-const ndv_signature ndv_signatures[NDV_OP_COUNT] = {
-    [NDV_OP_CHECK] = {check_nothing},
-    [NDV_OP_SHIFT] = {check_shift},
-    [NDV_OP_COPY] = {check_copy, .in_place = OPERAND(1)},
-    [NDV_OP_MATMUL] = {check_matmul, .in_place = OPERAND(3)},
-    [NDV_OP_SOFTMAX] = {check_softmax, .in_place = OPERAND(1)},
-    [NDV_OP_ROPE] = {check_rope, .in_place = OPERAND(NDV_ROPE_X)},
-    [NDV_OP_ELEMENTWISE] = {check_elementwise, .in_place = UINT64_MAX},
-    [NDV_OP_CALL] = {check_call, .in_place = UINT64_MAX},
-    [NDV_OP_REDUCE] = {check_reduce},
-    [NDV_OP_CUMSUM] = {check_cumsum, .in_place = OPERAND(1)},
-    [NDV_OP_TOPK] = {check_topk},
-    [NDV_OP_GATHER] = {check_indexing, .runs_when_empty = true},
-    [NDV_OP_SCATTER] = {check_indexing, .runs_when_empty = true},
-    [NDV_OP_NONZERO] = {check_nonzero},
-    [NDV_OP_NORM] = {check_norm, .in_place = OPERAND(1)},
-    [NDV_OP_ATTENTION] = {check_attention},
-};

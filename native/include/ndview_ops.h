@@ -1,0 +1,131 @@
+/* The opcodes of ndv_run, each with the contract of its operands and attributes. Like
+ * ndview_private.h, it serves the Python package and changes freely between releases.
+ *
+ * Operands are listed in order, outputs first. They may have any strides, but their shapes are
+ * exact: the caller broadcasts, by giving a stride of 0. "..." stands for any number of axes, which
+ * are the same wherever it appears. Each attribute is one 64-bit word.
+ *
+ * A "float" is float32, float64, or one of the half types, float16 and bfloat16. A "number" is a
+ * float, int32 or int64. An "integer" has any size, and may be unsigned.
+ *
+ * core/ops.def has a row for each opcode, which names its check and its drivers. */
+#ifndef NDVIEW_OPS_H
+#define NDVIEW_OPS_H
+
+#include "ndview_private.h"
+
+typedef enum {
+    /* Does nothing, but like any op it refuses outputs that overlap themselves or each other. It
+     * goes first in a program that must write all of its outputs or none.
+     *   outputs     any number, of any shapes and dtypes */
+    NDV_OP_CHECK,
+
+    /* Turns an index that is known only at run time into a byte offset, by which ndv_run moves the
+     * operands of later instructions: shift = earlier + index * stride.
+     *   shift       () int64, in host memory like the other two
+     *   index       () int64, from `least` to `extent` - 1; a negative one counts from the end
+     *   earlier     () int64, the shift that other indices of the same view have made
+     *   attributes  least (0 or -extent), extent, stride in bytes */
+    NDV_OP_SHIFT,
+
+    /* out = x, byte for byte.
+     *   out, x      (...), of one dtype, which may be NDV_OPAQUE */
+    NDV_OP_COPY,
+
+    /* out = alpha * (a @ b) + beta * c.
+     *   out         (..., m, n) numbers
+     *   a, b        (..., m, k) and (..., k, n), of out's dtype, or half types if out is float32
+     *   c           optional; (..., m, n), of a dtype that a may have
+     *   attributes  alpha and beta, as the bits of out's arithmetic type. Without c, both may be
+     *               left out, and alpha is then 1. */
+    NDV_OP_MATMUL,
+
+    /* out = exp(x) / sum(exp(x)) along one axis, or the logarithm of that.
+     *   out, x      (...) floats of one dtype
+     *   attributes  the axis; whether to give logarithms */
+    NDV_OP_SOFTMAX,
+
+    /* Rotary position embedding: turns each pair of x's channels by an angle that depends on the
+     * position. It takes either frequencies, or tables of sines and cosines.
+     *   out, x      (..., channels) floats of one dtype
+     *   positions   (..., coordinates) integers; with tables, from 0 to rows - 1
+     *   frequencies (pairs,) float64; a pair's angle is its frequency times its coordinate
+     *   sin, cos    (rows, at least the pairs of the widest section), of x's arithmetic type
+     *   attributes  an ndv_rope, from core/attributes.h */
+    NDV_OP_ROPE,
+
+    /* Runs a bytecode of arithmetic steps and casts on each element.
+     *   outputs     one or more; (...), each of the dtype of the steps that write it
+     *   inputs      (...), of any dtypes but NDV_OPAQUE
+     *   attributes  an ndv_bytecode, from core/attributes.h */
+    NDV_OP_ELEMENTWISE,
+
+    /* out = f(inputs...) for each element, on the calling thread. It has no GPU form.
+     *   out         (...), of one of the four arithmetic types, T
+     *   inputs      1 to NDV_MAX_CALL_ARGUMENTS of them; (...), of T
+     *   attributes  the address of a C function T f(T, ...) */
+    NDV_OP_CALL,
+
+    /* A sum, mean, extreme or the position of an extreme, over any set of axes.
+     *   out         x's shape, with 1 for each reduced axis. It has x's dtype, except that
+     *               positions, and sums of anything but floats, are int64.
+     *   x           numbers or bools, and floats for a mean. An extreme needs an element.
+     *   attributes  an ndv_reduction; the reduced axes, as a bit set */
+    NDV_OP_REDUCE,
+
+    /* Running sums along one axis.
+     *   out         (...), of x's dtype if that is a float, and otherwise int64
+     *   x           (...) numbers or bools
+     *   attributes  the axis */
+    NDV_OP_CUMSUM,
+
+    /* The k greatest elements of each row, greatest first.
+     *   values      output; (..., k), of x's dtype
+     *   indices     output; (..., k) int64, the places of the values in their row
+     *   x           (..., n) numbers or bools, with n >= k */
+    NDV_OP_TOPK,
+
+    /* out[p, r] = x[i[p], j[p], ..., r]. P and R stand for any shapes, and p and r index them.
+     *   out         (P, R), of x's dtype, which may be NDV_OPAQUE
+     *   x           (one axis for each operand of indices, R)
+     *   i, j, ...   (P) integers, from -size to size - 1 for their axis of x */
+    NDV_OP_GATHER,
+
+    /* x[i[p], j[p], ..., r] = values[p, r]. The rest of x keeps its values.
+     *   x           the output; shaped as for a gather
+     *   values      (P, R), of x's dtype
+     *   i, j, ...   as for a gather */
+    NDV_OP_SCATTER,
+
+    /* The coordinates of a mask's true elements, in row-major order.
+     *   out         (count, the mask's rank) int64; the caller has counted the true elements
+     *   mask        bools, of rank 1 or more */
+    NDV_OP_NONZERO,
+
+    /* Layer norm or RMS norm along the last axis, times weight, plus bias.
+     *   out         (..., n) floats
+     *   x           (..., n), of out's dtype, or a half type if out is float32
+     *   weight      optional; as for x
+     *   bias        optional; as for x
+     *   attributes  an ndv_norm, from core/attributes.h */
+    NDV_OP_NORM,
+
+    /* out = softmax(scale * (q @ k^T) + mask) @ v. core/attention.h has the contract. */
+    NDV_OP_ATTENTION,
+
+    NDV_OP_COUNT
+} ndv_opcode;
+
+/* What the package needs to know about an op in order to place it and to record it. */
+typedef struct {
+    /* Integer operands from this place on, counting outputs, hold indices, positions or lengths.
+     * They may be in host memory when the op runs on a GPU. 0 if the op has none. */
+    int first_index;
+    /* Whether the op writes only some of its output, so that the earlier values still matter. */
+    int writes_in_part;
+} ndv_op_traits;
+
+/* Null if there is no such opcode. */
+NDV_API const ndv_op_traits *ndv_traits_of(int opcode);
+
+#endif
