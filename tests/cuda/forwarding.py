@@ -4,7 +4,6 @@ import threading
 
 import ndview as nd
 from ndview._core.cuda.memory import allocate_on_gpu, download, upload
-from ndview._core.program import _TAKE_INDICES
 from ndview._native import address_of, ffi, lib
 
 from ..native.twin import read_operands, span
@@ -31,7 +30,7 @@ def merged(ranges):
 def stays_on_host(operands, slot):
     """Indices do, so that a bad one is refused at once, and so do scalars."""
     return all(
-        not x.written and (x.is_index(_TAKE_INDICES) or not any(x.strides))
+        not x.written and (x.is_index or not any(x.strides))
         for x in operands
         if x.slot == slot
     ) and any(x.slot == slot for x in operands)

@@ -34,8 +34,10 @@ class Operand(
     def written(self):
         return self.place < 0
 
-    def is_index(self, opcodes):
-        return self.opcode in opcodes and self.place > 0 and DTYPES[self.code].kind in "iu"
+    @property
+    def is_index(self):
+        first = lib.ndv_traits_of(self.opcode).first_index  # every op with indices has one output
+        return 0 < first <= self.place + 1 and DTYPES[self.code].kind in "iu"
 
 
 def read_operands(program):
