@@ -1,0 +1,174 @@
+"""GGUF models for the benchmark and the slow tests, made by other people's tools.
+
+The `gguf` package writes the float16 files and llama.cpp quantises them, so the files are what
+users download, and owe nothing to ndview's own writer.
+"""
+
+import ctypes
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ndview as nd
+
+from .._core.handle import Array
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+#: Two layers of a 1B model. The vocabulary is short so that, as in a whole model, most of the
+#: weights are in the layers.
+_WIDE = {
+    "hidden_size": 2048,
+    "intermediate_size": 5632,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "vocab_size": 4096,
+    "max_position_embeddings": 2048,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 10000.0,
+}
+
+
+def gguf_file(folder: str | os.PathLike[str], name: str) -> Path:
+    """The path of `folder/name.gguf`, which is made if it is not there yet.
+
+    `name` is a model and one of llama.cpp's file types, such as "smollm2-f16" or "wide-q4_k_m".
+    The model "smollm2" is SmolLM2-135M-Instruct, and "wide" is a random Llama of width 2048.
+    """
+    path = Path(folder, f"{name}.gguf")
+    if path.exists():
+        return path
+    model, file_type = name.split("-")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(f".{os.getpid()}.tmp")
+    try:
+        if file_type == "f16":
+            {"smollm2": _write_smollm2, "wide": _write_wide}[model](unfinished)
+        else:
+            _quantise(gguf_file(folder, f"{model}-f16"), unfinished, file_type)
+        return unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _quantise(source: Path, target: Path, file_type: str) -> None:
+    import llama_cpp
+
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type.upper()}")
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)):
+        raise nd.Error(f"llama.cpp could not quantise {source} to {file_type}")
+
+
+def _fetch(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(SMOLLM2, name))
+
+
+def _fetch_json(name: str) -> Any:
+    return json.loads(_fetch(name).read_bytes())
+
+
+def _write_smollm2(path: Path) -> None:
+    config = _fetch_json("config.json")
+    _write_llama(path, "SmolLM2 135M Instruct", config, _smollm2_tensors(config))
+
+
+def _smollm2_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+    import gguf
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    for name, view in nd.load(_fetch("model.safetensors")).items():
+        values = view.astype(nd.float32).numpy()
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # transformers rotates rows t and t + head_size / 2 of a head together. llama.cpp
+            # rotates neighbours, so the two halves of each head are interleaved.
+            halves = values.reshape(-1, 2, head_size // 2, values.shape[1])
+            values = halves.swapaxes(1, 2).reshape(values.shape)
+        yield str(names.get_name(name, try_suffixes=(".weight",))), values
+
+
+def _write_wide(path: Path) -> None:
+    _write_llama(path, "Random Llama of width 2048", _WIDE, _random_tensors(_WIDE))
+
+
+def _random_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    kv_width = width * config["num_key_value_heads"] // config["num_attention_heads"]
+    layer = {
+        "attn_norm": (width,),
+        "attn_q": (width, width),
+        "attn_k": (kv_width, width),
+        "attn_v": (kv_width, width),
+        "attn_output": (width, width),
+        "ffn_norm": (width,),
+        "ffn_gate": (inner, width),
+        "ffn_up": (inner, width),
+        "ffn_down": (width, inner),
+    }
+    shapes: dict[str, tuple[int, ...]] = {"token_embd": (config["vocab_size"], width)}
+    for index in range(config["num_hidden_layers"]):
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+    shapes |= {"output_norm": (width,), "output": (config["vocab_size"], width)}
+    rng = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        noise = 0.02 * rng.standard_normal(shape, np.float32)
+        yield f"{name}.weight", 1 + noise if name.endswith("norm") else noise
+
+
+def _write_llama(
+    path: Path, title: str, config: dict[str, Any], tensors: Iterable[tuple[str, Array]]
+) -> None:
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name(title)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_vocab_size(config["vocab_size"])
+    _add_tokenizer(writer, config["vocab_size"])
+    for name, values in tensors:
+        writer.add_tensor(name, values.astype(np.float16 if values.ndim == 2 else np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_tokenizer(writer: Any, size: int) -> None:
+    """Adds the first `size` tokens of SmolLM2's tokenizer, and its chat template."""
+    import gguf
+
+    tokenizer, settings = _fetch_json("tokenizer.json"), _fetch_json("tokenizer_config.json")
+    ids = {token: index for token, index in tokenizer["model"]["vocab"].items() if index < size}
+    tokens = sorted(ids, key=ids.__getitem__)
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    control, normal = gguf.TokenType.CONTROL, gguf.TokenType.NORMAL
+    merges = [merge for merge in tokenizer["model"]["merges"] if merge.replace(" ", "") in ids]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([control if token in special else normal for token in tokens])
+    writer.add_token_merges(merges)
+    writer.add_bos_token_id(ids[settings["bos_token"]])
+    writer.add_eos_token_id(ids[settings["eos_token"]])
+    writer.add_unk_token_id(ids[settings["unk_token"]])
+    writer.add_pad_token_id(ids[settings["pad_token"]])
+    writer.add_add_bos_token(False)
+    writer.add_add_space_prefix(False)
+    writer.add_chat_template(settings["chat_template"])
