@@ -112,9 +112,13 @@ test: all $(VENV)/has-test
 
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/rope/test_rope_scaling.py tests/ops/test_onnx_nodes.py \
-	    tests/examples tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
+	    tests/examples tests/models tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
 	    tests/dispatch tests/test_dask.py \
 	    tests/files/test_round_trips.py $(ARGS)
+
+# Published models beside their own libraries. It downloads about 2 GB, and compiles llama.cpp.
+test-models: all $(VENV)/has-test $(VENV)/has-peers $(VENV)/has-real-models
+	$(BIN)/pytest -q tests/models/real $(ARGS)
 
 stress: all $(VENV)/has-test
 	$(BIN)/python -m tests.view.stress 1000000
@@ -155,4 +159,4 @@ lint: $(VENV)/has-lint
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all demo test test-peers test-free-threaded stress bench llama wheel lint clean
+.PHONY: all demo test test-peers test-models test-free-threaded stress bench llama wheel lint clean

@@ -30,9 +30,7 @@ def merged(ranges):
 def stays_on_host(operands, slot):
     """Indices do, so that a bad one is refused at once, and so do scalars."""
     return all(
-        not x.written and (x.is_index or not any(x.strides))
-        for x in operands
-        if x.slot == slot
+        not x.written and (x.is_index or not any(x.strides)) for x in operands if x.slot == slot
     ) and any(x.slot == slot for x in operands)
 
 

@@ -1,0 +1,132 @@
+"""Finds a model's files, in a folder or on the Hugging Face Hub, and reads them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import ndview as nd
+
+from ._errors import ArgumentTypeError, ModelError, ModelNotFoundError
+from ._extras import require
+from ._hub import Repository
+
+ModelName: TypeAlias = str | os.PathLike[str]
+Json: TypeAlias = dict[str, Any]
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_GGUF = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.gguf)", re.IGNORECASE)
+_FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
+_INDEX = "model.safetensors.index.json"
+
+
+class ModelFiles:
+    """A model's folder. One on the Hub is fetched file by file, as each is asked for.
+
+    So a caller that checks `config.json` first downloads no weights that it would refuse. Names are
+    relative to the folder, such as "1_Pooling/config.json".
+    """
+
+    def __init__(self, model: ModelName, revision: str | None = None) -> None:
+        self.name = _as_text(model)
+        self._folder = Path(os.path.expanduser(self.name))
+        self._repository = None
+        if self.name and self._folder.is_dir():
+            return
+        if self._folder.is_file():
+            raise ModelError(f"{self.name} is a file; give the model's folder")
+        if isinstance(model, os.PathLike) or not _HUB_NAME.fullmatch(self.name):
+            raise ModelNotFoundError(f"there is no folder {self.name!r}")
+        self._repository = Repository(self.name, revision, "config.json")
+        self._folder = self._repository.folder
+
+    def path(self, name: str) -> Path | None:
+        """Where a file is, or None if the model has no such file."""
+        if self._repository:
+            self._repository.fetch(name)
+        path = self._folder / name
+        return path if path.is_file() else None
+
+    def text(self, name: str) -> str:
+        path = self.path(name)
+        if path is None:
+            raise ModelNotFoundError(f"{self.name} has no {name}")
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ModelError(f"{path} is not UTF-8: {error}") from None
+
+    def json(self, name: str, kind: type = dict) -> Any:
+        """A JSON file that holds one dict, or one `kind`."""
+        text = self.text(name)
+        try:
+            content = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self._unreadable(name, text, error) from None
+        if not isinstance(content, kind):
+            raise ModelError(f"{self._folder / name} must hold a {kind.__name__}")
+        return content
+
+    def optional_json(self, name: str) -> Json:
+        """As `json`, but empty if the model has no such file."""
+        return self.json(name) if self.path(name) else {}
+
+    def tokenizer(self, name: str = "tokenizer.json") -> Any:
+        """A `tokenizers.Tokenizer`, without the padding and truncation that the file may set."""
+        tokenizers, text = require("tokenizers"), self.text(name)
+        try:
+            tokenizer = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # the library raises nothing narrower
+            raise self._unreadable(name, text, error) from None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+
+    def tensors(self, subfolder: str = "") -> dict[str, Any]:
+        """The safetensors checkpoint of the folder or of a subfolder, whole or in shards."""
+        single, index = (os.path.join(subfolder, name) for name in ("model.safetensors", _INDEX))
+        if self._repository and not self.path(single):
+            if not self.path(index):
+                raise ModelNotFoundError(f"{self.name} has no {single}; ndview reads no pickles")
+            for shard in sorted(set(self.json(index).get("weight_map", {}).values())):
+                self._repository.fetch(os.path.join(subfolder, shard))
+        tensors: dict[str, Any] = nd.load(self._folder / subfolder)
+        return tensors
+
+    def _unreadable(self, name: str, text: str, error: Exception) -> ModelError:
+        if text.startswith("version https://git-lfs"):
+            return ModelError(f"{self._folder / name} is a Git LFS pointer; run `git lfs pull`")
+        return ModelError(f"{self._folder / name} cannot be read: {error}")
+
+
+def find_gguf(model: ModelName, revision: str | None = None) -> Path | None:
+    """The file that a path or "owner/repo/file.gguf" names, or None if `model` names a folder."""
+    name = _as_text(model)
+    path = Path(os.path.expanduser(name))
+    if path.is_dir() or not name.lower().endswith(".gguf"):
+        # The Hub's cache keeps files under names with no suffix.
+        return path if path.is_file() and _starts_as_gguf(path) else None
+    if not path.exists() and isinstance(model, str) and (on_hub := _HUB_GGUF.fullmatch(name)):
+        owner_and_repo, file = on_hub.groups()
+        repository = Repository(owner_and_repo, revision, file)
+        if split := _FIRST_PART.fullmatch(file):
+            for part in range(2, int(split[2]) + 1):
+                repository.fetch(f"{split[1]}-{part:05}-of-{split[2]}.gguf")
+        path = repository.folder / file
+    if not path.exists():
+        raise ModelNotFoundError(f"there is no file {name!r}")
+    return path
+
+
+def _starts_as_gguf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def _as_text(model: ModelName) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise ArgumentTypeError(f"a model is a path or a name, not {type(model).__name__}")
+    return os.fsdecode(model)
