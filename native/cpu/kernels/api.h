@@ -1,13 +1,26 @@
-/* What the drivers call. kernels/ is compiled once for each instruction set and arithmetic type,
- * and each build exports one table. A "lane" is a number of that type.
+/* The interface between the drivers (ops/ and loops/) and the kernels.
+ *
+ * kernels/ is compiled once for each instruction set and each arithmetic type, and each build
+ * exports one ndv_kernels table. These words are used throughout:
+ *
+ *   scalar   a number of the build's arithmetic type: float32, float64, int32 or int64
+ *   element  an entry of a tensor, of any dtype; it is converted to a scalar to be worked on
+ *   half     a float16 or bfloat16 element
+ *   lane     one slot of a vector register
+ *   chain    a sum that is built by one multiply-add after another, in ascending order
+ *   panel    a few adjacent columns of b, as many as the micro-kernel multiplies at once
+ *   line     the elements of a tensor along the axes that an op reduces or scans; the hardware's
+ *            lines are always called cache lines
  *
  * Strides are in bytes, and nothing needs to be aligned. */
 #pragma once
 
 #include "core/dtype.h"
 
-/* Same bits: an element of a product is the sum, in order, of one ascending chain of fused
- * multiply-adds from zero for each block of this many terms. Every kernel keeps to that. */
+/* The order of a product's sums, which every kernel follows so that all give the same bits. The
+ * k terms of an element are cut into chains of this length. Each chain starts from zero, and
+ * the chains are added in order: with k = 600, (terms 0..255 + terms 256..511) + terms
+ * 512..599. */
 enum { NDV_CHAIN_LENGTH = 256 };
 
 /* Products of at most this many rows read b in place; see stream_rows and stream_cols. */
@@ -19,35 +32,45 @@ typedef struct {
     ndv_dtype dtype;
 } ndv_matrix;
 
-/* Rows of adjacent lanes. */
+/* A matrix of scalars whose rows are contiguous. This is what most kernels work on. */
 typedef struct {
     char *data;
     int64_t row;
 } ndv_rows;
 
-/* sums (m x n) = a (m x k) times b (k x n), or += if `add`. `a` holds lanes. */
+/* A block of a product: sums (m x n) = a (m x k) times b (k x n), or += if `add`. The elements of
+ * `a` are scalars, except in `dots`. */
 typedef struct {
     ndv_matrix a, b;
-    int64_t b_panel; /* from one panel of b's columns to the next */
+    int64_t b_panel; /* the stride from one panel of b to the next */
     ndv_rows sums;
     int64_t m, n, k;
     bool add;
     char *chains; /* aligned room for stream_rows */
 } ndv_block;
 
-/* Same bits: a line is summed in blocks of this many elements. In a block, element i goes to
- * partial sum i % 16, and those fold in halves. Block sums are added in order, floats as doubles.
- */
+/* The order of a reduction's sums, which gives the same bits for any vector width and layout. A
+ * line is cut into blocks of NDV_SUM_BLOCK elements. Element i of a block goes to partial sum i
+ * % 16. The upper half of the partial sums is then added to the lower half until one is left.
+ * Last, the blocks' sums are added in order, as doubles if they are floats. */
 enum { NDV_SUM_BLOCK = 1024, NDV_PARTIAL_SUMS = 16 };
 
-/* A stretch of some lines. They run along the rows of x or, if `vertical`, down its columns. Arrays
- * with an entry for each line are padded to whole vectors. */
+/* The same `length` elements of each of several lines. Three lines a, b and c lie in x so:
+ *
+ *   horizontal    a0 a1 a2 a3        vertical    a0 b0 c0
+ *                 b0 b1 b2 b3                    a1 b1 c1
+ *                 c0 c1 c2 c3                    a2 b2 c2
+ *                                                a3 b3 c3
+ *
+ * Vectors run along the rows of x, so in a vertical segment each lane has a line to itself.
+ * Every array with an entry for each line is padded to whole vectors. */
 typedef struct {
     ndv_rows x;
     int64_t lines, length;
     bool vertical;
 } ndv_segment;
 
+/* To fold is to reduce some elements to one value. */
 typedef enum {
     NDV_FOLD_SUM,
     NDV_FOLD_MAX,
@@ -60,98 +83,111 @@ typedef enum {
 
 typedef struct {
     ndv_fold_kind kind;
-    const char *shifts; /* a lane for each line */
+    const char *shifts; /* for NDV_FOLD_EXP_SUM, a scalar for each line */
     ndv_rows exps;      /* if not null, gets the exponentials, laid out as x is */
 } ndv_fold;
 
-/* What each block of each line folds to: a row per block. `places` are indices within the block, as
- * integers of a lane's size. */
+/* The results of folding, with a row for each block and a column for each line. For argmax and
+ * argmin, `positions` are indices within the block, as integers of a scalar's size. */
 typedef struct {
-    char *values, *places;
+    char *values, *positions;
     int64_t row;
 } ndv_folded;
 
+/* What the last pass of a softmax computes. */
 typedef enum {
     NDV_SCALE_EXPS,    /* x * factor */
     NDV_SCALE_INPUTS,  /* exp(x - shift) * factor */
     NDV_SUBTRACT_LOGS, /* x - shift - factor */
 } ndv_softmax_end;
 
-/* What one step of the elementwise bytecode works on: rows of adjacent lanes or halves. A source
- * may also be one lane for each row, with a column stride of 0. */
+/* The operands of one step of the elementwise bytecode. Each has contiguous rows of scalars or
+ * halves. A source may instead have a column stride of 0, and so one scalar for each row. */
 typedef struct {
     ndv_matrix out, sources[3];
     int64_t rows, cols;
-    bool nontemporal; /* `out` has long rows of aligned lanes, which are written past the cache */
+    bool nontemporal; /* `out` has long rows of aligned scalars, to be written past the cache */
 } ndv_step_tile;
 
 typedef struct {
     ndv_dtype dtype;
-    int scalar_size, lanes; /* in bytes; in a vector */
+    int scalar_size; /* in bytes */
+    int lanes;       /* in a vector */
 
-    /* Convert between any dtype, with any strides, and lanes. */
+    /* Convert a matrix of any dtype and strides to rows of scalars, and back. */
     void (*load)(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols);
     void (*store)(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t cols);
 
-    /* Copies dense rows, without first reading the lines that they cover. */
+    /* Copies `rows` rows of `bytes` each, which lie end to end at `from`. Its stores bypass the
+     * cache, which saves reading each cache line of `to` before it is overwritten. */
     void (*copy_nontemporal)(ndv_rows to, const char *from, int64_t rows, int64_t bytes);
 
-    int tile_rows, panel_cols; /* the part of a product that fits in registers */
+    int tile_rows, panel_cols; /* the micro-kernel's tile: MR and NR in BLIS */
 
-    /* Lays k x n of b out as panels, each k x panel_cols, padding the last vector with zeros. */
+    /* Packs k x n of b into panels; matmul_pack.h draws the layout. */
     void (*pack)(char *panels, const ndv_matrix *b, int64_t k, int64_t n);
 
-    /* For at most one chain, and panels of adjacent lanes that may be read in whole vectors. */
+    /* Runs the micro-kernel over a block. k is at most NDV_CHAIN_LENGTH. The panels of b, packed or
+     * not, have contiguous rows of scalars, which are read in whole vectors. */
     void (*multiply)(const ndv_block *block);
 
-    /* For a few rows and any k: b is read once, in place, along its rows or along its columns,
-     * whose elements are adjacent lanes or halves. The panel that ends at column n must exist, even
-     * if it starts before column 0. stream_rows needs room for m x n lanes, in whole panels. */
+    /* For a few rows of a and any k. These read b once, without packing it: stream_rows if its rows
+     * are contiguous, and stream_cols if its columns are. b holds scalars or halves. A whole panel
+     * that ends at column n must be readable, even if it starts before column 0. stream_rows needs
+     * room at `chains` for m x n scalars, with n rounded up to whole panels. */
     void (*stream_rows)(const ndv_block *block);
     void (*stream_cols)(const ndv_block *block);
 
-    /* sums[j] (+)= the dot product of column j of a and of b, both k x n, for at most one chain. */
+    /* sums[j] (+)= the dot product of column j of a and column j of b. Both are k x n, and k is at
+     * most NDV_CHAIN_LENGTH. */
     void (*dots)(const ndv_block *block);
 
-    /* total += each row in turn. */
+    /* Adds `count` rows of n scalars to `total`, one after another. */
     void (*add_rows)(char *total, ndv_rows rows, int64_t count, int64_t n);
 
-    /* sums = alpha * sums + beta * c. Both factors point at a lane; c may be null. */
+    /* sums = alpha * sums + beta * c. Both factors point at a scalar; c may be null. */
     void (*scale)(ndv_rows sums, const void *alpha, const ndv_matrix *c, const void *beta,
                   int64_t rows, int64_t cols);
 
-    /* `partials` has room for NDV_PARTIAL_SUMS rows of the lines. */
+    /* Folds each block of each line of a segment, which starts at the start of a block. `partials`
+     * is scratch for NDV_PARTIAL_SUMS rows with a scalar for each line. */
     void (*fold)(const ndv_fold *fold, const ndv_segment *segment, ndv_folded to, char *partials);
 
-    /* Takes folded blocks, the first of which starts at `start`, into each line's running total: a
-     * double or int64 for sums, else a lane and its index. */
+    /* Merges the results of `blocks` blocks, the first of which starts at element `start`, into
+     * each line's running total. A sum's total is a double or an int64. Any other is a scalar, and
+     * argmax and argmin also keep its index in `indices`. */
     void (*merge)(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t start, int64_t lines,
                   void *totals, int64_t *indices);
 
-    /* Writes running sums, continuing from `totals`, which are as in merge. */
+    /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
     void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
 
-    /* Integers that sort as the lanes do, with NaN greatest. */
+    /* Maps scalars to integers that sort in the same order, with NaN greatest. */
     void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
 
+    /* The steps of the elementwise bytecode, by code. */
     void (*steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
-    void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile); /* of adjacent bytes */
 
-    /* The next two exist only for floats. */
+    /* The logical steps, on contiguous rows of bools. */
+    void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile);
+
+    /* For floats only. softmax_factors turns each line's sum of exponentials into its reciprocal or
+     * its logarithm, which softmax_end then applies to a segment. */
     void (*softmax_factors)(char *factors, const double *totals, int64_t lines, bool logarithms);
     void (*softmax_end)(ndv_softmax_end how, const ndv_segment *segment, ndv_rows to,
                         const char *shifts, const char *factors);
 
-    /* Null unless the lanes are floats; see norm.h, rope.h and attention.h. */
+    /* Null unless the scalars are floats; see norm.h, rope.h and attention.h. */
     const struct ndv_rope_kernels *rope;
     const struct ndv_norm_kernels *norm;
     const struct ndv_attention_kernels *attention;
 
-    /* Returns the number of operations done. */
+    /* Runs multiply-adds at the core's peak rate, and returns how many operations it did. */
     int64_t (*spin_fma)(int64_t rounds);
 } ndv_kernels;
 
-/* An odd number of cache lines, so that the rows of a buffer fall in different cache sets. */
+/* A stride for rows of `bytes` in a buffer. It is an odd number of cache lines, so that the
+ * rows fall in different cache sets: 1024 becomes 1088. */
 static inline int64_t ndv_padded_row(int64_t bytes) {
     return round_up(bytes, NDV_CACHE_LINE) | NDV_CACHE_LINE;
 }
@@ -162,6 +198,7 @@ static inline bool ndv_is_slow_step(int64_t code) {
            code == NDV_STEP_POWER;
 }
 
+/* The part of x from (row, col) on. */
 static inline ndv_matrix ndv_matrix_at(ndv_matrix x, int64_t row, int64_t col) {
     x.data += row * x.row + col * x.col;
     return x;
@@ -177,7 +214,7 @@ static inline ndv_matrix ndv_matrix_of(const ndv_kernels *kernels, ndv_rows x) {
     return (ndv_matrix){x.data, x.row, kernels->scalar_size, kernels->dtype};
 }
 
-/* Whether a kernel can work on the matrix where it is. */
+/* Whether x already has contiguous rows of scalars, so that a kernel can use it in place. */
 static inline bool ndv_is_rows(const ndv_kernels *kernels, const ndv_matrix *x) {
     return x->dtype == kernels->dtype && x->col == kernels->scalar_size;
 }

@@ -1,4 +1,6 @@
-/* The arithmetic type of this build, which the Makefile names in NDV_SCALAR, and vectors of it. */
+/* This build's arithmetic type, `scalar`, and vectors of it, `vec`. The Makefile chooses the
+ * type with NDV_SCALAR and the instruction set with NDV_SIMD_HEADER. Everything else in
+ * kernels/ is written once, in terms of these two types. */
 #pragma once
 
 #include NDV_SIMD_HEADER
@@ -9,7 +11,7 @@
 
 #if defined(NDV_SCALAR_f32)
 typedef float scalar;
-typedef i32v mask; /* what a comparison gives */
+typedef i32v mask; /* what a comparison gives: each lane is all ones or zero */
 #define SCALAR_DTYPE NDV_FLOAT32
 #elif defined(NDV_SCALAR_f64)
 typedef double scalar;
@@ -36,14 +38,19 @@ typedef JOIN(NDV_SCALAR, v) vec;
 enum {
     SCALAR_SIZE = sizeof(scalar),
     LANES = VECTOR_BYTES / SCALAR_SIZE,
-    BATCH = 4, /* vectors worked on side by side, to hide the latency of a long chain of steps */
+
+    /* Vectors that a loop works on side by side, so that one's latency is hidden by the others. */
+    BATCH = 4,
+
+    /* A quad is 128 bits of a vector. Shuffles within a quad are cheap on every instruction set. */
     QUAD_BYTES = 16,
     QUAD_LANES = QUAD_BYTES / SCALAR_SIZE,
 };
 
-/* Subtracting zero, unlike adding it, keeps the sign of a zero. */
+/* x in every lane. Subtracting zero, unlike adding it, keeps the sign of a zero. */
 INLINE vec splat(scalar x) { return x - (vec){0}; }
 
+/* 0, 1, 2, ... */
 INLINE mask lane_indices(void) {
     mask indices = {0};
     UNROLL for (int i = 0; i < LANES; i++) indices[i] = i;
@@ -76,7 +83,8 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
 #endif
 }
 
-/* The same, for sums that fill most of the registers and must stay where they are. */
+/* sum + a * b, in the register that holds `sum`. It is for loops whose sums fill most of the
+ * registers, where one needless move would spill a sum to memory. */
 INLINE vec add_product(vec sum, vec a, vec b) {
 #if SCALAR_IS_FLOAT && defined(VECTOR_HAS_FMA_IN_PLACE)
     return JOIN(fma_in_place_, NDV_SCALAR)(a, b, sum);
@@ -90,7 +98,9 @@ INLINE vec add_product(vec sum, vec a, vec b) {
 INLINE vec greater(vec a, vec b) { return JOIN(greater_, NDV_SCALAR)(a, b); }
 INLINE vec lesser(vec a, vec b) { return JOIN(lesser_, NDV_SCALAR)(a, b); }
 
-/* These give NaN if either is, and rank -0 below +0, so the order of operands never matters. */
+/* These give NaN if either is, and rank -0 below +0, so the order of operands never matters.
+ * Each compares both ways round. The two results differ only for a NaN or for zeros of opposite
+ * sign, and combining their bits then gives the right one. */
 INLINE vec minimum(vec a, vec b) { return (vec)((mask)lesser(a, b) | (mask)lesser(b, a)); }
 INLINE vec maximum(vec a, vec b) {
     mask one = (mask)greater(a, b), other = (mask)greater(b, a);
@@ -118,7 +128,8 @@ INLINE const char *opaque(const char *p) {
     return p;
 }
 
-/* The first `count` lanes, or all of them if there are that many. */
+/* Read and write the first `count` lanes, or the whole vector if `count` is LANES or more. No
+ * memory past them is touched, and the other lanes read as zero. */
 INLINE vec get_some(const char *p, int64_t count) {
     return count >= LANES ? get(p) : (vec)load_first(p, count * SCALAR_SIZE);
 }
@@ -132,7 +143,15 @@ INLINE void put_some(char *p, vec v, int64_t count) {
     }
 }
 
-/* Reads 16 bytes from each of LANES rows, and returns them as QUAD_LANES columns. */
+/* A transposing load. It reads a quad from each of LANES rows, `row` bytes apart, and returns
+ * them as QUAD_LANES columns. With four lanes:
+ *
+ *   a0 a1 a2 a3        columns[0] = a0 b0 c0 d0
+ *   b0 b1 b2 b3        columns[1] = a1 b1 c1 d1
+ *   c0 c1 c2 c3        columns[2] = a2 b2 c2 d2
+ *   d0 d1 d2 d3        columns[3] = a3 b3 c3 d3
+ *
+ * In a wider vector, each further quad holds the next four rows. */
 INLINE void get_columns(const char *p, int64_t row, vec columns[QUAD_LANES]) {
     u32v q[4];
     UNROLL for (int i = 0; i < QUAD_LANES; i++) q[i] = load_quads(p + i * row, QUAD_LANES * row);

@@ -1,5 +1,5 @@
-/* Rows of lanes to and from the dtypes that have no vector form here. The compiler vectorises what
- * it can of these loops. */
+/* Converts a row between scalars and the dtypes that elements.h does not handle. These are
+ * plain loops, which the compiler vectorises where it can. */
 #pragma once
 
 #include "cpu/kernels/elements.h"
@@ -15,7 +15,8 @@
     X(NDV_UINT32, uint32_t, 0, UINT32_MAX)                                                         \
     X(NDV_UINT64, uint64_t, 0, UINT64_MAX)
 
-/* Sets each element of `to`, a TO, to an expression of x, the FROM opposite it. */
+/* Converts `count` elements of type FROM to type TO. `expression` computes each from `x`. The
+ * contiguous case has a loop of its own, so that it can be vectorised. */
 #define CONVERT(TO, to, to_step, FROM, from, from_step, expression)                                \
     if (to_step == sizeof(TO) && from_step == sizeof(FROM))                                        \
         CONVERT_EACH(TO, to, sizeof(TO), FROM, from, sizeof(FROM), expression)                     \
@@ -30,7 +31,8 @@
         memcpy(to + i * (int64_t)(to_step), &converted, sizeof converted);                         \
     }
 
-/* Floats are never read as integer lanes, nor halves as anything but float32. */
+/* Reads integers and bools. Floats never come here: they are always loaded by the build of
+ * their own arithmetic type, in vectors. */
 static void cast_to_scalars(char *restrict to, ndv_dtype dtype, const char *restrict from,
                             int64_t step, int64_t count) {
 #define READ(type, expression) CONVERT(scalar, to, SCALAR_SIZE, type, from, step, expression) break;
@@ -43,8 +45,9 @@ static void cast_to_scalars(char *restrict to, ndv_dtype dtype, const char *rest
     }
 }
 
-/* Rounds toward zero and, if that was inexact, sets the last bit. Rounding this to a half type
- * gives what rounding x itself would. */
+/* Rounds toward zero and, if that was inexact, sets the last bit. The bit records that
+ * something was dropped, so a second rounding to a half type cannot mistake the value for a
+ * tie, and gives what rounding x directly would. */
 INLINE float round_to_odd(double x) {
     float nearest = (float)x;
     uint32_t bits;

@@ -1,4 +1,4 @@
-/* Constants of the elementary functions, for a floating-point lane.
+/* Constants of the elementary functions, for a floating-point scalar.
  *
  * Each series is a Chebyshev interpolant, highest power first:
  *
@@ -10,7 +10,7 @@
  *   ERF   erf(x) / x - 1                             in x^2, |x| <= 1
  *   TAIL  Phi(-a) exp(a^2/2) (a + 1) - 1/2           in (a - 4) / (a + 4), 0 <= a <= TAIL_END
  *
- * The other arrays are one number as a sum of lanes, largest first. */
+ * Each of the other arrays is one number to extra precision, as a sum of scalars, largest first. */
 #pragma once
 
 #include "cpu/kernels/arithmetic.h"
@@ -20,9 +20,10 @@
 typedef u32v bits;
 enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
 static const scalar SMALLEST_NORMAL = 0x1p-126f;
-static const scalar EXP_UNDERFLOW = -110, EXP_OVERFLOW = 89; /* even x exp(x) is 0; exp(x) is inf */
-static const scalar TAIL_END = 15;
-static const scalar NEAR_ANGLES = 1e5f; /* three lanes of pi/2 reduce these exactly enough */
+static const scalar EXP_UNDERFLOW = -110; /* below this, even x * exp(x) rounds to 0 */
+static const scalar EXP_OVERFLOW = 89;    /* above this, exp(x) is inf */
+static const scalar TAIL_END = 15;        /* past this, x * Phi(-x) rounds to 0 */
+static const scalar NEAR_ANGLES = 1e5f;   /* up to this, HALF_PI reduces an angle accurately */
 static const scalar EXP_SERIES[] = {0x1.6d115p-10f, 0x1.120bb6p-7f, 0x1.55551ap-5f, 0x1.5554dcp-3f,
                                     0x1p-1f};
 static const scalar LOG_SERIES[] = {0x1.d808a2p-3f, 0x1.247a2cp-2f, 0x1.9999a4p-2f};

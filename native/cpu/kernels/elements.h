@@ -1,13 +1,16 @@
-/* Vectors of lanes to and from the dtypes that arithmetic works on: the lane's own, and for float32
- * the two half types. Two-byte items are also moved as uint16, in int32 lanes. `dtype` is a
- * constant wherever these are inlined. */
+/* Reads elements into vectors of scalars, and writes them back. The elements are scalars
+ * themselves or, in the float32 build, halves. The int32 build also takes uint16, which is how
+ * two-byte items of any kind are copied.
+ *
+ * `dtype` is a constant wherever these functions are inlined, so their tests on it cost
+ * nothing. */
 #pragma once
 
 #include "cpu/kernels/arithmetic.h"
 
 enum { MOST_QUAD_ELEMENTS = QUAD_BYTES / 2 };
 
-/* Runs `statement` with `dtype` as the constant DTYPE. */
+/* Runs `statement` with `dtype` as the constant DTYPE, so that it is compiled for each dtype. */
 #ifdef NDV_SCALAR_f32
 #define WITH_CONSTANT_DTYPE(dtype, statement)                                                      \
     switch (dtype) {                                                                               \
@@ -26,6 +29,7 @@ enum { MOST_QUAD_ELEMENTS = QUAD_BYTES / 2 };
 
 INLINE int element_size(ndv_dtype dtype) { return dtype == SCALAR_DTYPE ? SCALAR_SIZE : 2; }
 
+/* Rounds to nearest even. A NaN is made quiet instead, since rounding could turn it into inf. */
 INLINE void store_bf16(char *p, f32v v) {
     u32v bits = (u32v)v, is_nan = (u32v)(v != v);
     u32v nearest_even = bits + (0x7fff + (bits >> 16 & 1));
@@ -81,7 +85,8 @@ INLINE vec gather(ndv_dtype dtype, const char *p, int64_t stride, int64_t count)
     return read_vector(dtype, (const char *)halves);
 }
 
-/* A whole vector of elements `stride` apart. Two reads and a shuffle serve the common strides. */
+/* A whole vector of elements `stride` apart. The strides of x[::-1] and x[::2] need only whole
+ * reads and a shuffle. */
 INLINE vec read_spaced(ndv_dtype dtype, const char *p, int64_t stride) {
     const int size = element_size(dtype);
     if (stride == -size) {
@@ -105,8 +110,9 @@ INLINE void scatter(ndv_dtype dtype, char *p, int64_t stride, vec v, int64_t cou
 
 INLINE int quad_elements(ndv_dtype dtype) { return QUAD_BYTES / element_size(dtype); }
 
-/* Prefetches for a loop of read_columns. A line lasts it four turns, so each takes a quarter of the
- * rows. Lines that are not needed `soon` wait in L2, where they evict none that are. */
+/* Prefetches for a loop that calls read_columns once in each `turn`. A cache line holds four
+ * quads, so it is enough for each turn to prefetch a different quarter of the LANES rows.
+ * Unless the data is needed `soon`, it goes only to L2, where it evicts nothing that is in use. */
 INLINE void fetch_columns(const char *p, int64_t row, int64_t turn, bool soon) {
     UNROLL for (int i = 0; i < LANES; i += 4) {
         const char *line = p + (i + (turn & 3)) * row;
@@ -114,8 +120,9 @@ INLINE void fetch_columns(const char *p, int64_t row, int64_t turn, bool soon) {
     }
 }
 
-/* One column from get_columns, which holds two if they are of two-byte elements. Transposing those
- * in pairs takes half the shuffles. */
+/* Converts one column from get_columns to scalars. If the elements have two bytes, each lane
+ * holds two of them, and the result is two columns. Transposing them in such pairs takes half
+ * as many shuffles as widening them first. */
 INLINE void widen_column(ndv_dtype dtype, vec raw, vec *columns) {
     if (dtype == SCALAR_DTYPE) {
         columns[0] = raw;
@@ -127,7 +134,7 @@ INLINE void widen_column(ndv_dtype dtype, vec raw, vec *columns) {
     columns[0] = (vec)low, columns[1] = (vec)high;
 }
 
-/* Reads 16 bytes from each of LANES rows, as quad_elements(dtype) columns. */
+/* As get_columns, for elements of `dtype`. It gives quad_elements(dtype) columns. */
 INLINE void read_columns(ndv_dtype dtype, const char *p, int64_t row, vec *columns) {
     vec raw[QUAD_LANES];
     get_columns(p, row, raw);

@@ -7,7 +7,9 @@
 
 #define SERIES(coefficients, x) horner(coefficients, NDV_LENGTH(coefficients), x)
 
-/* Adding this rounds a small number to an integer, which then sits in the low bits. */
+/* 1.5 * 2^FRACTION_BITS. Floats of this size are one apart, so adding it rounds a small number
+ * to an integer, which can then be read from the low bits of the sum. Subtracting it again
+ * gives that integer as a float. */
 static const scalar ROUNDER = 3 * (scalar)(INT64_C(1) << (FRACTION_BITS - 1));
 
 INLINE vec horner(const scalar *coefficients, int count, vec x) {
@@ -32,34 +34,39 @@ INLINE vec fused(vec a, vec b, vec c) {
 #endif
 }
 
-/* high + low, with about twice a lane's precision. */
+/* The unevaluated sum high + low, which has about twice a scalar's precision. */
 typedef struct {
     vec high, low;
-} twofold;
+} double_word;
 
-INLINE twofold widen(vec x) { return (twofold){x, splat(0)}; }
-INLINE twofold constant(const scalar *parts) { return (twofold){splat(parts[0]), splat(parts[1])}; }
+INLINE double_word widen(vec x) { return (double_word){x, splat(0)}; }
+INLINE double_word constant(const scalar *parts) {
+    return (double_word){splat(parts[0]), splat(parts[1])};
+}
 
-INLINE twofold exact_sum(vec a, vec b) {
+/* Knuth's TwoSum: the rounded sum, and its rounding error. */
+INLINE double_word exact_sum(vec a, vec b) {
     vec sum = a + b, b_part = sum - a;
-    return (twofold){sum, (a - (sum - b_part)) + (b - b_part)};
+    return (double_word){sum, (a - (sum - b_part)) + (b - b_part)};
 }
 
-INLINE twofold exact_product(vec a, vec b) { return (twofold){a * b, fused(a, b, -(a * b))}; }
-
-INLINE twofold twofold_sum(twofold a, twofold b) {
-    twofold sum = exact_sum(a.high, b.high);
-    return (twofold){sum.high, sum.low + (a.low + b.low)};
+INLINE double_word exact_product(vec a, vec b) {
+    return (double_word){a * b, fused(a, b, -(a * b))};
 }
 
-INLINE twofold twofold_product(twofold a, twofold b) {
-    twofold p = exact_product(a.high, b.high);
-    return (twofold){p.high, multiply_add(a.high, b.low, multiply_add(a.low, b.high, p.low))};
+INLINE double_word double_word_sum(double_word a, double_word b) {
+    double_word sum = exact_sum(a.high, b.high);
+    return (double_word){sum.high, sum.low + (a.low + b.low)};
 }
 
-INLINE twofold twofold_quotient(vec a, twofold b) {
+INLINE double_word double_word_product(double_word a, double_word b) {
+    double_word p = exact_product(a.high, b.high);
+    return (double_word){p.high, multiply_add(a.high, b.low, multiply_add(a.low, b.high, p.low))};
+}
+
+INLINE double_word double_word_quotient(vec a, double_word b) {
     vec reciprocal = 1 / b.high, q = a * reciprocal;
-    return (twofold){q, multiply_add(-q, b.low, fused(-q, b.high, a)) * reciprocal};
+    return (double_word){q, multiply_add(-q, b.low, fused(-q, b.high, a)) * reciprocal};
 }
 
 /* 2^n * (1 + excess), kept apart so that callers can round only once. */
@@ -68,16 +75,19 @@ typedef struct {
     bits n; /* shifted to the place of the exponent */
 } exponential;
 
-/* Results that may be subnormal are built this many binades higher, and lowered last. */
+/* A result that may be subnormal is computed 2^LIFT times too large, and multiplied by LOWER at
+ * the very end. So it keeps all its digits until then, and underflows in one rounding. */
 enum { LIFT = 64 };
 static const scalar LOWER = 0x1p-64;
 
+/* 2^(n + offset), where n is already shifted to the place of the exponent. */
 INLINE vec power_of_two(bits n, int offset) {
     return (vec)(n + (bits)splat(1) + ((bits)(offset + (mask){0}) << FRACTION_BITS));
 }
 
-/* x + low, less n ln 2 for the nearest integer n. `exponent` gets n + offset, shifted into place.
- */
+/* Range reduction for exp, after Cody and Waite. It returns r = x + low - n ln 2, for the
+ * integer n that is nearest to x / ln 2, so that exp(x + low) = 2^n exp(r). `low` may be null.
+ * `exponent` gets n + offset, shifted to the place of a float's exponent. */
 INLINE vec reduce_by_ln2(vec x, const vec *low, int offset, bits *exponent) {
     /* Few enough bits that its product with n is exact even without a fused multiply-add. */
     const scalar ln2_head = SCALAR_SIZE == 4 ? 0x1.62e4p-1 : 0x1.62e42fefap-1;
@@ -95,7 +105,9 @@ INLINE exponential split_exp(vec x, const vec *low) {
     return (exponential){multiply_add(r * r, SERIES(EXP_SERIES, r), r), n};
 }
 
-/* In place, for x <= 0, which is all that softmax needs. The series itself is lowered. */
+/* Replaces each of `count` vectors by its exp, for x <= 0, which is all that softmax needs. The
+ * power of two is lifted by 2^LIFT and the polynomial's coefficients are lowered to match, so
+ * their product is the only step that can underflow. */
 INLINE void exps_of_negatives(int count, vec *x) {
     enum { TERMS = NDV_LENGTH(EXP_SERIES) };
     vec r[BATCH], sum[BATCH];
@@ -114,17 +126,20 @@ INLINE void exps_of_negatives(int count, vec *x) {
     UNROLL for (int v = 0; v < count; v++) x[v] *= sum[v];
 }
 
+/* exp(x + low) for any x. Small results are computed 2^LIFT higher and large ones 2^LIFT lower,
+ * so that 2^n is always a normal number. The last factor, 1 / lift, is made from lift's bits. */
 INLINE vec exp_of_sum(vec x, const vec *low) {
     vec clamped = lesser(splat(EXP_OVERFLOW), greater(splat(EXP_UNDERFLOW), x));
     exponential e = split_exp(clamped, low);
-    vec lift = blend(x < 0, splat(1 / LOWER), splat(LOWER)); /* huge results are built lower */
+    vec lift = blend(x < 0, splat(1 / LOWER), splat(LOWER));
     vec scale = (vec)(e.n + (bits)lift);
     return multiply_add(e.excess, scale, scale) * (vec)(2 * (bits)splat(1) - (bits)lift);
 }
 
 INLINE vec vector_exp(vec x) { return exp_of_sum(x, NULL); }
 
-/* A positive x as 2^n * (1 + f), with 1 + f between the square roots of a half and of two. */
+/* Range reduction for log. It splits a positive x into 2^n * (1 + f), with 1 + f between the
+ * square roots of a half and of two, and returns f. A subnormal x is first made normal. */
 INLINE vec split_log(vec x, vec *n) {
     const bits root_half = (bits)splat(0.70710678118654752);
     mask subnormal = x < SMALLEST_NORMAL;
@@ -135,7 +150,8 @@ INLINE vec split_log(vec x, vec *n) {
     return (vec)(raised - (biased << FRACTION_BITS) + (bits)splat(1)) - 1;
 }
 
-/* The logarithm's values outside (0, inf). */
+/* Returns `log` where x is positive and finite, and otherwise -inf, NaN or inf, as C's log
+ * does. */
 INLINE vec with_log_limits(vec x, vec log) {
     mask ordinary = (x > 0) & (x < INFINITY);
     if (!any(~ordinary)) return log;
@@ -150,15 +166,17 @@ INLINE vec vector_log(vec x) {
     return with_log_limits(x, multiply_add(n, splat(LN2[0]), f + small));
 }
 
-/* pow magnifies the error of its logarithm by up to EXP_OVERFLOW. */
-INLINE twofold twofold_log(vec x) {
+/* log(x) to double-word precision. pow needs that, since exp magnifies the relative error of y
+ * * log(x) by up to EXP_OVERFLOW. */
+INLINE double_word double_word_log(vec x) {
     vec n, f = split_log(x, &n);
-    twofold s = twofold_quotient(f, exact_sum(splat(2), f)), z = twofold_product(s, s);
-    twofold factor = twofold_sum(constant(TWO_THIRDS), widen(z.high * SERIES(LOG_SERIES, z.high)));
-    twofold log = twofold_sum((twofold){2 * s.high, 2 * s.low},
-                              twofold_product(twofold_product(s, z), factor));
-    log = twofold_sum(twofold_product(widen(n), constant(LN2)), log);
-    return (twofold){with_log_limits(x, log.high), log.low};
+    double_word s = double_word_quotient(f, exact_sum(splat(2), f)), z = double_word_product(s, s);
+    double_word factor =
+        double_word_sum(constant(TWO_THIRDS), widen(z.high * SERIES(LOG_SERIES, z.high)));
+    double_word log = double_word_sum((double_word){2 * s.high, 2 * s.low},
+                                      double_word_product(double_word_product(s, z), factor));
+    log = double_word_sum(double_word_product(widen(n), constant(LN2)), log);
+    return (double_word){with_log_limits(x, log.high), log.low};
 }
 
 INLINE mask is_integer(vec x) {
@@ -167,14 +185,14 @@ INLINE mask is_integer(vec x) {
     return (size >= all_integers) | ((size + all_integers) - all_integers == size);
 }
 
-/* As C's pow. A square or a square root is exactly that. */
+/* As C's pow, by way of exp(y * log |x|). x ** 2 and x ** 0.5 give exactly x * x and sqrt(x). */
 INLINE vec vector_power(vec x, vec y) {
     mask is_square = y == 2, is_root = (y == 0.5) & (x > 0);
     if (!any(~is_square)) return x * x;
     vec exact = blend(is_square, x * x, square_root(x));
     if (!any(~(is_square | is_root))) return exact;
 
-    twofold exponent = twofold_product(twofold_log(magnitude(x)), widen(y));
+    double_word exponent = double_word_product(double_word_log(magnitude(x)), widen(y));
     vec low = (vec)((mask)exponent.low & (magnitude(exponent.high) < -EXP_UNDERFLOW));
     vec power = exp_of_sum(exponent.high, &low);
 

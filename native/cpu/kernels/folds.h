@@ -1,4 +1,11 @@
-/* Reductions of lines, in the same order whichever way the lines run through memory. */
+/* Reductions of lines: sums, extremes and their positions, and softmax's sum of exponentials.
+ *
+ * `fold` reduces each block of a line to one value, and `merge` combines the blocks. Horizontal
+ * and vertical segments both follow the order that api.h gives at NDV_SUM_BLOCK, and so give
+ * the same bits. With 8 lanes, the 16 partial results of a line are held so:
+ *
+ *   horizontal   in two vectors, whose lanes are combined at the end
+ *   vertical     in one column of a 16-row buffer, whose rows are combined at the end */
 #pragma once
 
 #include "cpu/kernels/arithmetic.h"
@@ -14,13 +21,14 @@ typedef int64_t total;
 #define LEAST_SCALAR (-GREATEST_SCALAR - 1)
 #endif
 
+/* The vectors that hold a horizontal line's partial results. */
 enum { PARTIAL_VECTORS = NDV_PARTIAL_SUMS / LANES };
 
 INLINE bool is_sum(ndv_fold_kind kind) { return kind == NDV_FOLD_SUM || kind == NDV_FOLD_EXP_SUM; }
 INLINE bool seeks_least(ndv_fold_kind kind) {
     return kind == NDV_FOLD_MIN || kind == NDV_FOLD_ARGMIN;
 }
-INLINE bool seeks_place(ndv_fold_kind kind) {
+INLINE bool seeks_position(ndv_fold_kind kind) {
     return kind == NDV_FOLD_ARGMAX || kind == NDV_FOLD_ARGMIN;
 }
 
@@ -35,8 +43,9 @@ INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
                                      : maximum(a, b);
 }
 
-/* What `vectors` vectors contribute, of which `count` lanes each are wanted. They lie `step` apart
- * in x. Exponentials are also stored, if `exps` is not null, from `offset` on. */
+/* Reads the terms of a fold: `vectors` vectors, `step` bytes apart, with `count` lanes of each
+ * in use. For NDV_FOLD_EXP_SUM the terms are exp(x - shift). Those are also stored, `exps.row`
+ * apart from byte `offset` on, unless `exps.data` is null. */
 INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *x, int64_t step,
                        int64_t count, vec shift, ndv_rows exps, int64_t offset) {
     UNROLL for (int v = 0; v < vectors; v++) terms[v] = get_some(x + v * step, count);
@@ -54,7 +63,9 @@ INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *
 
 typedef vec partial_results[PARTIAL_VECTORS];
 
-/* Takes the rest of a line, from byte `at` on, into its partial results, and folds those. */
+/* Takes the last `left` elements of a block, from byte `at` on, into its partial results. Then
+ * it combines those by halves, first across vectors and then across lanes, and returns the
+ * result. */
 INLINE scalar finish_row(ndv_fold_kind kind, partial_results partial, const char *x, int64_t at,
                          int64_t left, vec shift, ndv_rows exps) {
     while (left > 0) {
@@ -77,7 +88,8 @@ INLINE scalar finish_row(ndv_fold_kind kind, partial_results partial, const char
     return folded[0];
 }
 
-/* While exp keeps the core busy, the lines `ahead` bytes on are fetched. */
+/* The sum of exp(x - shift) over one horizontal block. While exp keeps the core busy, the data
+ * `ahead` bytes on, which is the next group of lines, is prefetched. */
 INLINE scalar sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, int64_t ahead) {
     const int round = (int)max64(PARTIAL_VECTORS, BATCH);
     const ndv_rows stored = {exps, VECTOR_BYTES};
@@ -98,7 +110,8 @@ INLINE scalar sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps
     return finish_row(NDV_FOLD_EXP_SUM, partial, x, at, left, shift, stored);
 }
 
-/* Memory gives more to several streams than to one, so the cheap folds take rows side by side. */
+/* Folds one block of each of `rows` horizontal lines. They are taken side by side, because
+ * several streams get more bandwidth from memory than one does. */
 INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, int64_t left,
                       ndv_rows values) {
     partial_results partial[BATCH];
@@ -121,6 +134,7 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
     }
 }
 
+/* Folds one block of each line, and writes a scalar for each to `values`. */
 INLINE void fold_horizontal(ndv_fold_kind kind, const ndv_fold *f, const ndv_segment *block,
                             char *values) {
     const ndv_rows x = block->x, exps = f->exps;
@@ -142,7 +156,9 @@ INLINE void fold_horizontal(ndv_fold_kind kind, const ndv_fold *f, const ndv_seg
                   (ndv_rows){values + i * SCALAR_SIZE, SCALAR_SIZE});
 }
 
-/* Takes `depth` rows, NDV_PARTIAL_SUMS apart from `top` on, into one row of partial results. */
+/* Takes `depth` rows of a vertical block into the row of partial results that they share. They
+ * are rows top, top + 16, top + 32 and so on. Taking several saves loads and stores of
+ * `partial`. */
 INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
                               const ndv_segment *block, int64_t top, char *partial) {
     const ndv_rows exps = {f->exps.data, NDV_PARTIAL_SUMS * f->exps.row};
@@ -161,6 +177,7 @@ INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
     }
 }
 
+/* As fold_horizontal. Row p of `partials` collects rows p, p + 16, p + 32 ... of the block. */
 INLINE void fold_vertical(ndv_fold_kind kind, const ndv_fold *f, const ndv_segment *block,
                           char *values, char *partials) {
     enum { BAND = BATCH * NDV_PARTIAL_SUMS };
@@ -172,6 +189,7 @@ INLINE void fold_vertical(ndv_fold_kind kind, const ndv_fold *f, const ndv_segme
     for (; top < block->length; top++)
         fold_into_partial(kind, 1, f, block, top, partials + top % NDV_PARTIAL_SUMS * width);
 
+    /* Add the upper half of the rows to the lower half, until one row is left. */
     int64_t used = min64(block->length, NDV_PARTIAL_SUMS);
     for (int half = NDV_PARTIAL_SUMS / 2; half > 0; used = min64(used, half), half /= 2)
         for (int64_t at = 0; at < (used - half) * width; at += VECTOR_BYTES)
@@ -190,14 +208,17 @@ INLINE mask matches(vec x, vec wanted) {
 #endif
 }
 
-/* Where each line first has its folded value. A NaN, if there is one, is that value. */
-static void find_places(const ndv_segment *block, const char *values, char *places) {
+/* Finds where each line of a block first has the value that it folded to. If a line holds a
+ * NaN, that is its value, so any NaN matches. */
+static void find_positions(const ndv_segment *block, const char *values, char *positions) {
     const ndv_rows x = block->x;
     if (block->vertical) {
+        /* Going backwards leaves the earliest match. */
         for (int64_t i = block->length - 1; i >= 0; i--) {
             for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
                 mask found = matches(get_some(x.data + i * x.row + at, left), get(values + at));
-                put(places + at, blend(found, (vec)((int32_t)i + (mask){0}), get(places + at)));
+                put(positions + at,
+                    blend(found, (vec)((int32_t)i + (mask){0}), get(positions + at)));
             }
         }
         return;
@@ -210,13 +231,13 @@ static void find_places(const ndv_segment *block, const char *values, char *plac
             j += LANES;
         while (j < last && (seen = get_scalar(line + j * SCALAR_SIZE)) != wanted && !is_nan(seen))
             j++;
-        put_scalar(places + i * SCALAR_SIZE, ((vec)(mask){j})[0]);
+        put_scalar(positions + i * SCALAR_SIZE, ((vec)(mask){j})[0]);
     }
 }
 
-/* A lone line is read in its four quarters side by side. Returns how many of its blocks that has
- * covered. */
-INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv_folded to) {
+/* A single long line would be one stream, so its four quarters are folded side by side, as if
+ * they were four lines. Returns how many of its blocks that covered. */
+INLINE int64_t fold_in_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv_folded to) {
     enum { BLOCK_BYTES = NDV_SUM_BLOCK * SCALAR_SIZE };
     const int64_t blocks = line->length / NDV_SUM_BLOCK / BATCH;
     for (int64_t i = 0; i < blocks; i++)
@@ -225,20 +246,21 @@ INLINE int64_t fold_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv_fo
     return blocks * BATCH;
 }
 
-/* `kind` is what f's own comes to before places are sought. */
+/* Folds each block of a segment. `kind` is f.kind as a constant, except that argmax and argmin
+ * fold as max and min, and then search for the position. */
 INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folded to,
                     char *partials) {
-    const bool lone = block.lines == 1 && !block.vertical && kind != NDV_FOLD_EXP_SUM;
-    int64_t folded = lone ? fold_quarters(kind, &block, to) : 0;
+    const bool single = block.lines == 1 && !block.vertical && kind != NDV_FOLD_EXP_SUM;
+    int64_t folded = single ? fold_in_quarters(kind, &block, to) : 0;
     for (int64_t left = block.length; left > 0; left -= NDV_SUM_BLOCK, folded--) {
         block.length = min64(left, NDV_SUM_BLOCK);
         if (block.vertical)
             fold_vertical(kind, &f, &block, to.values, partials);
         else if (folded <= 0)
             fold_horizontal(kind, &f, &block, to.values);
-        if (seeks_place(f.kind)) find_places(&block, to.values, to.places);
+        if (seeks_position(f.kind)) find_positions(&block, to.values, to.positions);
 
-        to.values += to.row, to.places += to.row;
+        to.values += to.row, to.positions += to.row;
         block.x.data += NDV_SUM_BLOCK * (block.vertical ? block.x.row : SCALAR_SIZE);
         if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.vertical ? f.exps.row : SCALAR_SIZE);
     }
@@ -257,27 +279,28 @@ static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, c
         fold_as(NDV_FOLD_MAX, *f, *segment, to, partials);
 }
 
-static void merge_places(bool least, ndv_folded from, int64_t start, int64_t lines, scalar *best,
-                         int64_t *indices) {
+/* A later block wins only if it is strictly better, or if it has the line's first NaN. */
+static void merge_positions(bool least, ndv_folded from, int64_t start, int64_t lines, scalar *best,
+                            int64_t *indices) {
     for (int64_t j = 0; j < lines; j++) {
         scalar value = get_scalar(from.values + j * SCALAR_SIZE);
         bool beats = !is_nan(best[j]) && !(least ? value >= best[j] : value <= best[j]);
         if (start > 0 && !beats) continue;
         best[j] = value;
-        indices[j] = start + ((mask)(vec){get_scalar(from.places + j * SCALAR_SIZE)})[0];
+        indices[j] = start + ((mask)(vec){get_scalar(from.positions + j * SCALAR_SIZE)})[0];
     }
 }
 
 static void merge(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t start, int64_t lines,
                   void *totals, int64_t *indices) {
     for (; blocks > 0;
-         blocks--, start += NDV_SUM_BLOCK, from.values += from.row, from.places += from.row) {
+         blocks--, start += NDV_SUM_BLOCK, from.values += from.row, from.positions += from.row) {
         if (is_sum(kind)) {
             total *restrict sums = totals;
             const scalar *restrict values = (const scalar *)from.values;
             for (int64_t j = 0; j < lines; j++) sums[j] = (start > 0 ? sums[j] : 0) + values[j];
-        } else if (seeks_place(kind)) {
-            merge_places(seeks_least(kind), from, start, lines, totals, indices);
+        } else if (seeks_position(kind)) {
+            merge_positions(seeks_least(kind), from, start, lines, totals, indices);
         } else {
             for (int64_t at = 0; at < lines * SCALAR_SIZE; at += VECTOR_BYTES) {
                 char *best = (char *)totals + at;

@@ -1,31 +1,50 @@
-/* A few rows times a b whose columns are contiguous, as (out, in) weights are. A chain cannot be
- * vectorised without reordering it, so each lane takes a column, and b is transposed in registers.
- */
+/* A few rows of a times a b whose columns are contiguous, as a weight of shape (out, in) is.
+ *
+ * The obvious kernel would put consecutive terms of a column in a vector, but that changes the
+ * order of the sum. Here each lane works on a column of its own, and b is transposed in
+ * registers, a quad of each column at a time.
+ *
+ * If the lanes took neighbouring columns, each would read one column and then jump, which
+ * defeats the hardware's prefetcher. So each lane takes `apart` consecutive columns, which are
+ * one long run of memory. With 4 lanes, 2 vectors and 24 columns, `apart` is 3:
+ *
+ *                    vector 0           vector 1
+ *   lane           0   1   2   3      0   1   2   3
+ *   first column   0   3   6   9     12  15  18  21
+ *   then           1   4   7  10     13  16  19  22
+ *   then           2   5   8  11     14  17  20  23 */
 #pragma once
 
 #include "cpu/kernels/elements.h"
 
 enum {
-    /* Two chains hide half of a multiply-add's latency, which is enough to keep up with memory.
-     * More rows than PAIRED_ROWS have that many with one vector of columns. */
+    /* Two independent chains hide half of a multiply-add's latency, which is enough to keep up with
+     * memory. Up to PAIRED_ROWS rows of a work on a group of two vectors of columns. More rows have
+     * enough chains with one vector. */
     GROUP_VECTORS = 2,
     PAIRED_ROWS = 2,
 
-    /* Addresses this far apart fall in one set of L1, which has ways for one vector's lanes. */
+    /* Addresses this far apart fall in the same set of L1. A set has about as many ways as one
+     * vector has lanes, so two vectors that read from one set evict each other's data. */
     L1_WAY_BYTES = 4096,
+
+    COL_STREAM_AHEAD_BYTES = 4 * NDV_CACHE_LINE, /* how far ahead each column is prefetched */
 };
 
-/* Where a vector has got to: at term `start` of its first lane's column. */
+/* Where a vector has got to: the column of its first lane, and the first term of its next
+ * chain. */
 typedef struct {
     int64_t column, start;
 } cursor;
 
+/* A vector of sums for each row of a and each vector of the group. */
 typedef vec row_vectors[NDV_COL_STREAM_ROWS][GROUP_VECTORS];
 
 INLINE int group_vectors(int64_t rows) { return rows <= PAIRED_ROWS ? GROUP_VECTORS : 1; }
 
-/* Starts the chains, and takes them through `quads` quads of b. Vectors that are `in_step` share
- * their elements of a. */
+/* The inner loop. It starts the chains from zero, and takes them through `quads` quads of each
+ * lane's column. If the vectors are `in_step`, they are at the same term, and share their loads
+ * of a. */
 INLINE void stream_quads(ndv_dtype dtype, int rows, bool in_step, const ndv_block *block,
                          const cursor *at, int64_t stride, int64_t quads, row_vectors chains) {
     const int depth = quad_elements(dtype), vectors = group_vectors(rows);
@@ -41,7 +60,7 @@ INLINE void stream_quads(ndv_dtype dtype, int rows, bool in_step, const ndv_bloc
         vec raw[GROUP_VECTORS][QUAD_LANES];
         UNROLL for (int v = 0; v < vectors; v++) {
             get_columns(b[v], stride, raw[v]);
-            fetch_columns(b[v] + 4 * NDV_CACHE_LINE, stride, quads, true);
+            fetch_columns(b[v] + COL_STREAM_AHEAD_BYTES, stride, quads, true);
             b[v] = opaque(b[v] + QUAD_BYTES);
         }
         UNROLL for (int i = 0, packed = depth / QUAD_LANES; i < QUAD_LANES; i++) {
@@ -67,6 +86,7 @@ INLINE void stream_quads(ndv_dtype dtype, int rows, bool in_step, const ndv_bloc
     }
 }
 
+/* Calls stream_quads with the number of rows as a constant. */
 INLINE void stream_quads_as(ndv_dtype dtype, const ndv_block *block, const cursor *at,
                             int64_t stride, int64_t quads, row_vectors chains) {
     const int64_t m = block->m;
@@ -79,7 +99,8 @@ INLINE void stream_quads_as(ndv_dtype dtype, const ndv_block *block, const curso
     }
 }
 
-/* One chain for each row of a and each lane, whose columns are `stride` bytes apart. */
+/* Computes one chain for each row of a and each lane. The lanes' columns are `stride` bytes
+ * apart. Terms that do not fill a quad are gathered one at a time. */
 static __attribute__((noinline)) void stream_chains(const ndv_block *block, const cursor *at,
                                                     int64_t stride, row_vectors chains) {
     const int64_t m = block->m, length = min64(NDV_CHAIN_LENGTH, block->k - at->start);
@@ -97,8 +118,11 @@ static __attribute__((noinline)) void stream_chains(const ndv_block *block, cons
     }
 }
 
-/* Adds vector v's chains to its totals, and moves its cursor on. At the end of the columns it
- * stores the totals of those from `fresh` on. */
+/* Adds vector v's chains to its running totals, and moves its cursor to the next chain. After a
+ * column's last chain it stores the totals to the sums, and moves to the next column.
+ *
+ * Columns before `fresh` were finished by an earlier sweep, so their lanes are not stored. That
+ * happens only in the last sweep, where `apart` is 1. */
 INLINE void commit_chains(const ndv_block *block, int v, cursor *at, int64_t apart, int64_t fresh,
                           row_vectors chains, row_vectors totals) {
     const bool first = at->start == 0, last = at->start + NDV_CHAIN_LENGTH >= block->k;
@@ -116,14 +140,15 @@ INLINE void commit_chains(const ndv_block *block, int v, cursor *at, int64_t apa
     *at = last ? (cursor){at->column + 1, 0} : (cursor){at->column, at->start + NDV_CHAIN_LENGTH};
 }
 
-/* Neighbouring columns in one vector would make many short runs, which defeat the hardware's
- * prefetcher. So each lane takes `apart` columns of its own, and reads them as one long run. */
-INLINE void stream_stretches(const ndv_block *block, int64_t first, int64_t apart, int64_t fresh) {
+/* Computes `apart` columns for each lane of the group, from column `first` on, in the order
+ * that is drawn at the top of this file. Each step is one chain of each lane. */
+INLINE void sweep_columns(const ndv_block *block, int64_t first, int64_t apart, int64_t fresh) {
     const int vectors = group_vectors(block->m);
     const int64_t stride = apart * block->b.col;
     const int64_t count = apart * ceil_div(block->k, NDV_CHAIN_LENGTH);
-    /* If all lanes would share a set, the second vector stays half a way behind. Before its start
-     * and after the first one's end, a vector shadows the other. */
+    /* If the stride puts every lane in the same set of L1, the second vector starts `lag` steps
+     * late, which keeps it half a way behind and so in another set. While only one vector is
+     * active, the other repeats its work, and that result is dropped. */
     const bool collide = stride % L1_WAY_BYTES == 0 && block->k % NDV_CHAIN_LENGTH == 0;
     const int64_t half_way = L1_WAY_BYTES / 2 / NDV_CHAIN_LENGTH / element_size(block->b.dtype);
     const int64_t lag = vectors > 1 && collide && count > 2 * half_way ? half_way : 0;
@@ -143,13 +168,15 @@ INLINE void stream_stretches(const ndv_block *block, int64_t first, int64_t apar
     }
 }
 
+/* The first sweep takes as many columns as divide evenly among the lanes. Later ones take the
+ * rest, and the last is moved back to end at column n, overlapping the one before. */
 static void stream_cols(const ndv_block *block) {
     const int width = group_vectors(block->m) * LANES;
     for (int64_t done = 0, apart; done < block->n; done += apart * width) {
-        int64_t first = min64(done, block->n - width); /* the last ones overlap their neighbours */
+        int64_t first = min64(done, block->n - width);
         apart = (block->n - first) / width;
-        /* An odd number spreads the lanes over the most sets. */
+        /* If the lanes would crowd into one or two sets of L1, an odd `apart` spreads them out. */
         if (apart * block->b.col % (L1_WAY_BYTES / 2) == 0) apart = (apart - 1) | 1;
-        stream_stretches(block, first, apart, done);
+        sweep_columns(block, first, apart, done);
     }
 }

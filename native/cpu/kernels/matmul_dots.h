@@ -5,7 +5,8 @@
 #include "cpu/kernels/matmul_row_stream.h"
 #include "cpu/kernels/transfer.h"
 
-/* One chain cannot be vectorised without reordering it, so each lane takes a different product. */
+/* Vectorising one chain would change the order of its sum, so each lane takes a different dot
+ * product. DEPTH terms of each are first loaded side by side into a and b. */
 static void dots(const ndv_block *block) {
     enum { DEPTH = 64, VECTORS = 2, COLS = VECTORS * LANES };
     vec a[DEPTH][VECTORS] = {0}, b[DEPTH][VECTORS] = {0};

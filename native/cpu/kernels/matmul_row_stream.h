@@ -1,11 +1,23 @@
-/* A few rows times a b whose rows are contiguous. Packing b would cost more than using it, so a
- * piece of it sits in registers while the unfinished chains pass by. */
+/* A few rows of a times a b whose rows are contiguous.
+ *
+ * Each element of b is used only m times, so packing it would cost more than the product. The
+ * micro-kernel's roles are swapped instead: a small tile of b is held in registers, and the
+ * unfinished chains, which wait in `block->chains`, are loaded, extended and stored again.
+ *
+ *   for each chain of 256 rows of b
+ *       for each `depth` of those rows               extend_chains
+ *           for each panel, from left to right       extend_panel
+ *               load depth x PANEL_COLS of b
+ *               for each row of a: chains[panel][row] += a[row, those terms] @ that tile
+ *       sums += chains                               commit_panel
+ *
+ * So b is read once, as `depth` sequential streams. */
 #pragma once
 
 #include "cpu/kernels/elements.h"
 #include "cpu/kernels/matmul_tiles.h"
 
-/* sums (+)= chains, for `count` adjacent lanes. */
+/* sums (+)= chains, for `count` contiguous scalars. */
 INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
     for (; count > 0; count -= LANES, sums += VECTOR_BYTES, chains += VECTOR_BYTES) {
         vec chain = get_some(chains, count);
@@ -13,19 +25,25 @@ INLINE void commit(char *sums, const char *chains, int64_t count, bool add) {
     }
 }
 
-/* Rows of b that are read side by side. A piece of them fills three quarters of the registers; with
- * one row in a, b need not be kept, and a's elements are instead. */
-enum { PIECE_DEPTH = TILE_ROWS, ONE_ROW_DEPTH = 8 };
+/* Rows of b that are read side by side. A tile of B_TILE_DEPTH rows fills three quarters of the
+ * registers. If a has one row, each vector of b is used once and need not be kept, so the
+ * registers can hold ONE_ROW_DEPTH scalars of a instead. */
+enum { B_TILE_DEPTH = TILE_ROWS, ONE_ROW_DEPTH = 8 };
 
-/* Extends the chains of one panel by `depth` rows of b. They lie row after row at `chains`, and
- * `factors` has `depth` elements of each row of a. */
+/* The rows that are left at the end of a chain: 256 = 42 * 6 + 4. */
+enum { LEFTOVER_DEPTH = 4 };
+
+enum { ROW_STREAM_AHEAD_BYTES = 6 * NDV_CACHE_LINE }; /* how far ahead b is prefetched */
+
+/* Extends the chains of one panel by `depth` rows of b. `chains` is m x PANEL_COLS, and
+ * `factors` is the matching m x depth of a. Both are dense and row-major. */
 INLINE void extend_panel(ndv_dtype dtype, int depth, const scalar *factors, int64_t m,
                          const char *b, int64_t b_row, char *chains) {
-    vec piece[ONE_ROW_DEPTH][PANEL_VECTORS];
+    vec b_tile[ONE_ROW_DEPTH][PANEL_VECTORS];
     UNROLL for (int d = 0; d < depth; d++, b += b_row) {
-        if (m > 1) __builtin_prefetch(b + 6 * NDV_CACHE_LINE);
+        if (m > 1) __builtin_prefetch(b + ROW_STREAM_AHEAD_BYTES);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-            piece[d][v] = read_vector(dtype, b + v * LANES * element_size(dtype));
+            b_tile[d][v] = read_vector(dtype, b + v * LANES * element_size(dtype));
         }
     }
     do {
@@ -33,7 +51,7 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const scalar *factors, int6
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) sums[v] = get(chains + v * VECTOR_BYTES);
         UNROLL for (int d = 0; d < depth; d++) {
             UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-                sums[v] = multiply_add(splat(factors[d]), piece[d][v], sums[v]);
+                sums[v] = multiply_add(splat(factors[d]), b_tile[d][v], sums[v]);
             }
         }
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) put(chains + v * VECTOR_BYTES, sums[v]);
@@ -41,6 +59,7 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const scalar *factors, int6
     } while (--m > 0);
 }
 
+/* Extends every chain by terms p to p + depth. */
 INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, int64_t m,
                           int64_t p) {
     /* A copy, because rows of a that are a power of two apart would evict each other from L1. */
@@ -58,7 +77,8 @@ INLINE void extend_chains(ndv_dtype dtype, int depth, const ndv_block *block, in
     }
 }
 
-/* Commits the chains of the panel that is responsible for the columns from j on. */
+/* Adds one panel's finished chains to the sums, from column j on. The last panel overlaps its
+ * neighbour, so only its last `fresh` columns are new. */
 INLINE void commit_panel(const ndv_block *block, int64_t j, bool add) {
     const int64_t fresh = min64(PANEL_COLS, block->n - j);
     const char *chains = block->chains + (j * block->m + PANEL_COLS - fresh) * SCALAR_SIZE;
@@ -73,9 +93,10 @@ INLINE void stream_rows_as(ndv_dtype dtype, const ndv_block *block) {
         int64_t p = start, end = min64(start + NDV_CHAIN_LENGTH, block->k);
         for (; m == 1 && p + ONE_ROW_DEPTH <= end; p += ONE_ROW_DEPTH)
             extend_chains(dtype, ONE_ROW_DEPTH, block, 1, p);
-        for (; p + PIECE_DEPTH <= end; p += PIECE_DEPTH)
-            extend_chains(dtype, PIECE_DEPTH, block, m, p);
-        for (; p + 4 <= end; p += 4) extend_chains(dtype, 4, block, m, p);
+        for (; p + B_TILE_DEPTH <= end; p += B_TILE_DEPTH)
+            extend_chains(dtype, B_TILE_DEPTH, block, m, p);
+        for (; p + LEFTOVER_DEPTH <= end; p += LEFTOVER_DEPTH)
+            extend_chains(dtype, LEFTOVER_DEPTH, block, m, p);
         for (; p < end; p++) extend_chains(dtype, 1, block, m, p);
         for (int64_t j = 0; j < block->n; j += PANEL_COLS)
             commit_panel(block, j, block->add || start > 0);

@@ -1,4 +1,4 @@
-/* What gemm and linear do to a finished product. */
+/* The epilogue of gemm and linear: sums = alpha * sums + beta * c. */
 #pragma once
 
 #include "cpu/kernels/elements.h"

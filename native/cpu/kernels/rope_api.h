@@ -3,34 +3,39 @@
 
 #include "cpu/kernels/api.h"
 
-/* A row of cosines and a row of sines for each token, padded to vectors and by one more. */
+/* A row of cosines and a row of sines for each token. A row is padded to whole vectors, and
+ * then by one vector more. */
 typedef struct {
     char *cos, *sin;
-    int64_t row, rows, pairs;
-    bool adjacent; /* then finished rows have an entry for each channel */
+    int64_t row; /* the stride; 0 if every row of x uses the same entries */
+    int64_t rows, pairs;
+    bool adjacent; /* the pairing; if so, a finished row has an entry for each channel */
 } ndv_rope_tables;
 
 /* One section's angles: a float64 coordinate of each token, times each of the frequencies. */
 typedef struct {
     ndv_rows coordinates;
     const double *frequencies; /* padded as the tables are */
-    double fastest;            /* of them, in magnitude */
+    double fastest;            /* the greatest magnitude among them */
     ndv_rope_tables tables;
 } ndv_angles;
 
-/* Turns the first pairs of each row of x by a row of the tables. */
+/* Rotates the first `tables.pairs` pairs of each row of x by the same row of the tables. */
 typedef struct {
-    ndv_matrix out, x; /* of adjacent lanes or halves */
+    ndv_matrix out, x; /* with contiguous rows of scalars or halves */
     ndv_rope_tables tables;
-    int64_t out_ahead, x_ahead; /* if not zero, the way to rows that are worth prefetching */
+    int64_t out_ahead, x_ahead; /* if not zero, offsets to the rows that should be prefetched */
 } ndv_rotation;
 
 typedef struct ndv_rope_kernels {
-    /* Only in float64. In tables of `dtype`, it leaves each angle's count of quarter turns where
-     * the cosine belongs, and the rest where the sine does. It may write a vector too far. */
+    /* The first half of computing the tables, which only the float64 build has. It splits each
+     * angle into a whole number of quarter turns and a remainder. The tables, whose scalars are
+     * `dtype`, get the number in place of the cosine and the remainder in place of the sine. It may
+     * write one vector past the last pair. */
     void (*reduce_angles)(const ndv_angles *angles, ndv_dtype dtype);
 
-    /* Takes what reduce_angles left, or else cosines and sines. */
+    /* Makes the tables ready for `rotate`, in place. If `reduced`, they hold what reduce_angles
+     * left, and get the cosines and sines times `scale`. Otherwise they hold those already. */
     void (*finish_tables)(const ndv_rope_tables *tables, bool reduced, double scale);
 
     void (*rotate)(const ndv_rotation *rotation);

@@ -1,4 +1,4 @@
-/* What cumsum and topk do to lanes. */
+/* The kernels of cumsum and topk. */
 #pragma once
 
 #include "cpu/kernels/folds.h"
@@ -19,6 +19,8 @@ static void accumulate(const ndv_segment *segment, ndv_rows to, void *totals) {
     }
 }
 
+/* A positive double's bits already sort as an integer. A negative one's sort backwards, so all
+ * but its sign are flipped. */
 static void sort_keys(int64_t *restrict keys, const char *restrict x, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
 #if SCALAR_IS_FLOAT

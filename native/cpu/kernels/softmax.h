@@ -12,7 +12,9 @@ static void softmax_factors(char *factors, const double *totals, int64_t lines, 
     }
 }
 
-/* `vectors` vectors from byte `at` of a row on, each with `count` lanes. */
+/* Computes `vectors` vectors of the result, from byte `at` of a row on, each with `count`
+ * lanes. In a vertical segment each lane has its own shift and factor; in a horizontal one the
+ * row has. */
 INLINE void end_vectors(ndv_softmax_end how, int vectors, bool vertical, const char *x, char *out,
                         int64_t at, int64_t count, const char *shifts, const char *factors) {
     vec y[BATCH];
@@ -37,7 +39,7 @@ INLINE void end_rows(ndv_softmax_end how, bool vertical, ndv_segment p, ndv_rows
         for (; left >= BATCH * LANES; left -= BATCH * LANES, at += BATCH * VECTOR_BYTES) {
             UNROLL for (int line = 0; line < BATCH * VECTOR_BYTES; line += NDV_CACHE_LINE) {
                 if (!vertical)
-                    break; /* rows of a strip are too short for the hardware to foresee */
+                    break; /* only these rows are too short for the hardware's prefetcher */
                 __builtin_prefetch(p.x.data + 2 * p.x.row + at + line);
                 __builtin_prefetch(to.data + 2 * to.row + at + line, 1);
             }

@@ -1,12 +1,16 @@
-/* The loops that take a step of the elementwise bytecode over a tile. */
+/* The loops that apply one step of the elementwise bytecode to a tile. steps.h lists the steps,
+ * and DEFINE_STEP below makes a function of each. */
 #pragma once
 
 #include "cpu/kernels/elements.h"
 #include "cpu/kernels/steps.h"
 
-enum { STEP_BATCH = BATCH * LANES };
+enum {
+    STEP_BATCH = BATCH * LANES, /* elements in one turn of a loop */
+    STEP_AHEAD_BYTES = 4096,    /* how far ahead a slow step prefetches: one page */
+};
 
-/* `vectors` vectors of `count` lanes each, from column j on. */
+/* Reads `vectors` vectors of `count` lanes each, from column j of x's first row on. */
 INLINE void read_source(int vectors, vec *to, ndv_matrix x, int64_t j, int64_t count) {
     if (x.col == 0) {
         UNROLL for (int v = 0; v < vectors; v++) to[v] = splat(get_scalar(x.data));
@@ -29,11 +33,13 @@ INLINE void write_nontemporal(const vec *from, char *to) {
     UNROLL for (int v = 0; v < BATCH; v++) store_nontemporal(to + v * VECTOR_BYTES, (u32v)from[v]);
 }
 
-/* Takes less than a batch of row i through the same code as the rest, by way of a padded copy. */
-static __attribute__((noinline)) void step_on_few(void (*step)(const ndv_step_tile *), int arity,
-                                                  const ndv_step_tile *t, int64_t i, int64_t j,
-                                                  int64_t count) {
-    vec padded[4][BATCH];
+/* Applies a step to `count` elements of row i, from column j on, which are less than a batch.
+ * It copies them into a whole batch, padded with ones, and calls the step on that. So no step
+ * needs a second copy of its code for the ends of rows. */
+static __attribute__((noinline)) void step_on_remainder(void (*step)(const ndv_step_tile *),
+                                                        int arity, const ndv_step_tile *t,
+                                                        int64_t i, int64_t j, int64_t count) {
+    vec padded[4][BATCH]; /* three sources, then the result */
     ndv_step_tile whole;
     whole.rows = 1, whole.cols = STEP_BATCH, whole.nontemporal = false;
     whole.out = (ndv_matrix){(char *)padded[3], 0, SCALAR_SIZE, SCALAR_DTYPE};
@@ -52,14 +58,16 @@ static __attribute__((noinline)) void step_on_few(void (*step)(const ndv_step_ti
         write_results(1, result++, ndv_matrix_at(t->out, i, 0), j, count);
 }
 
-/* Whether a row can end in a batch that overlaps the one before it. */
-INLINE bool can_repeat(const ndv_step_tile *t) {
+/* Whether a row can end in a batch that overlaps the one before it. That computes some elements
+ * twice, which is wrong if the first results have overwritten a source. */
+INLINE bool can_overlap_batches(const ndv_step_tile *t) {
     bool in_place = false;
     for (int s = 0; s < 3; s++) in_place |= t->sources[s].data == t->out.data;
     return !in_place && !t->nontemporal && t->cols >= STEP_BATCH;
 }
 
-INLINE bool is_plain(const ndv_step_tile *t) {
+/* Whether every operand has contiguous rows of scalars, and the stores are ordinary ones. */
+INLINE bool is_all_scalars(const ndv_step_tile *t) {
     bool plain = !t->nontemporal && t->out.dtype == SCALAR_DTYPE;
     for (int s = 0; s < 3; s++) plain &= t->sources[s].col == SCALAR_SIZE;
     return plain;
@@ -68,14 +76,17 @@ INLINE bool is_plain(const ndv_step_tile *t) {
 /* A slow step has time to fetch what follows its operands, which is often the next tile. */
 INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontemporal) {
     UNROLL for (int line = 0; line < BATCH * VECTOR_BYTES; line += NDV_CACHE_LINE) {
-        __builtin_prefetch(x.data + j * x.col + line + 4096);
-        if (!nontemporal) __builtin_prefetch(out.data + j * out.col + line + 4096, 1);
+        __builtin_prefetch(x.data + j * x.col + line + STEP_AHEAD_BYTES);
+        if (!nontemporal) __builtin_prefetch(out.data + j * out.col + line + STEP_AHEAD_BYTES, 1);
     }
 }
 
-/* Both loops read a batch before they write any of it, which spares loads from waiting on stores
- * whose addresses look alike. This one is for adjacent lanes, and has nothing to decide. */
-#define PLAIN_LOOP(evaluate)                                                                       \
+/* The loop for tiles that pass is_all_scalars. It has no test inside, which matters to quick
+ * steps.
+ *
+ * Both loops read a whole batch before they write any of it, to avoid 4K aliasing; see
+ * convert_vectors in transfer.h. */
+#define SCALARS_LOOP(evaluate)                                                                     \
     const int64_t cols = t->cols;                                                                  \
     for (int64_t i = 0; i < t->rows; i++) {                                                        \
         char *out = ndv_matrix_at(t->out, i, 0).data;                                              \
@@ -97,15 +108,16 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontempora
                      left);                                                                        \
     }
 
-/* This one takes any tile. Writes past the cache start at a whole line. */
+/* The loop for any tile: halves, broadcast sources or non-temporal stores. Those stores must
+ * start at a cache line, so the elements before the first one are taken as a remainder. */
 #define GENERAL_LOOP(step, evaluate, arity, slow)                                                  \
     ndv_matrix out = t->out, x = t->sources[0], y = t->sources[1], z = t->sources[2];              \
     const int64_t cols = t->cols, last = cols - STEP_BATCH;                                        \
-    const int64_t batches_until = can_repeat(t) ? cols : last + 1;                                 \
+    const int64_t batches_until = can_overlap_batches(t) ? cols : last + 1;                        \
     const bool nontemporal = t->nontemporal;                                                       \
     for (int64_t i = 0; i < t->rows; i++) {                                                        \
         int64_t j = nontemporal ? -(uintptr_t)out.data % NDV_CACHE_LINE / SCALAR_SIZE : 0;         \
-        if (j > 0) step_on_few(step, arity, t, i, 0, j);                                           \
+        if (j > 0) step_on_remainder(step, arity, t, i, 0, j);                                     \
         for (; j < batches_until; j += STEP_BATCH) {                                               \
             j = min64(j, last);                                                                    \
             if (slow) fetch_ahead(x, out, j, nontemporal);                                         \
@@ -117,7 +129,7 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontempora
             nontemporal ? write_nontemporal(a, out.data + j * SCALAR_SIZE)                         \
                         : write_results(BATCH, a, out, j, LANES);                                  \
         }                                                                                          \
-        if (j < cols) step_on_few(step, arity, t, i, j, cols - j);                                 \
+        if (j < cols) step_on_remainder(step, arity, t, i, j, cols - j);                           \
         out.data += out.row, x.data += x.row, y.data += y.row, z.data += z.row;                    \
     }
 
@@ -128,8 +140,8 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontempora
     }                                                                                              \
     static void step_##name(const ndv_step_tile *t) {                                              \
         const bool slow = ndv_is_slow_step(NDV_STEP_##name);                                       \
-        if (!slow && is_plain(t)) {                                                                \
-            PLAIN_LOOP(evaluate_##name)                                                            \
+        if (!slow && is_all_scalars(t)) {                                                          \
+            SCALARS_LOOP(evaluate_##name)                                                          \
         } else {                                                                                   \
             GENERAL_LOOP(step_##name, evaluate_##name, arity, slow)                                \
         }                                                                                          \

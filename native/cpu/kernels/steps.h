@@ -3,9 +3,10 @@
 
 #include "cpu/kernels/arithmetic.h"
 
+/* 1 where m is set, and 0 elsewhere. */
 INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
 
-/* For what no instruction set does in vectors. */
+/* Applies a scalar function lane by lane, for operations that have no vector instruction. */
 #define EACH_LANE(function, a, b)                                                                  \
     ({                                                                                             \
         vec each = a;                                                                              \
@@ -22,7 +23,9 @@ static scalar slow_remainder(scalar a, scalar b) {
     return _Generic(a, float: fmodf, double: fmod)(a, b);
 }
 
-/* Exactly C's fmod. While the quotient is small, one fused step finds it. */
+/* Exactly C's fmod. While |a / b| is small enough to round to the nearest integer n, one fused
+ * multiply-add gives |a| - n |b| exactly. If n was rounded up that is negative, and |b| is
+ * added back. Larger quotients go to the C library. */
 INLINE vec truncated_remainder(vec a, vec b) {
     vec x = magnitude(a), y = magnitude(b), quotient = x / y;
     if (any(~((quotient < ROUNDER / 8) & (y < INFINITY)))) return EACH_LANE(slow_remainder, a, b);
@@ -30,6 +33,7 @@ INLINE vec truncated_remainder(vec a, vec b) {
     return flip_sign(blend(rest < 0, rest + y, magnitude(rest)), sign_of(a));
 }
 
+/* Whether a remainder is not zero and has the opposite sign to the divisor. */
 INLINE mask opposes(vec rest, vec b) { return (rest != 0) & ((rest < 0) ^ (b < 0)); }
 
 /* As in Python, a remainder has the divisor's sign. */
@@ -104,6 +108,7 @@ INLINE vec integer_power(vec base, vec exponent) {
 
 #endif
 
+/* X(name, number of sources, expression) for each step that this build has. */
 #define FOR_EACH_STEP(X)                                                                           \
     FOR_EACH_STEP_OF_THIS_KIND(X)                                                                  \
     X(ADD, 2, a + b)                                                                               \

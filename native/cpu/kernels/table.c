@@ -1,4 +1,4 @@
-/* The one translation unit of a kernel build. It exports ndv_<isa>_<lane>. */
+/* The one translation unit of a kernel build. It exports ndv_<isa>_<scalar>. */
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/matmul_col_stream.h"
 #include "cpu/kernels/matmul_dots.h"

@@ -1,24 +1,38 @@
-/* Moves a block of any dtype and strides to rows of lanes, and back. Every other kernel works on
- * lanes, so this is where layouts and half types are absorbed. */
+/* `load` converts a matrix of any dtype and strides to rows of scalars, and `store` converts
+ * them back. This is where layouts and dtypes are absorbed, so that other kernels need not know
+ * them. */
 #pragma once
 
 #include "cpu/kernels/casts.h"
 
+enum {
+    HALVES_AHEAD_BYTES = 16 * NDV_CACHE_LINE, /* how far ahead a row of halves is prefetched */
+
+    /* A row of up to this many bytes ends before the hardware's prefetcher has started on it, so
+     * the row that is LOAD_ROWS_AHEAD further on is prefetched in software. */
+    UNPREFETCHED_ROW_BYTES = 1024,
+    LOAD_ROWS_AHEAD = 4,
+};
+
+/* Whether elements.h converts this dtype in vectors. */
 INLINE bool is_vector_dtype(ndv_dtype dtype) {
     return dtype == SCALAR_DTYPE || (SCALAR_DTYPE == NDV_FLOAT32 && ndv_is_half(dtype));
 }
 
-INLINE bool is_carried(ndv_dtype dtype) { return SCALAR_DTYPE == NDV_INT32 && dtype == NDV_UINT16; }
+INLINE bool is_two_byte_copy(ndv_dtype dtype) {
+    return SCALAR_DTYPE == NDV_INT32 && dtype == NDV_UINT16;
+}
 
-/* Moves adjacent elements, of which there are at least LANES. A batch is read before any of it is
- * written, which spares loads from waiting on stores whose addresses look alike. */
-INLINE void move_vectors(ndv_dtype to_dtype, char *to, ndv_dtype from_dtype, const char *from,
-                         int64_t count) {
+/* Converts `count` contiguous elements, at least LANES of them. A batch is read before any of
+ * it is written, because a load that follows a store waits for it if their addresses agree in
+ * the low 12 bits (4K aliasing). */
+INLINE void convert_vectors(ndv_dtype to_dtype, char *to, ndv_dtype from_dtype, const char *from,
+                            int64_t count) {
     const int to_size = element_size(to_dtype), from_size = element_size(from_dtype);
     int64_t i = 0;
     for (; i + BATCH * LANES <= count; i += BATCH * LANES) {
         const char *halves = from_size < to_size ? from + i * from_size : to + i * to_size;
-        if (from_size != to_size) __builtin_prefetch(halves + 16 * NDV_CACHE_LINE);
+        if (from_size != to_size) __builtin_prefetch(halves + HALVES_AHEAD_BYTES);
         vec batch[BATCH];
         UNROLL for (int v = 0; v < BATCH; v++) batch[v] =
             read_vector(from_dtype, from + (i + v * LANES) * from_size);
@@ -31,9 +45,9 @@ INLINE void move_vectors(ndv_dtype to_dtype, char *to, ndv_dtype from_dtype, con
     }
 }
 
-/* The same, from elements `step` bytes apart to lanes. */
-INLINE void collect_vectors(ndv_dtype dtype, char *to, const char *from, int64_t step,
-                            int64_t count) {
+/* Converts `count` elements that are `step` bytes apart, at least LANES of them, to scalars. */
+INLINE void gather_vectors(ndv_dtype dtype, char *to, const char *from, int64_t step,
+                           int64_t count) {
     for (int64_t i = 0; i + LANES < count; i += LANES)
         put(to + i * SCALAR_SIZE, read_spaced(dtype, from + i * step, step));
     put(to + (count - LANES) * SCALAR_SIZE,
@@ -46,21 +60,22 @@ INLINE void load_row(ndv_dtype dtype, char *to, const char *from, int64_t step, 
         vec few = step == size ? read_some(dtype, from, count) : gather(dtype, from, step, count);
         put_some(to, few, count);
     } else if (step == size) {
-        move_vectors(SCALAR_DTYPE, to, dtype, from, count);
+        convert_vectors(SCALAR_DTYPE, to, dtype, from, count);
     } else if (step == 2 * size) { /* each constant step gets its own loop */
-        collect_vectors(dtype, to, from, 2 * size, count);
+        gather_vectors(dtype, to, from, 2 * size, count);
     } else if (step == -size) {
-        collect_vectors(dtype, to, from, -size, count);
+        gather_vectors(dtype, to, from, -size, count);
     } else if (step == 0) {
         vec repeated = splat(gather(dtype, from, 0, 1)[0]);
         for (int64_t i = 0; i < count; i += LANES)
             put(to + min64(i, count - LANES) * SCALAR_SIZE, repeated);
     } else {
-        collect_vectors(dtype, to, from, step, count);
+        gather_vectors(dtype, to, from, step, count);
     }
 }
 
-/* For a matrix whose columns are contiguous. Returns how many of its rows it has moved. */
+/* Loads a matrix whose columns are contiguous, by transposing it in registers. It takes whole
+ * quads of each column, and returns how many rows that covered. */
 INLINE int64_t load_transposing(ndv_dtype dtype, ndv_rows to, ndv_matrix from, int64_t rows,
                                 int64_t cols) {
     const int height = quad_elements(dtype);
@@ -70,10 +85,10 @@ INLINE int64_t load_transposing(ndv_dtype dtype, ndv_rows to, ndv_matrix from, i
         const char *source = from.data + j * from.col;
         char *target = to.data + j * SCALAR_SIZE;
         for (int64_t i = 0; i < rows; i += height, source += QUAD_BYTES) {
-            vec lines[MOST_QUAD_ELEMENTS];
-            read_columns(dtype, source, from.col, lines);
+            vec loaded[MOST_QUAD_ELEMENTS];
+            read_columns(dtype, source, from.col, loaded);
             fetch_columns(source + LANES * from.col, from.col, i / height, false);
-            UNROLL for (int r = 0; r < height; r++, target += to.row) put(target, lines[r]);
+            UNROLL for (int r = 0; r < height; r++, target += to.row) put(target, loaded[r]);
         }
     }
     return rows;
@@ -91,25 +106,25 @@ INLINE void load_as(ndv_dtype dtype, ndv_rows to, ndv_matrix from, int64_t rows,
     int64_t i = 0;
     if (from.row == size && from.col != size && from.col != 0 && cols >= LANES)
         i = load_transposing(dtype, to, from, rows, cols);
-    /* Rows this short end before the hardware's prefetcher has started on them. */
-    const int64_t fetched = from.col == size && cols * size <= 1024 ? cols * size : 0;
+    const int64_t fetched =
+        from.col == size && cols * size <= UNPREFETCHED_ROW_BYTES ? cols * size : 0;
     for (; i < rows; i++) {
         for (int64_t at = 0; at < fetched; at += NDV_CACHE_LINE)
-            __builtin_prefetch(from.data + (i + 4) * from.row + at);
+            __builtin_prefetch(from.data + (i + LOAD_ROWS_AHEAD) * from.row + at);
         load_row(dtype, to.data + i * to.row, from.data + i * from.row, from.col, cols);
     }
 }
 
-/* Whether the rows of both are one long row. */
-INLINE bool follow_on(const ndv_matrix *x, ndv_rows lanes, int64_t cols) {
-    return x->row == cols * x->col && lanes.row == cols * SCALAR_SIZE;
+/* Whether each row starts where the one before it ends, in both matrices. */
+INLINE bool is_one_long_row(const ndv_matrix *x, ndv_rows scalars, int64_t cols) {
+    return x->row == cols * x->col && scalars.row == cols * SCALAR_SIZE;
 }
 
 static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols) {
-    if (follow_on(from, to, cols)) cols *= rows, rows = 1;
+    if (is_one_long_row(from, to, cols)) cols *= rows, rows = 1;
     if (is_vector_dtype(from->dtype)) {
         WITH_CONSTANT_DTYPE(from->dtype, load_as(DTYPE, to, *from, rows, cols))
-    } else if (is_carried(from->dtype)) {
+    } else if (is_two_byte_copy(from->dtype)) {
         load_as(NDV_UINT16, to, *from, rows, cols);
     } else {
         for (int64_t i = 0; i < rows; i++)
@@ -121,7 +136,7 @@ static void load(ndv_rows to, const ndv_matrix *from, int64_t rows, int64_t cols
 INLINE void store_row(ndv_dtype dtype, char *to, int64_t step, const char *from, int64_t count) {
     if (step == element_size(dtype)) {
         if (count >= LANES)
-            move_vectors(dtype, to, SCALAR_DTYPE, from, count);
+            convert_vectors(dtype, to, SCALAR_DTYPE, from, count);
         else
             write_some(dtype, to, get_some(from, count), count);
         return;
@@ -139,14 +154,14 @@ INLINE void store_as(ndv_dtype dtype, ndv_matrix to, ndv_rows from, int64_t rows
 }
 
 static void store(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t cols) {
-    if (follow_on(to, from, cols)) cols *= rows, rows = 1;
+    if (is_one_long_row(to, from, cols)) cols *= rows, rows = 1;
     if (to->dtype == SCALAR_DTYPE && to->row == SCALAR_SIZE && to->col != SCALAR_SIZE) {
         /* Storing into contiguous columns is loading the transpose. */
         ndv_matrix transposed = {from.data, SCALAR_SIZE, from.row, SCALAR_DTYPE};
         load((ndv_rows){to->data, to->col}, &transposed, cols, rows);
     } else if (is_vector_dtype(to->dtype)) {
         WITH_CONSTANT_DTYPE(to->dtype, store_as(DTYPE, *to, from, rows, cols))
-    } else if (is_carried(to->dtype)) {
+    } else if (is_two_byte_copy(to->dtype)) {
         store_as(NDV_UINT16, *to, from, rows, cols);
     } else {
         for (int64_t i = 0; i < rows; i++)
@@ -157,7 +172,8 @@ static void store(const ndv_matrix *to, ndv_rows from, int64_t rows, int64_t col
 
 static void copy_nontemporal(ndv_rows to, const char *from, int64_t rows, int64_t bytes) {
     for (; rows > 0; rows--, to.data += to.row, from += bytes) {
-        /* Lines that are written only in part must be read anyway. */
+        /* A cache line that is written only in part must be read anyway, so the two ends of the row
+         * use ordinary stores. */
         const int64_t head = min64(-(uintptr_t)to.data % NDV_CACHE_LINE, bytes);
         const int64_t end = bytes - (bytes - head) % NDV_CACHE_LINE;
         if (head > 0) memcpy(to.data, from, head);

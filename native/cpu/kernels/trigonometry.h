@@ -3,13 +3,17 @@
 
 #include "cpu/kernels/exp_log.h"
 
-/* A large positive x, less the nearest multiple of pi/2, by Payne and Hanek's method: only a window
- * of the bits of 2/pi can affect x * 2/pi modulo 4. */
+/* Returns a large positive x less the nearest multiple of pi/2, and sets `quadrant` to that
+ * multiple modulo 4. This is Payne and Hanek's method. x is a 53-bit integer times a power of
+ * two, so only a window of the bits of 2/pi can affect x * 2/pi modulo 4: earlier bits add
+ * multiples of 4, and later ones are too small to matter. */
 static double reduce_far_angle(double x, int *quadrant) {
     typedef unsigned __int128 u128;
     uint64_t raw, window[3];
     memcpy(&raw, &x, sizeof raw);
     uint64_t digits = (raw & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1) << 52;
+    /* x = digits * 2^(exponent field - 1075). The table starts with 64 zero bits, and the window
+     * starts 2 bits early, for the quadrant. */
     int first_bit = (int)(raw >> 52) - 1075 + 62;
     for (int i = 0; i < 3; i++) {
         const uint64_t *words = &TWO_OVER_PI_BITS[first_bit / 64 + i];
@@ -34,8 +38,9 @@ static __attribute__((noinline)) void reduce_far_lanes(const vec *x, vec *r, bit
     }
 }
 
-/* x less the nearest multiple of pi/2, whose factor is left in the low bits of `quadrants`. Of
- * pi/2, `parts` lanes are used. */
+/* Returns x less the nearest multiple of pi/2, and leaves that multiple in the low bits of
+ * `quadrants`. It uses the first `parts` terms of HALF_PI. Unless `may_be_far`, the caller
+ * knows that no angle is past NEAR_ANGLES. */
 INLINE vec reduce_angle(vec x, int parts, bool may_be_far, bits *quadrants) {
     vec rounded = multiply_add(x, splat(1 / HALF_PI[0]), splat(ROUNDER)), n = rounded - ROUNDER;
     vec r = x;
@@ -50,7 +55,8 @@ INLINE vec reduce_angle(vec x, int parts, bool may_be_far, bits *quadrants) {
     return r;
 }
 
-/* Of r + quadrants * pi/2, for |r| <= pi/4. */
+/* The sine and cosine of r + quadrants * pi/2, for |r| <= pi/4. An odd quadrant swaps the two.
+ * The sine is negated in quadrants 2 and 3, and the cosine in 1 and 2. */
 INLINE void sin_cos_of_reduced(vec r, bits quadrants, vec *sin, vec *cos) {
     vec z = r * r;
     vec s = multiply_add(r * z, SERIES(SIN_SERIES, z), r);
