@@ -77,9 +77,13 @@ typedef enum {
     NDV_FOLD_MIN,
     NDV_FOLD_ARGMAX,
     NDV_FOLD_ARGMIN,
-    NDV_FOLD_FAST_MAX, /* a quicker maximum that may miss NaN */
-    NDV_FOLD_EXP_SUM,  /* of exp(x - shift) */
+    NDV_FOLD_FAST_MAX,   /* a quicker maximum that may miss NaN */
+    NDV_FOLD_EXP_SUM,    /* of exp(x - shift) */
+    NDV_FOLD_SCALED_SUM, /* of x * NDV_SUM_SCALE, for floats */
 } ndv_fold_kind;
+
+/* Small enough that no sum of finite terms overflows, however many there are. */
+#define NDV_SUM_SCALE 0x1p-64
 
 typedef struct {
     ndv_fold_kind kind;

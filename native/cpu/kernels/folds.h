@@ -24,7 +24,9 @@ typedef int64_t total;
 /* The vectors that hold a horizontal line's partial results. */
 enum { PARTIAL_VECTORS = NDV_PARTIAL_SUMS / LANES };
 
-INLINE bool is_sum(ndv_fold_kind kind) { return kind == NDV_FOLD_SUM || kind == NDV_FOLD_EXP_SUM; }
+INLINE bool is_sum(ndv_fold_kind kind) {
+    return kind == NDV_FOLD_SUM || kind == NDV_FOLD_EXP_SUM || kind == NDV_FOLD_SCALED_SUM;
+}
 INLINE bool seeks_least(ndv_fold_kind kind) {
     return kind == NDV_FOLD_MIN || kind == NDV_FOLD_ARGMIN;
 }
@@ -43,12 +45,17 @@ INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
                                      : maximum(a, b);
 }
 
+INLINE vec scaled_for(ndv_fold_kind kind, vec x) {
+    return kind == NDV_FOLD_SCALED_SUM ? x * (scalar)NDV_SUM_SCALE : x;
+}
+
 /* Reads the terms of a fold: `vectors` vectors, `step` bytes apart, with `count` lanes of each
  * in use. For NDV_FOLD_EXP_SUM the terms are exp(x - shift). Those are also stored, `exps.row`
  * apart from byte `offset` on, unless `exps.data` is null. */
 INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *x, int64_t step,
                        int64_t count, vec shift, ndv_rows exps, int64_t offset) {
-    UNROLL for (int v = 0; v < vectors; v++) terms[v] = get_some(x + v * step, count);
+    UNROLL for (int v = 0; v < vectors; v++) terms[v] =
+        scaled_for(kind, get_some(x + v * step, count));
 #if SCALAR_IS_FLOAT
     if (kind != NDV_FOLD_EXP_SUM) return;
     UNROLL for (int v = 0; v < vectors; v++) terms[v] -= shift;
@@ -123,8 +130,8 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
          left -= NDV_PARTIAL_SUMS, at += NDV_PARTIAL_SUMS * SCALAR_SIZE) {
         UNROLL for (int r = 0; r < rows; r++) {
             UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
-                partial[r][v] =
-                    combine(kind, partial[r][v], get(x + r * row + at + v * VECTOR_BYTES));
+                const vec term = scaled_for(kind, get(x + r * row + at + v * VECTOR_BYTES));
+                partial[r][v] = combine(kind, partial[r][v], term);
             }
         }
     }
@@ -266,6 +273,12 @@ INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folde
     }
 }
 
+/* This one is rare, so it is kept apart from the others' code. */
+static __attribute__((noinline)) void fold_scaled(const ndv_fold *f, const ndv_segment *segment,
+                                                  ndv_folded to, char *partials) {
+    fold_as(NDV_FOLD_SCALED_SUM, *f, *segment, to, partials);
+}
+
 static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, char *partials) {
     if (f->kind == NDV_FOLD_SUM)
         fold_as(NDV_FOLD_SUM, *f, *segment, to, partials);
@@ -273,6 +286,8 @@ static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, c
         fold_as(NDV_FOLD_EXP_SUM, *f, *segment, to, partials);
     else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_FAST_MAX)
         fold_as(NDV_FOLD_FAST_MAX, *f, *segment, to, partials);
+    else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_SCALED_SUM)
+        fold_scaled(f, segment, to, partials);
     else if (seeks_least(f->kind))
         fold_as(NDV_FOLD_MIN, *f, *segment, to, partials);
     else

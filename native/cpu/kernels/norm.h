@@ -1,4 +1,4 @@
-/* RMS and layer normalization of rows of lanes. */
+/* RMS and layer normalization of rows of scalars. The sums follow the order at NDV_SUM_BLOCK. */
 #pragma once
 
 #include "cpu/kernels/folds.h"
@@ -15,6 +15,7 @@ INLINE void take_offsets(vec *sums, vec *squares, vec offsets) {
 /* Lines measured side by side, to hide the latency of their sums. */
 enum { MEASURED_LINES = PARTIAL_VECTORS <= 2 ? 2 : 1 };
 
+/* Adds one block of `left` elements of each of `lines` lines to their moments. */
 INLINE void measure_block(int lines, ndv_moments *moments, const char *x, int64_t row,
                           int64_t left) {
     vec centres[MEASURED_LINES];
@@ -67,21 +68,18 @@ INLINE vec normalized(const normalized_line *line, int64_t at, int64_t count) {
 
 static void normalize(const ndv_normalization *n) {
     for (int64_t i = 0; i < n->lines; i++) {
-        /* The centre is the mean as a lane. What it misses matters if the spread is small. */
-        const ndv_moments *moments = &n->moments[i];
-        double residue = n->centred ? moments->sum / (double)n->whole_length : 0;
-        double variance = moments->squares / (double)n->whole_length - residue * residue;
         const normalized_line line = {
             n->x.data + i * n->x.row,
             n->weight.data ? n->weight.data + i * n->weight.row : NULL,
             n->bias.data ? n->bias.data + i * n->bias.row : NULL,
-            splat((scalar)moments->centre),
-            splat((scalar)residue),
-            splat((scalar)(1 / sqrt((variance < 0 ? 0 : variance) + n->epsilon))),
+            splat((scalar)n->norms[i].centre),
+            splat((scalar)n->norms[i].residue),
+            splat((scalar)n->norms[i].factor),
         };
         char *out = n->out.data + i * n->out.row;
         int64_t at = 0, left = n->length;
-        const char *next = line.x + n->lines * n->x.row; /* fetched while the results are stored */
+        /* The same line of the next group is prefetched while the results are stored. */
+        const char *next = line.x + n->lines * n->x.row;
         for (; left >= NDV_CACHE_LINE / SCALAR_SIZE; left -= NDV_CACHE_LINE / SCALAR_SIZE) {
             __builtin_prefetch(next + at, 0, 2);
             UNROLL for (int v = 0; v < NDV_CACHE_LINE / VECTOR_BYTES; v++, at += VECTOR_BYTES) {

@@ -18,19 +18,46 @@ static void convert(const ndv_kernels *kernels, const ndv_matrix *to, const ndv_
     kernels->store(to, lanes, rows, cols);
 }
 
-/* The lanes in which a cast rounds only once, or twice from integers past 2^53 to bfloat16. */
-static ndv_dtype cast_lanes(ndv_dtype to, ndv_dtype from) {
+/* The arithmetic type that a cast passes through. It either holds every value of `from` or is `to`
+ * itself, so the cast rounds only once. The exception is a 64-bit integer that becomes a half: past
+ * 2^53 it is inf in float16 anyway, and bfloat16 has a function of its own. */
+static ndv_dtype intermediate_type(ndv_dtype to, ndv_dtype from) {
     if (ndv_is_float(from) || !ndv_is_float(to)) return ndv_arithmetic_type(from);
     return to == NDV_FLOAT32 || (ndv_is_half(to) && ndv_dtype_size(from) < 4) ? NDV_FLOAT32
                                                                               : NDV_FLOAT64;
+}
+
+/* A 64-bit integer as a double, rounded to odd. If it does not fit, its low 11 bits are dropped,
+ * and the next bit is set if any of them was. Rounding that again gives what one rounding would. */
+static double round_to_odd(uint64_t bits, bool is_signed) {
+    const uint64_t exact_limit = UINT64_C(1) << 53, dropped = (1 << (64 - 53)) - 1;
+    const uint64_t magnitude = is_signed && (int64_t)bits < 0 ? -bits : bits;
+    if (magnitude > exact_limit && (bits & dropped)) bits = (bits & ~dropped) | (dropped + 1);
+    return is_signed ? (double)(int64_t)bits : (double)bits;
+}
+
+static void cast_int64_to_bfloat16(const ndv_kernels *wide, const ndv_matrix *to,
+                                   const ndv_matrix *from, int64_t rows, int64_t cols,
+                                   char *scratch) {
+    double *doubles = (double *)scratch;
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < cols; j++) {
+            uint64_t bits;
+            memcpy(&bits, ndv_matrix_at(*from, i, j).data, sizeof bits);
+            *doubles++ = round_to_odd(bits, from->dtype == NDV_INT64);
+        }
+    }
+    wide->store(to, (ndv_rows){scratch, cols * sizeof(double)}, rows, cols);
 }
 
 void ndv_cast_block(const ndv_kernels *const *kernels, const ndv_matrix *to, const ndv_matrix *from,
                     int64_t rows, int64_t cols, char *scratch) {
     if (to->dtype == from->dtype)
         ndv_copy_block(kernels, ndv_dtype_size(to->dtype), *to, *from, rows, cols, scratch);
+    else if (to->dtype == NDV_BFLOAT16 && (from->dtype == NDV_INT64 || from->dtype == NDV_UINT64))
+        cast_int64_to_bfloat16(kernels[NDV_FLOAT64], to, from, rows, cols, scratch);
     else
-        convert(kernels[cast_lanes(to->dtype, from->dtype)], to, from, rows, cols, scratch);
+        convert(kernels[intermediate_type(to->dtype, from->dtype)], to, from, rows, cols, scratch);
 }
 
 /* The integer dtype that moves items of this size unchanged, if there is one. */

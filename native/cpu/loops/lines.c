@@ -168,7 +168,8 @@ static int64_t totals_bytes(const plan *p) {
     return round_up(p->group_lines, LINE_GROUP) * sizeof(double);
 }
 
-/* A group's scratch is its buffer, its three arrays of totals, and its folded values and positions. */
+/* A group's scratch is its buffer, its three arrays of totals, and its folded values and positions.
+ */
 static int64_t group_bytes(const plan *p) {
     return p->buffer_bytes + 3 * totals_bytes(p) + 2 * p->round_blocks * p->line_row;
 }

@@ -1,33 +1,41 @@
-/* RMS and layer normalization. A group is a few neighbouring lines, which stay in the cache between
- * the passes over them: one for the mean, one for the spread around it, and one for the result. */
-#include "cpu/kernels/norm_api.h"
+/* RMS and layer normalization along the last axis.
+ *
+ * A few neighbouring lines are taken as a group, which stays in the cache between the passes over
+ * it: one for the mean (layer norm only), one for the spread around it, and one for the result.
+ *
+ * The squares of very large or very small values do not fit the arithmetic type. That shows in a
+ * line's variance, and such a line is done again after scaling it by a power of two. */
+#include <float.h>
+#include <math.h>
 
 #include "core/attributes.h"
 #include "core/axes.h"
+#include "cpu/kernels/norm_api.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
+enum { OUT, X, WEIGHT, MOST_OPERANDS = 4 }; /* a bias is always the last operand */
+
 enum {
-    OUT,
-    X,
-    MOST_OPERANDS = 4,
-    MOST_LINES = 16,
-    GROUP_BYTES = 8 << 10,
-    SEGMENT = 16 * NDV_SUM_BLOCK, /* of a line, converted at a time */
+    MOST_LINES = 16,              /* in a group: a cache line of float32, if x is transposed */
+    GROUP_BYTES = 8 << 10,        /* of each operand, so that all four fit in L1 */
+    SEGMENT = 16 * NDV_SUM_BLOCK, /* elements of a line that are converted at a time */
+    CYCLES_PER_VECTOR = 4,        /* about one for each pass, and one for the store */
 };
 
 typedef struct {
     const ndv_instruction *in;
     const ndv_norm *norm;
     const ndv_kernels *kernels;
+    double least_normal, greatest; /* of the arithmetic type */
     ndv_axes outer;
-    ndv_axis lines; /* the innermost axis but the last */
+    ndv_axis lines; /* the axis from one line of a group to the next */
     int64_t length, group_lines, groups_across, groups, groups_per_task;
     int64_t buffer_row;
 } norm_job;
 
-/* Room for a segment of one operand as lanes. It remembers what it holds, so that x is converted
+/* Room for a segment of one operand as scalars. It remembers what it holds, so that x is converted
  * once for all passes, and a weight once for all groups. */
 typedef struct {
     ndv_rows room;
@@ -35,53 +43,141 @@ typedef struct {
     int64_t lines, length;
 } buffer;
 
-static ndv_rows fetch(const norm_job *job, buffer *s, ndv_matrix from, int64_t lines,
-                      int64_t length) {
-    if (ndv_is_rows(job->kernels, &from)) return ndv_rows_of(from);
-    if (from.row == 0) lines = 1;
-    if (s->source != from.data || s->lines != lines || s->length != length)
-        job->kernels->load(s->room, &from, lines, length);
-    s->source = from.data, s->lines = lines, s->length = length;
-    return (ndv_rows){s->room.data, from.row ? s->room.row : 0};
+/* The lines in hand. */
+typedef struct {
+    const norm_job *job;
+    buffer *buffers; /* by operand */
+    ndv_matrix operands[MOST_OPERANDS];
+    int64_t lines;
+    int exponent; /* x is read as x * 2^exponent */
+} group;
+
+/* Reads x times 2^exponent into its buffer. */
+static ndv_rows fetch_scaled(const group *g, const ndv_matrix *x, int64_t length) {
+    const ndv_kernels *kernels = g->job->kernels;
+    const double wide = ldexp(1, g->exponent);
+    const float narrow = (float)wide;
+    const void *factor = kernels->dtype == NDV_FLOAT32 ? (const void *)&narrow : &wide;
+    buffer *b = &g->buffers[X];
+    kernels->load(b->room, x, g->lines, length);
+    kernels->scale(b->room, factor, NULL, factor, g->lines, length);
+    b->source = NULL;
+    return b->room;
 }
 
-static void measure(const norm_job *job, ndv_moments *moments, buffer *s, ndv_matrix x,
-                    int64_t lines) {
-    for (int64_t start = 0; start < job->length; start += SEGMENT) {
-        int64_t length = min64(SEGMENT, job->length - start);
-        ndv_rows segment = fetch(job, s, ndv_matrix_at(x, 0, start), lines, length);
-        job->kernels->norm->measure(moments, segment, lines, length);
+/* A segment of an input as scalars: in place if possible, and otherwise in its buffer. */
+static inline ndv_rows fetch(const group *g, int operand, int64_t start, int64_t length) {
+    const ndv_matrix from = ndv_matrix_at(g->operands[operand], 0, start);
+    if (operand == X && g->exponent != 0) return fetch_scaled(g, &from, length);
+    if (ndv_is_rows(g->job->kernels, &from)) return ndv_rows_of(from);
+    const int64_t lines = from.row == 0 ? 1 : g->lines;
+    buffer *b = &g->buffers[operand];
+    if (b->source != from.data || b->lines != lines || b->length != length)
+        g->job->kernels->load(b->room, &from, lines, length);
+    b->source = from.data, b->lines = lines, b->length = length;
+    return (ndv_rows){b->room.data, from.row ? b->room.row : 0};
+}
+
+static void add_moments(const group *g, ndv_moments *moments) {
+    for (int64_t start = 0; start < g->job->length; start += SEGMENT) {
+        const int64_t length = min64(SEGMENT, g->job->length - start);
+        g->job->kernels->norm->measure(moments, fetch(g, X, start, length), g->lines, length);
     }
 }
 
-static void normalize_group(const norm_job *job, const ndv_matrix *operands, buffer *buffers,
-                            int64_t lines) {
-    const ndv_norm *norm = job->norm;
+/* Finds how to normalize each line. It returns whether that can be trusted: whether each variance,
+ * with epsilon, is a normal number of the arithmetic type. If it is greater, or NaN, a sum or a
+ * square may have overflowed. If it is less, the squares may have lost digits or vanished. */
+static bool measure(const group *g, double epsilon, ndv_line_norm *norms) {
+    const norm_job *job = g->job;
+    const double length = (double)job->length;
     ndv_moments moments[MOST_LINES];
-    for (int64_t i = 0; i < lines; i++) moments[i] = (ndv_moments){0};
-    measure(job, moments, &buffers[X], operands[X], lines);
-    if (norm->centred) {
-        for (int64_t i = 0; i < lines; i++)
-            moments[i] = (ndv_moments){.centre = moments[i].sum / (double)job->length};
-        measure(job, moments, &buffers[X], operands[X], lines);
+    for (int64_t i = 0; i < g->lines; i++) moments[i] = (ndv_moments){0};
+    add_moments(g, moments);
+    if (job->norm->centred) {
+        for (int64_t i = 0; i < g->lines; i++)
+            moments[i] = (ndv_moments){.centre = moments[i].sum / length};
+        add_moments(g, moments);
     }
 
+    bool in_range = true;
+    for (int64_t i = 0; i < g->lines; i++) {
+        const double residue = job->norm->centred ? moments[i].sum / length : 0;
+        const double variance = moments[i].squares / length - residue * residue;
+        const double divisor = (variance < 0 ? 0 : variance) + epsilon;
+        norms[i] = (ndv_line_norm){moments[i].centre, residue, 1 / sqrt(divisor)};
+        in_range &= (divisor >= job->least_normal) & (divisor <= job->greatest);
+    }
+    return in_range;
+}
+
+static void write_results(const group *g, const ndv_line_norm *norms) {
+    const norm_job *job = g->job;
     for (int64_t start = 0; start < job->length; start += SEGMENT) {
-        int64_t length = min64(SEGMENT, job->length - start);
-        ndv_matrix out = ndv_matrix_at(operands[OUT], 0, start);
-        bool in_place = ndv_is_rows(job->kernels, &out);
-        ndv_rows segments[MOST_OPERANDS] = {in_place ? ndv_rows_of(out) : buffers[OUT].room};
-        for (int i = X; i < job->in->count; i++)
-            segments[i] =
-                fetch(job, &buffers[i], ndv_matrix_at(operands[i], 0, start), lines, length);
-        job->kernels->norm->normalize(&(ndv_normalization){
-            segments[OUT], segments[X], norm->has_weight ? segments[X + 1] : (ndv_rows){0},
-            norm->has_bias ? segments[job->in->count - 1] : (ndv_rows){0}, lines, length, moments,
-            job->length, norm->epsilon, norm->centred});
-        if (!in_place) job->kernels->store(&out, segments[OUT], lines, length);
+        const int64_t length = min64(SEGMENT, job->length - start);
+        const ndv_matrix out = ndv_matrix_at(g->operands[OUT], 0, start);
+        const bool in_place = ndv_is_rows(job->kernels, &out);
+        const ndv_normalization n = {
+            .out = in_place ? ndv_rows_of(out) : g->buffers[OUT].room,
+            .x = fetch(g, X, start, length),
+            .weight = job->norm->has_weight ? fetch(g, WEIGHT, start, length) : (ndv_rows){0},
+            .bias =
+                job->norm->has_bias ? fetch(g, job->in->count - 1, start, length) : (ndv_rows){0},
+            .lines = g->lines,
+            .length = length,
+            .norms = norms,
+        };
+        job->kernels->norm->normalize(&n);
+        if (!in_place) job->kernels->store(&out, n.out, g->lines, length);
     }
 }
 
+/* The greatest magnitude in a group of one line, not counting NaNs. */
+static double greatest_magnitude(const group *line) {
+    const bool narrow = line->job->kernels->dtype == NDV_FLOAT32;
+    buffer *b = &line->buffers[X];
+    double greatest = 0;
+    for (int64_t start = 0; start < line->job->length; start += SEGMENT) {
+        const int64_t length = min64(SEGMENT, line->job->length - start);
+        const ndv_matrix x = ndv_matrix_at(line->operands[X], 0, start);
+        line->job->kernels->load(b->room, &x, 1, length);
+        for (int64_t j = 0; j < length; j++) {
+            const double size =
+                fabs(narrow ? ((float *)b->room.data)[j] : ((double *)b->room.data)[j]);
+            if (size > greatest) greatest = size;
+        }
+    }
+    b->source = NULL;
+    return greatest;
+}
+
+/* Measures a line again, as x * 2^exponent with epsilon * 4^exponent, which has the same norm. The
+ * exponent brings the greater of max |x| and sqrt(epsilon) near 1. No scaling helps a line of zeros
+ * with no epsilon, or one with an infinity, so those keep the norm that they have. */
+static void measure_scaled(group *line, ndv_line_norm *norm) {
+    const norm_job *job = line->job;
+    const double epsilon = job->norm->epsilon, size = fmax(greatest_magnitude(line), sqrt(epsilon));
+    if (size == 0 || isinf(size)) return;
+    const int limit = -ilogb(job->least_normal); /* 2^exponent must itself be normal */
+    line->exponent = (int)max64(-limit, min64(-ilogb(size), limit));
+    /* Epsilon must not vanish, or the layer norm of a constant line would be 0 / 0. */
+    const double scaled = ldexp(epsilon, 2 * line->exponent);
+    measure(line, epsilon > 0 ? fmax(scaled, job->least_normal) : 0, norm);
+}
+
+/* For a group with some line out of range. The others get the bits that they would anywhere. */
+static __attribute__((cold, noinline)) void normalize_one_by_one(const group *g) {
+    for (int64_t i = 0; i < g->lines; i++) {
+        group line = {g->job, g->buffers, .lines = 1};
+        for (int operand = 0; operand < g->job->in->count; operand++)
+            line.operands[operand] = ndv_matrix_at(g->operands[operand], i, 0);
+        ndv_line_norm norm;
+        if (!measure(&line, g->job->norm->epsilon, &norm)) measure_scaled(&line, &norm);
+        write_results(&line, &norm);
+    }
+}
+
+/* An operand as a matrix with a line in each row, from `offset` bytes on. */
 static ndv_matrix lines_of(const norm_job *job, int operand, int64_t offset) {
     const ndv_tensor *t = &job->in->operands[operand];
     return (ndv_matrix){t->data + offset, job->lines.strides[operand], t->strides[t->rank - 1],
@@ -94,20 +190,34 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     for (int i = 0; i < job->in->count; i++)
         buffers[i] = (buffer){{scratch + i * job->group_lines * job->buffer_row, job->buffer_row}};
 
-    int64_t group = task * job->groups_per_task;
-    for (int64_t end = min64(group + job->groups_per_task, job->groups); group < end; group++) {
-        int64_t top = group % job->groups_across * job->group_lines, offsets[MOST_OPERANDS];
-        ndv_axes_offsets(&job->outer, group / job->groups_across, offsets);
-        ndv_matrix operands[MOST_OPERANDS];
+    group g;
+    g.job = job, g.buffers = buffers, g.exponent = 0;
+    int64_t index = task * job->groups_per_task;
+    for (int64_t end = min64(index + job->groups_per_task, job->groups); index < end; index++) {
+        int64_t top = index % job->groups_across * job->group_lines, offsets[MOST_OPERANDS];
+        ndv_axes_offsets(&job->outer, index / job->groups_across, offsets);
+        g.lines = min64(job->group_lines, job->lines.extent - top);
         for (int i = 0; i < job->in->count; i++)
-            operands[i] = ndv_matrix_at(lines_of(job, i, offsets[i]), top, 0);
-        normalize_group(job, operands, buffers, min64(job->group_lines, job->lines.extent - top));
+            g.operands[i] = ndv_matrix_at(lines_of(job, i, offsets[i]), top, 0);
+        ndv_line_norm norms[MOST_LINES];
+        if (measure(&g, job->norm->epsilon, norms))
+            write_results(&g, norms);
+        else
+            normalize_one_by_one(&g);
     }
 }
 
-static bool runs_down(const norm_job *job, int operand) {
+/* Whether neighbouring lines are closer in memory than a line's own elements. */
+static bool is_transposed(const norm_job *job, int operand) {
     ndv_matrix x = lines_of(job, operand, 0);
     return abs64(x.row) < abs64(x.col);
+}
+
+/* Transposed lines are taken many at a time, to use whole cache lines. Others are taken in even
+ * numbers, because the kernel measures them in pairs. */
+static int64_t lines_in_a_group(const norm_job *job) {
+    if (is_transposed(job, X) || is_transposed(job, OUT)) return MOST_LINES;
+    return min64(round_up(ceil_div(GROUP_BYTES, job->buffer_row), 2), MOST_LINES);
 }
 
 int ndv_cpu_norm(const ndv_instruction *in) {
@@ -115,20 +225,19 @@ int ndv_cpu_norm(const ndv_instruction *in) {
     norm_job job;
     job.in = in, job.norm = (const ndv_norm *)in->attributes;
     job.kernels = ndv_current_kernels()[ndv_arithmetic_type(out->dtype)];
+    job.least_normal = job.kernels->dtype == NDV_FLOAT32 ? FLT_MIN : DBL_MIN;
+    job.greatest = job.kernels->dtype == NDV_FLOAT32 ? FLT_MAX : DBL_MAX;
     job.length = out->shape[out->rank - 1];
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << (out->rank - 1));
     job.lines = ndv_take_axis(&job.outer, job.outer.rank - 1);
 
     job.buffer_row = ndv_padded_row(min64(job.length, SEGMENT) * job.kernels->scalar_size);
-    /* Lines that lie across memory are taken many at a time, to use whole cache lines. */
-    int64_t wanted = runs_down(&job, X) || runs_down(&job, OUT)
-                         ? MOST_LINES
-                         : round_up(ceil_div(GROUP_BYTES, job.buffer_row), 2);
-    job.group_lines = min64(min64(wanted, MOST_LINES), job.lines.extent);
+    job.group_lines = min64(lines_in_a_group(&job), job.lines.extent);
     job.groups_across = ceil_div(job.lines.extent, job.group_lines);
     job.groups = ndv_axes_volume(&job.outer) * job.groups_across;
 
-    int threads = ndv_threads_for((double)ndv_element_count(out) * 4 / job.kernels->lanes);
+    const double vectors = (double)ndv_element_count(out) / job.kernels->lanes;
+    const int threads = ndv_threads_for(vectors * CYCLES_PER_VECTOR);
     job.groups_per_task = ceil_div(job.groups, ndv_tasks_for(threads));
     return ndv_run_job(&(ndv_job){run_task, &job, ceil_div(job.groups, job.groups_per_task),
                                   threads, in->count * job.group_lines * job.buffer_row});

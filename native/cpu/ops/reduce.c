@@ -1,4 +1,5 @@
 /* sum, mean, max, min, argmax, argmin and cumsum. */
+#include <math.h>
 #include <string.h>
 
 #include "cpu/loops/lines.h"
@@ -15,13 +16,30 @@ typedef struct {
     const ndv_kernels *writer; /* whose lanes the finished totals are */
 } reducing;
 
+/* Turns each line's sum into its mean. A sum can overflow where the mean would not, so those that
+ * are not finite are computed again from scaled terms. */
+static int divide_sums(const ndv_line_group *group, double *sums) {
+    const double length = (double)group->length;
+    bool all_finite = true;
+    for (int64_t j = 0; j < group->lines; j++) {
+        sums[j] /= length;
+        all_finite &= fabs(sums[j]) < INFINITY;
+    }
+    if (all_finite || group->length == 0) return NDV_OK;
+
+    double *scaled = group->totals[1];
+    NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_SCALED_SUM}, scaled, NULL));
+    for (int64_t j = 0; j < group->lines; j++)
+        if (!isfinite(sums[j])) sums[j] = scaled[j] / length / NDV_SUM_SCALE;
+    return NDV_OK;
+}
+
 static int reduce_group(const void *context, const ndv_line_group *group) {
     const reducing *r = context;
     void *totals = group->totals[0], *indices = group->totals[1];
     if (group->length == 0) memset(totals, 0, group->lines * sizeof(double));
     NDV_TRY(ndv_fold_group(group, &(ndv_fold){FOLDS[r->reduction]}, totals, indices));
-    if (r->reduction == NDV_MEAN)
-        for (int64_t j = 0; j < group->lines; j++) ((double *)totals)[j] /= (double)group->length;
+    if (r->reduction == NDV_MEAN) NDV_TRY(divide_sums(group, totals));
 
     ndv_matrix out = group->vertical ? group->out : ndv_transposed(group->out);
     r->writer->store(&out, (ndv_rows){r->reduction >= NDV_ARGMAX ? indices : totals}, 1,
