@@ -58,7 +58,6 @@ class Handle:
     _owner: object  # a LocalView's thread token; None for any other handle
     _pointer: CData  # to the element whose indices are all zero
     _storage: Storage
-    _is_shared: ClassVar[bool] = False  # true for SharedView
     _local_class: ClassVar[type[Handle]]  # LocalView, set by _view; see `local_view`
 
     def _check_thread(self, op: str) -> None:
@@ -133,11 +132,11 @@ def new_handle(cls: type[H], layout: Layout, zeroed: bool = False, device: Devic
 
 # An ndarray's data pointer is the first field after its object header. PyArray_DATA compiles to
 # this same read, so NumPy's ABI fixes it. The supported routes cost more than a small op does.
-_DATA_FIELDS = ffi.cast("char **", object.__basicsize__)
+DATA_FIELDS = ffi.cast("char **", object.__basicsize__)
 
 
 def array_pointer(array: Array) -> CData:
-    return _DATA_FIELDS[id(array) >> 3]
+    return DATA_FIELDS[id(array) >> 3]
 
 
 @functools.lru_cache(maxsize=2048)

@@ -59,10 +59,11 @@ def written_flags(program: CData) -> list[int]:
 class Plan:
     """Everything about a call that follows from its layouts and attributes."""
 
-    __slots__ = ("instructions", "program", "results")
+    __slots__ = ("instructions", "only_result", "program", "results")
 
     def __init__(self, inputs: int, results: Sequence[Layout], *instructions: Instruction) -> None:
         self.results = tuple(results)
+        self.only_result = results[0] if len(results) == 1 else None
         self.instructions = instructions
         self.program = pack([False] * inputs + [True] * len(results), instructions)
 

@@ -15,12 +15,12 @@ import numpy as np
 from .._core.cuda.devices import Device, device_name
 from .._core.cuda.memory import run_on_gpu
 from .._core.handle import (
+    DATA_FIELDS,
     Array,
     Constant,
     Handle,
     Tensor,
     array_layout,
-    array_pointer,
     device_of,
     local_view,
     locate,
@@ -32,7 +32,7 @@ from .._core.layout import Layout
 from .._core.locks import Hold, hold_storages
 from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, written_flags
 from .._core.storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage, allocate, new_lock
-from .._dtypes import numpy_dtype
+from .._dtypes import bfloat16, numpy_dtype
 from .._errors import DeviceError, DTypeError, ReadOnlyError
 from .._native import CData, check, ffi, lib
 from .conversion import as_operand, expose_itself
@@ -71,26 +71,21 @@ def execute(
     """
     if out is not None:
         return _execute_into(out, op, rule, inputs, attributes)
-    me = this_thread.token
-    inputs, key, pointers, locks, on_host = _describe(op, inputs, me)
+    inputs, key, pointers, locks, on_host, view = _describe(op, inputs)
     plan = rule(*key, *attributes) if attributes else rule(*key)
-    kind = kind_of_result(inputs, for_arrays)
+    kind: type[Handle] | None
+    if view is not None:  # a shortcut for most calls, to what `kind_of_result` would say
+        kind, owner = type(view), view._owner
+    else:
+        kind = kind_of_result(inputs, for_arrays)
+        owner = this_thread.token if for_arrays and kind is for_arrays else None
     if not on_host:
-        return _execute_elsewhere(op, plan, inputs, kind)
+        return _execute_elsewhere(op, plan, inputs, kind if owner is None else None)
 
-    result: Any = None
-    new: Any
-    for layout in plan.results:
-        if kind is None:
-            new = new_array(layout)
-            pointers.append(array_pointer(new))
-        else:
-            new = _new_view(kind, layout, me)
-            pointers.append(new._pointer)
-        if locks:
-            locks.append(_NULL)  # no other thread can see it yet
-        result = new if result is None else (*each(result), new)
-
+    if plan.only_result is not None:
+        result = _new_result(plan.only_result, kind, owner, pointers)
+    else:
+        result = _new_results(plan, kind, owner, pointers, locks)
     if locks:
         _run_under_locks(op, plan.program, pointers, locks)
     elif status := _run(plan.program, pointers):
@@ -107,7 +102,7 @@ def _execute_into(
         operands = [*inputs, *[as_target(op, x) for x in out]]
     else:
         operands = [*inputs, as_target(op, out)]
-    operands, key, pointers, locks, on_host = _describe(op, operands, this_thread.token, count)
+    operands, key, pointers, locks, on_host, _ = _describe(op, operands, count)
     # The layouts of the targets came last, but a rule takes them second.
     if several:
         key[1], key[2 + count :] = tuple(key[2 + count :]), ()
@@ -125,62 +120,93 @@ def _execute_into(
 
 
 def _describe(
-    op: str, operands: Sequence[Tensor], me: object, reads: int = sys.maxsize
-) -> tuple[Any, list[Any], list[CData], list[CData] | None, bool]:
-    """Checks that the thread `me` may use the operands, and collects what a call needs of them:
+    op: str, operands: Sequence[Tensor], reads: int = sys.maxsize
+) -> tuple[Any, list[Any], list[CData], list[CData] | None, bool, Handle | None]:
+    """Checks that this thread may use the operands, and collects what a call needs of them:
 
     - the operands themselves, each now a view, an ndarray or a constant;
     - the rule's arguments: the op, None in the place of `out`, and each layout;
     - each pointer;
-    - each lock or a null pointer, or None if nothing needs locking;
-    - whether the op runs now on the CPU, rather than on a GPU or into a recording.
+    - each lock or a null pointer, and a null for a new result; or None if nothing needs locking;
+    - whether the op runs now on the CPU, rather than on a GPU or into a recording;
+    - a LocalView among them, or else a SharedView that is not frozen, or else None.
 
     Operands after the first `reads` are written. They are locked even if they are frozen: another
     thread may have frozen one since it was checked, and then the lock refuses the write.
     """
     key: list[Any] = [op, None]
     pointers: list[CData] = []
-    locks = None
+    locks = view = me = None
     on_host = not this_thread.recorder
     for x in operands:
-        if type(x) is _ARRAY and (dtype := x.dtype).isnative:
-            key.append(array_layout(x.shape, x.strides, dtype))
-            pointers.append(array_pointer(x))
-        elif type(x) is Constant:
-            key.append(x.layout)
-            pointers.append(x.pointer)
-        elif isinstance(x, Handle):
+        if isinstance(x, Handle):
             if x._owner is not me and x._owner is not None:
-                x._check_thread(op)
+                view, me = x, this_thread.token
+                if x._owner is not me:
+                    x._check_thread(op)
             storage = x._storage
             if storage.lock is not None and (storage.state is not FROZEN or len(pointers) >= reads):
-                locks = locks or [_NULL] * len(operands)
+                locks = locks or [_NULL] * (len(operands) + 1)
                 locks[len(pointers)] = storage.lock
+                if me is None:
+                    view = x
             if not storage.is_host_memory:
                 on_host = False
             key.append(x._layout)
             pointers.append(x._pointer)
+        elif type(x) is _ARRAY and (dtype := x.dtype).isnative:
+            key.append(array_layout(x.shape, x.strides, dtype))
+            pointers.append(DATA_FIELDS[id(x) >> 3])  # array_pointer(x)
+        elif type(x) is Constant:
+            key.append(x.layout)
+            pointers.append(x.pointer)
         else:
-            return _describe(op, [*map(as_operand, operands)], me, reads)
-    return operands, key, pointers, locks, on_host
+            return _describe(op, [*map(as_operand, operands)], reads)
+    return operands, key, pointers, locks, on_host, view
 
 
-def _new_view(kind: type[Handle], layout: Layout, me: object) -> Handle:
-    """A view of uninitialised host memory. It fills in what `Storage` and `make_handle` would."""
+class _ResultStorage(Storage):
+    """A `Storage` that `_new_result` fills in, which saves the call of a Python `__init__`."""
+
+    __slots__ = ()
+    __init__ = object.__init__  # type: ignore[assignment]
+
+
+def _new_result(
+    layout: Layout, kind: type[Handle] | None, owner: object, pointers: list[CData]
+) -> Any:
+    """An uninitialised ndarray or view on the host. Its pointer is appended to `pointers`."""
+    if kind is None:
+        array = new_array(layout)
+        pointers.append(DATA_FIELDS[id(array) >> 3])
+        return array
     view = _new(kind)
     view._layout = layout
-    view._storage = storage = _new(Storage)
+    view._owner = owner
+    view._storage = storage = _ResultStorage()  # type: ignore[call-arg]
     storage.nbytes = nbytes = layout.nbytes
-    view._pointer = storage.start = (
-        _allocate_small(_BYTES, nbytes) if nbytes <= SMALL_RESULT_BYTES else allocate(nbytes)
-    )
+    start = _allocate_small(_BYTES, nbytes) if nbytes <= SMALL_RESULT_BYTES else allocate(nbytes)
+    view._pointer = storage.start = start
     storage.exports = None
     storage.is_host_memory = True
-    if kind._is_shared:
-        view._owner, storage.state, storage.lock = None, SHARED, new_lock()
+    if owner is None:
+        storage.state, storage.lock = SHARED, new_lock()
     else:
-        view._owner, storage.state, storage.lock = me, LOCAL, None
+        storage.state, storage.lock = LOCAL, None
+    pointers.append(start)
     return view
+
+
+def _new_results(
+    plan: Plan,
+    kind: type[Handle] | None,
+    owner: object,
+    pointers: list[CData],
+    locks: list[CData] | None,
+) -> tuple[Any, ...]:
+    if locks:
+        locks += [_NULL] * (len(plan.results) - 1)
+    return tuple([_new_result(layout, kind, owner, pointers) for layout in plan.results])
 
 
 def _run_under_locks(op: str, program: CData, pointers: list[CData], locks: list[CData]) -> None:
@@ -191,7 +217,7 @@ def _run_under_locks(op: str, program: CData, pointers: list[CData], locks: list
     """
     status = _run_locked(program, pointers + locks)
     if status == _BUSY:
-        with Hold(op, locks, written_flags(program), lambda: None):
+        with Hold(op, locks[: len(pointers)], written_flags(program), lambda: None):
             status = _run(program, pointers)
     if status:
         check(status, op)
@@ -211,16 +237,19 @@ def common_device(op: str, plan: Plan, operands: Sequence[Tensor]) -> Device:
 
 
 def _execute_elsewhere(
-    op: str, plan: Plan, inputs: Sequence[Tensor], kind: type[Handle] | None
+    op: str, plan: Plan, inputs: Sequence[Tensor], shared: type[Handle] | None
 ) -> Any:
-    """`execute` into new views, on a GPU or into a recording. An ndarray can be in neither."""
+    """`execute` into new views, on a GPU or into a recording. An ndarray can be in neither.
+
+    They are of the class `shared` if that is given, and otherwise LocalViews.
+    """
     device = common_device(op, plan, inputs)
     results = []
     for layout in plan.results:
         storage = new_storage(layout.nbytes, device)
-        if kind and kind._is_shared and not this_thread.recorder:
+        if shared and not this_thread.recorder:
             storage.share()
-            results.append(make_handle(kind, storage, storage.start, layout, None))
+            results.append(make_handle(shared, storage, storage.start, layout, None))
         else:
             results.append(local_view(storage, storage.start, layout))
     _record_or_launch(op, plan, [*inputs, *results], len(inputs), device)
@@ -263,7 +292,8 @@ def new_array(layout: Layout) -> Array:
     """An uninitialised ndarray. Large ones use the library's cache, and so skip page faults."""
     nbytes = layout.nbytes
     memory = ffi.buffer(allocate(nbytes), nbytes) if nbytes > SMALL_RESULT_BYTES else None
-    return np.ndarray(layout.shape, numpy_dtype(layout.dtype), memory, 0, layout.strides)
+    dtype: Any = numpy_dtype(bfloat16) if layout.dtype is bfloat16 else layout.dtype
+    return _ARRAY(layout.shape, dtype, memory, 0, layout.strides)
 
 
 def as_target(op: str, out: Tensor) -> Tensor:

@@ -28,13 +28,14 @@ def kind_of_result(
     shared = frozen = None
     has_array = False
     for x in inputs:
-        if type(x) is _ARRAY:
-            has_array = True
-        elif isinstance(x, Handle):
-            if x._owner is not None:
-                return type(x)
-            if x._storage.state is not FROZEN:
-                shared = type(x)
-            elif type(x) is not Handle:  # a bare handle is a constant on a GPU
-                frozen = type(x)
-    return shared or (for_arrays if has_array else frozen or for_arrays)
+        if not isinstance(x, Handle):
+            has_array = has_array or type(x) is _ARRAY
+        elif x._owner is not None:
+            return type(x)
+        elif x._storage.state is not FROZEN:
+            shared = x
+        elif type(x) is not Handle:  # a bare handle is a constant on a GPU
+            frozen = x
+    if shared is not None:
+        return type(shared)
+    return for_arrays if has_array or frozen is None else type(frozen)

@@ -280,7 +280,6 @@ class SharedView(View):
     """
 
     __slots__ = ()
-    _is_shared = True
 
     def __new__(cls, obj: Any, copy: bool | None = True) -> SharedView:
         return as_view("SharedView", obj, copy=copy).share()
