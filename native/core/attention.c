@@ -1,42 +1,286 @@
-/* Holds an attention instruction to the contract in attention.h. */
+/* Holds an attention instruction, and the indices in it, to the contract in attention.h. */
 #include "core/attention.h"
 
+#include <stdio.h>
+#include <string.h>
+
+#include "core/attributes.h"
 #include "core/checks.h"
 
-int ndv_check_attention(const ndv_instruction *in) {
+static bool is_given(const ndv_attention *options, int role) {
+    return role < NDV_MASK || options->optional >> (role - NDV_MASK) & 1;
+}
+
+static int64_t extent_from_end(const ndv_tensor *x, int back) { return x->shape[x->rank - back]; }
+
+static int64_t mask_coverage(const ndv_tensor *mask, int back) {
+    return mask && extent_from_end(mask, back) != 1 ? extent_from_end(mask, back) : NDV_UNBOUNDED;
+}
+
+static void find_operands(const ndv_instruction *in, const ndv_tensor **operands) {
+    const ndv_tensor *next = in->operands;
+    for (int role = 0; role < NDV_ATTENTION_ROLES; role++)
+        operands[role] = is_given((const ndv_attention *)in->attributes, role) ? next++ : NULL;
+}
+
+ndv_attention_call ndv_describe_attention(const ndv_instruction *in) {
+    ndv_attention_call call;
+    call.options = (const ndv_attention *)in->attributes;
+    find_operands(in, call.operands);
+    const ndv_tensor *out = in->operands, *k = call.operands[NDV_KEYS];
+    const ndv_tensor *cu_q = call.operands[NDV_CU_SEQLENS_Q];
+    const ndv_tensor *table = call.operands[NDV_BLOCK_TABLE];
+
+    call.batch_rank = cu_q ? 1 : out->rank - 3;
+    call.sequences = cu_q ? cu_q->shape[0] - 1 : 1;
+    for (int axis = 0; axis < out->rank - 3; axis++) call.sequences *= out->shape[axis];
+    call.heads = extent_from_end(out, 3), call.kv_heads = extent_from_end(k, 3);
+    call.query_rows = extent_from_end(out, 2), call.key_rows = extent_from_end(k, 2);
+    call.value_dim = extent_from_end(out, 1), call.dim = extent_from_end(k, 1);
+    if (__builtin_mul_overflow(call.key_rows, table ? table->shape[1] : 1, &call.capacity) ||
+        call.capacity > NDV_UNBOUNDED)
+        call.capacity = NDV_UNBOUNDED;
+    call.mask_queries = mask_coverage(call.operands[NDV_MASK], 2);
+    call.mask_keys = mask_coverage(call.operands[NDV_MASK], 1);
+    return call;
+}
+
+bool ndv_has_batch_axes(const ndv_attention_call *call, ndv_attention_role role) {
+    const ndv_tensor *const *x = call->operands;
+    switch (role) {
+    case NDV_ATTENTION_OUT:
+    case NDV_QUERIES: return !x[NDV_CU_SEQLENS_Q];
+    case NDV_KEYS:
+    case NDV_VALUES: return !x[NDV_CU_SEQLENS_K] && !x[NDV_CACHE_BATCH_IDX] && !x[NDV_BLOCK_TABLE];
+    case NDV_CU_SEQLENS_Q:
+    case NDV_CU_SEQLENS_K: return false;
+    default: return x[role];
+    }
+}
+
+bool ndv_sequences_are_alike(const ndv_attention_call *call) {
+    const ndv_tensor *lengths = call->operands[NDV_KV_LEN];
+    for (int axis = 0; lengths && axis < lengths->rank; axis++)
+        if (lengths->shape[axis] > 1 && lengths->strides[axis] != 0) return false;
+    return call->options->optional >> (NDV_CU_SEQLENS_Q - NDV_MASK) == 0;
+}
+
+/* ---- The values of indices ---- */
+
+ndv_bounds ndv_attention_bounds(const ndv_attention_call *call, ndv_attention_role role) {
+    switch (role) {
+    case NDV_KV_LEN: return (ndv_bounds){0, call->capacity + 1};
+    case NDV_CU_SEQLENS_Q: return (ndv_bounds){0, call->query_rows + 1};
+    case NDV_CU_SEQLENS_K: return (ndv_bounds){0, call->key_rows + 1};
+    default: return (ndv_bounds){0, call->operands[NDV_KEYS]->shape[0]}; /* slots or pages */
+    }
+}
+
+/* The upper half of uint64 reads as negative, which no index here may be. */
+static int64_t read_integer(const ndv_tensor *x, int64_t offset) {
+    int64_t value = 0;
+#define READ(type)                                                                                 \
+    {                                                                                              \
+        type stored;                                                                               \
+        memcpy(&stored, x->data + offset, sizeof stored);                                          \
+        value = (int64_t)stored;                                                                   \
+    }
+    switch (x->dtype) {
+    case NDV_INT8: READ(int8_t) break;
+    case NDV_UINT8: READ(uint8_t) break;
+    case NDV_INT16: READ(int16_t) break;
+    case NDV_UINT16: READ(uint16_t) break;
+    case NDV_INT32: READ(int32_t) break;
+    case NDV_UINT32: READ(uint32_t) break;
+    default: READ(int64_t)
+    }
+#undef READ
+    return value;
+}
+
+static int refuse_entry(const ndv_attention_call *call, ndv_attention_role role, long long item,
+                        int64_t value) {
+    char text[24];
+    snprintf(text, sizeof text, call->operands[role]->dtype == NDV_UINT64 ? "%llu" : "%lld",
+             (long long)value);
+    const long long end = ndv_attention_bounds(call, role).end;
+    if (role == NDV_KV_LEN)
+        return ndv_fail(NDV_ERROR_BOUNDS, "kv_len %s is outside 0 to %lld, the number of keys%s",
+                        text, end - 1,
+                        call->operands[NDV_BLOCK_TABLE] ? " that a row of block_table holds" : "");
+    if (role == NDV_CACHE_BATCH_IDX)
+        return ndv_fail(NDV_ERROR_BOUNDS,
+                        "cache_batch_idx names slot %s for sequence %lld, but the cache has %lld",
+                        text, item, end);
+    if (role == NDV_BLOCK_TABLE)
+        return ndv_fail(NDV_ERROR_BOUNDS,
+                        "block_table names page %s for sequence %lld, but the cache has %lld", text,
+                        item, end);
+    const char name = role == NDV_CU_SEQLENS_Q ? 'q' : 'k';
+    return ndv_fail(NDV_ERROR_BOUNDS, "cu_seqlens_%c holds %s, outside 0 to %lld, the length of %c",
+                    name, text, end - 1, name);
+}
+
+/* Reads an entry of an index operand for sequence `item`. */
+static int read_entry(const ndv_attention_call *call, ndv_attention_role role, int64_t item,
+                      int64_t offset, int64_t *value) {
+    *value = read_integer(call->operands[role], offset);
+    if (within(*value, 0, ndv_attention_bounds(call, role).end - 1)) return NDV_OK;
+    return refuse_entry(call, role, item, *value);
+}
+
+/* The rows that cu_seqlens_q or cu_seqlens_k gives to a sequence. */
+static int read_rows(const ndv_attention_call *call, ndv_attention_role role, int64_t item,
+                     int64_t *first, int64_t *count) {
+    const int64_t stride = call->operands[role]->strides[0];
+    const char name = role == NDV_CU_SEQLENS_Q ? 'q' : 'k';
+    int64_t end;
+    NDV_TRY(read_entry(call, role, item, item * stride, first));
+    NDV_TRY(read_entry(call, role, item, (item + 1) * stride, &end));
+    *count = end - *first;
+    if (item == 0 && *first != 0)
+        return ndv_fail(NDV_ERROR_BOUNDS,
+                        "cu_seqlens_%c starts at %lld, but must be 0 and then the running totals "
+                        "of the lengths",
+                        name, (long long)*first);
+    if (*count < 0)
+        return ndv_fail(NDV_ERROR_BOUNDS,
+                        "cu_seqlens_%c falls from %lld to %lld at sequence %lld, but must hold the "
+                        "running totals of the lengths",
+                        name, (long long)*first, (long long)end, (long long)item);
+    return NDV_OK;
+}
+
+static int64_t page_entry(const ndv_attention_call *call, int64_t item, int64_t index) {
+    const int64_t *strides = call->operands[NDV_BLOCK_TABLE]->strides;
+    return item * strides[0] + index * strides[1];
+}
+
+/* Only the pages that hold a key which some query sees are ever looked up. */
+static int check_pages(const ndv_attention_call *call, int64_t item, const ndv_sequence *s) {
+    if (s->queries == 0 || s->keys == 0) return NDV_OK;
+    const int64_t first_seen = max64(s->keys - s->queries - call->options->left, 0);
+    const int64_t end = ceil_div(s->keys, call->key_rows);
+    for (int64_t index = first_seen / call->key_rows, page; index < end; index++)
+        NDV_TRY(read_entry(call, NDV_BLOCK_TABLE, item, page_entry(call, item, index), &page));
+    return NDV_OK;
+}
+
+int64_t ndv_page_of(const ndv_attention_call *call, int64_t item, int64_t index) {
+    const int64_t page =
+        read_integer(call->operands[NDV_BLOCK_TABLE], page_entry(call, item, index));
+    /* A wrapped array can change after it was checked. */
+    return within(page, 0, call->operands[NDV_KEYS]->shape[0] - 1) ? page : 0;
+}
+
+int ndv_read_sequence(const ndv_attention_call *call, int64_t item, ndv_sequence *s) {
+    const ndv_tensor *lengths = call->operands[NDV_KV_LEN];
+    const ndv_tensor *slots = call->operands[NDV_CACHE_BATCH_IDX];
+    *s = (ndv_sequence){call->query_rows, call->key_rows, .slot = item};
+    if (call->operands[NDV_CU_SEQLENS_Q])
+        NDV_TRY(read_rows(call, NDV_CU_SEQLENS_Q, item, &s->first_query, &s->queries));
+    if (call->operands[NDV_CU_SEQLENS_K])
+        NDV_TRY(read_rows(call, NDV_CU_SEQLENS_K, item, &s->first_key, &s->keys));
+    if (lengths)
+        NDV_TRY(read_entry(call, NDV_KV_LEN, item, ndv_item_offset(lengths, lengths->rank, item),
+                           &s->keys));
+    if (slots)
+        NDV_TRY(read_entry(call, NDV_CACHE_BATCH_IDX, item, item * slots->strides[0], &s->slot));
+    if (s->queries > 0 && (s->queries > call->mask_queries || s->keys > call->mask_keys))
+        return ndv_fail(
+            NDV_ERROR_BOUNDS,
+            "sequence %lld has %lld queries and %lld keys, but the mask's last two axes "
+            "are (%lld, %lld)",
+            (long long)item, (long long)s->queries, (long long)s->keys,
+            (long long)extent_from_end(call->operands[NDV_MASK], 2),
+            (long long)extent_from_end(call->operands[NDV_MASK], 1));
+    return call->operands[NDV_BLOCK_TABLE] ? check_pages(call, item, s) : NDV_OK;
+}
+
+/* A GPU's kernel checks the indices too, but can report a bad one only later. */
+static int check_host_indices(const ndv_attention_call *call) {
+    for (int role = NDV_KV_LEN; role < NDV_ATTENTION_ROLES; role++)
+        if (call->operands[role] && !call->operands[role]->on_host) return NDV_OK;
+    ndv_sequence sequence;
+    const int64_t count = ndv_sequences_are_alike(call) ? 1 : call->sequences;
+    for (int64_t item = 0; item < count; item++) NDV_TRY(ndv_read_sequence(call, item, &sequence));
+    return NDV_OK;
+}
+
+/* ---- Attributes, dtypes and shapes ---- */
+
+static int check_attributes(const ndv_instruction *in) {
     NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention)));
     const ndv_attention *options = (const ndv_attention *)in->attributes;
-    int matrices = NDV_MASK + !!options->has_mask, count = matrices + !!options->has_lengths;
-    NDV_TRY(require_operands(in, count, count));
-    const ndv_tensor *out = in->operands, *q = out + NDV_QUERIES, *k = out + NDV_KEYS,
-                     *v = out + NDV_VALUES, *mask = out + NDV_MASK, *lengths = out + matrices;
-    const int head = out->rank - 3, row = head + 1, col = head + 2;
-    for (const ndv_tensor *x = q; x < out + matrices; x++) {
-        NDV_TRY(
-            require_shapes(head >= 0 && x->rank == out->rank && ndv_same_extents(x, out, head)));
-        NDV_TRY(
-            require_dtypes(widens_to(x->dtype, out->dtype) || (x == mask && x->dtype == NDV_BOOL)));
+    const bool packed_keys = is_given(options, NDV_CU_SEQLENS_K);
+    const bool slots = is_given(options, NDV_CACHE_BATCH_IDX);
+    const bool pages = is_given(options, NDV_BLOCK_TABLE), lengths = is_given(options, NDV_KV_LEN);
+    NDV_TRY(require_attributes(
+        within(options->optional, 0, (1 << (NDV_ATTENTION_ROLES - NDV_MASK)) - 1) &&
+        packed_keys + slots + pages <= 1 && !(packed_keys && lengths) && !(pages && !lengths) &&
+        within(options->left, 0, NDV_UNBOUNDED) && within(options->right, 0, NDV_UNBOUNDED)));
+    const int count = NDV_MASK + __builtin_popcountll(options->optional);
+    return require_operands(in, count, count);
+}
+
+static int check_ranks_and_dtypes(const ndv_instruction *in) {
+    const ndv_tensor *operands[NDV_ATTENTION_ROLES], *out = in->operands;
+    find_operands(in, operands);
+    const bool packed_q = operands[NDV_CU_SEQLENS_Q], packed_k = operands[NDV_CU_SEQLENS_K];
+    const bool indexed =
+        packed_q || packed_k || operands[NDV_CACHE_BATCH_IDX] || operands[NDV_BLOCK_TABLE];
+    const int batch = indexed ? 1 : out->rank - 3;
+    const int q_rank = packed_q ? 3 : batch + 3, k_rank = packed_k ? 3 : batch + 3;
+    const int ranks[NDV_ATTENTION_ROLES] = {q_rank, q_rank, k_rank, k_rank, batch + 3,
+                                            batch,  1,      1,      1,      2};
+    for (int role = 0; role < NDV_ATTENTION_ROLES; role++) {
+        const ndv_tensor *x = operands[role];
+        if (!x) continue;
+        NDV_TRY(require_shapes(batch >= 0 && x->rank == ranks[role]));
+        NDV_TRY(require_dtypes(role > NDV_MASK ? ndv_is_integer(x->dtype)
+                                               : widens_to(x->dtype, out->dtype) ||
+                                                     (role == NDV_MASK && x->dtype == NDV_BOOL)));
     }
-    int64_t heads = out->shape[head], kv_heads = k->shape[head];
-    NDV_TRY(require_shapes(ndv_same_extents(q, out, col) && ndv_same_extents(k, v, col) &&
-                           k->shape[col] == q->shape[col] && v->shape[col] == out->shape[col] &&
-                           (kv_heads > 0 ? heads % kv_heads == 0 : heads == 0)));
-    NDV_TRY(require_shapes(!options->has_mask || (ndv_same_extents(mask, out, col) &&
-                                                  mask->shape[col] == k->shape[row])));
-    NDV_TRY(require_shapes(!options->has_lengths ||
-                           (lengths->rank == head && ndv_same_extents(lengths, out, head))));
-    return require_dtypes(ndv_is_float(out->dtype) &&
-                          (!options->has_lengths || ndv_is_integer(lengths->dtype)));
+    return require_dtypes(ndv_is_float(out->dtype));
 }
 
-static int refuse_length(const char *value, long long end) {
-    return ndv_fail(NDV_ERROR_BOUNDS, "kv_len %s is outside 0 to %lld, the number of keys", value,
-                    end - 1);
+static bool batches_agree(const ndv_attention_call *call) {
+    const ndv_tensor *out = call->operands[NDV_ATTENTION_OUT];
+    const ndv_tensor *cu_k = call->operands[NDV_CU_SEQLENS_K];
+    for (int role = NDV_QUERIES; role < NDV_ATTENTION_ROLES; role++) {
+        const ndv_tensor *x = call->operands[role];
+        if (ndv_has_batch_axes(call, role) &&
+            !(call->batch_rank == 1 ? x->shape[0] == call->sequences
+                                    : ndv_same_extents(x, out, call->batch_rank)))
+            return false;
+    }
+    return call->sequences >= 0 && (!cu_k || cu_k->shape[0] == call->sequences + 1);
 }
 
-bool ndv_attention_bounds(const ndv_instruction *in, int operand, ndv_bounds *bounds) {
-    (void)operand;
-    const ndv_tensor *k = &in->operands[NDV_KEYS];
-    *bounds = (ndv_bounds){0, k->shape[k->rank - 2] + 1, refuse_length};
-    return true;
+static bool matrices_agree(const ndv_attention_call *call) {
+    const ndv_tensor *const *x = call->operands;
+    const ndv_tensor *q = x[NDV_QUERIES], *k = x[NDV_KEYS], *v = x[NDV_VALUES];
+    return ndv_same_extents(q, x[NDV_ATTENTION_OUT], q->rank - 1) &&
+           ndv_same_extents(k, v, k->rank - 1) && extent_from_end(q, 1) == call->dim &&
+           extent_from_end(v, 1) == call->value_dim &&
+           (call->kv_heads > 0 ? call->heads % call->kv_heads == 0 : call->heads == 0) &&
+           (!x[NDV_BLOCK_TABLE] || call->key_rows % NDV_PAGE_MULTIPLE == 0);
+}
+
+/* Lengths that an index operand gives are compared with the mask when they are read. */
+static bool mask_agrees(const ndv_attention_call *call) {
+    const ndv_tensor *const *x = call->operands;
+    return !x[NDV_MASK] ||
+           (extent_from_end(x[NDV_MASK], 3) == call->heads &&
+            (x[NDV_CU_SEQLENS_Q] || call->mask_queries >= call->query_rows) &&
+            (x[NDV_CU_SEQLENS_K] || x[NDV_KV_LEN] || call->mask_keys >= call->key_rows));
+}
+
+int ndv_check_attention(const ndv_instruction *in) {
+    NDV_TRY(check_attributes(in));
+    NDV_TRY(check_ranks_and_dtypes(in));
+    const ndv_attention_call call = ndv_describe_attention(in);
+    NDV_TRY(require_shapes(batches_agree(&call) && matrices_agree(&call) && mask_agrees(&call)));
+    const bool runs_on_gpu = !in->operands->on_host && ndv_element_count(in->operands) > 0;
+    return runs_on_gpu ? check_host_indices(&call) : NDV_OK;
 }

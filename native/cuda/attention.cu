@@ -1,38 +1,38 @@
-/* A block takes a tile of query rows through the keys, a tile at a time, with a running maximum and
- * sum for each row. The heads that share keys are rows of one tile, so K and V are read once for
- * all. When tiles are few, as in decoding, the keys are cut into parts that a second launch
- * joins. */
-#include "cuda/team.cuh"
+/* Attention by an online softmax.
+ *
+ * The query heads that share a head of keys and values are computed together, so that those are
+ * read once for all of them. A row is one query of one such head. A block takes a tile of 32 rows
+ * of one sequence through its keys, 32 at a time, and keeps a running maximum and sum for each row.
+ * When tiles are few, as in decoding, the keys are cut into parts, which a second launch joins. */
+#include <float.h>
 
-enum {
-    OUT = NDV_ATTENTION_OUT,
-    Q = NDV_QUERIES,
-    K = NDV_KEYS,
-    V = NDV_VALUES,
-    MASK = NDV_MASK,
-    LENGTHS
-};
+#include "cuda/attention_sequences.cuh"
+#include "cuda/team.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int ROWS_PER_WARP = 8, ROWS = WARPS * ROWS_PER_WARP;
-constexpr int KEYS = WARP;         /* a lane scores one key */
-constexpr int SHORTEST_PART = 256; /* keys */
+constexpr int KEYS = WARP;         /* at a time: each lane scores one */
+constexpr int SHORTEST_PART = 256; /* keys; shorter parts would not repay joining them */
 
+/* An operand's last three axes. */
 struct Matrices {
-    char *data; /* null for an absent mask */
-    int64_t head, row, col;
+    char *data;             /* null for an absent mask */
+    int64_t head, row, col; /* strides */
     ndv_dtype dtype;
 };
 
 struct Attention {
     Matrices operands[MASK + 1];
-    Indices lengths;                /* with no data if there are none */
-    uint64_t kv_heads, group, rows; /* a row is a query of one head of the group */
-    int64_t queries, keys, dim, value_dim;
-    uint64_t row_tiles, column_tiles, parts;
-    double scale;
-    bool causal;
-    Nest<LENGTHS + 1> batch;
+    Sequences sequences;
+    uint64_t kv_heads, group; /* the group is the query heads for each head of keys */
+    int64_t dim, value_dim;
+    uint64_t column_tiles, parts;
+    int64_t left, right; /* the window */
+
+    /* The scale is score_scale * 2^query_exponent. Scaling the queries by a power of two is exact,
+     * and keeps a dot product from overflowing where its score would not. */
+    double score_scale, softcap;
+    int query_exponent;
 };
 
 /* A lane keeps one pack of each row's output, so a block covers WIDTH of its columns. */
@@ -61,14 +61,15 @@ template <class Lane> struct Partial {
 /* The rows and columns of the output that a block computes. */
 struct Assignment {
     const Attention &job;
-    Offsets<LENGTHS + 1> item;
-    int64_t kv_head, first_row, first_column;
+    Sequence sequence;
+    int64_t kv_head, first_column;
+    uint64_t first_row, rows; /* the tile's first, and how many the sequence has */
 
     DEVICE Assignment(const Attention &job, uint64_t tile, int width) : job(job) {
         first_column = tile % job.column_tiles * width, tile /= job.column_tiles;
-        first_row = tile % job.row_tiles * ROWS, tile /= job.row_tiles;
-        kv_head = tile % job.kv_heads;
-        item = job.batch.offsets(tile / job.kv_heads);
+        kv_head = tile % job.kv_heads, tile /= job.kv_heads;
+        sequence = job.sequences.read(job.sequences.owner_of(tile, job.group, ROWS, first_row));
+        rows = sequence.queries * job.group;
     }
 
     /* Of q, the mask or the output. */
@@ -76,15 +77,25 @@ struct Assignment {
         const Matrices &x = job.operands[operand];
         const int64_t query = row / job.group;
         const int64_t head = kv_head * job.group + (row - query * job.group);
-        return {x.data + item[operand] + head * x.head + query * x.row + column * x.col, x.col,
-                row < job.rows ? at_most(columns - column, WARP) : 0};
+        const int64_t place = operand == MASK ? query : sequence.first_query + query;
+        return {x.data + sequence.offsets[operand] + head * x.head + place * x.row + column * x.col,
+                x.col, row < rows ? at_most(columns - column, WARP) : 0};
     }
 
-    DEVICE Run at_key(int operand, int64_t key, int64_t end, int64_t column,
-                      int64_t columns) const {
-        const Matrices &x = job.operands[operand];
-        return {x.data + item[operand] + kv_head * x.head + key * x.row + column * x.col, x.col,
-                key < end ? at_most(columns - column, WARP) : 0};
+    /* The keys in a row's window. Rows past the sequence's end are taken as its last. */
+    DEVICE KeyRange seen_by(uint64_t row) const {
+        const int64_t later_queries = (rows - 1 - lesser(row, rows - 1)) / job.group;
+        const int64_t position = sequence.keys - 1 - later_queries;
+        return {greater<int64_t>(position - job.left, 0),
+                greater<int64_t>(lesser(position + job.right + 1, sequence.keys), 0)};
+    }
+
+    /* One part of the keys that the tile's rows see. It starts on a group of a page. */
+    DEVICE KeyRange keys_of_part(int64_t part) const {
+        const int64_t begin = seen_by(first_row).begin / NDV_PAGE_MULTIPLE * NDV_PAGE_MULTIPLE;
+        const int64_t end = seen_by(first_row + ROWS - 1).end;
+        const int64_t share = (uint64_t(end - begin) / job.parts / KEYS + 1) * KEYS;
+        return {begin + part * share, lesser(begin + (part + 1) * share, end)};
     }
 
     /* A row with no keys has a sum of 0, and gives zeros. */
@@ -97,10 +108,41 @@ struct Assignment {
     }
 };
 
+/* The next KEYS rows of k or v, as two halves. Each half lies within one page. */
+struct KeyRows {
+    static_assert(KEYS == 2 * NDV_PAGE_MULTIPLE);
+    const Matrices &x;
+    char *first_half, *second_half; /* null if there is none, or its page does not exist */
+    int count;
+
+    DEVICE KeyRows(const Assignment &own, int operand, KeyRange keys)
+        : x(own.job.operands[operand]), count(at_most(keys.end - keys.begin, KEYS)) {
+        auto find = [&](int64_t key) -> char * {
+            int64_t offset;
+            if (key >= keys.end ||
+                !own.job.sequences.find_key(own.sequence, operand, x.row, key, offset))
+                return nullptr;
+            return x.data + offset + own.kv_head * x.head;
+        };
+        first_half = find(keys.begin), second_half = find(keys.begin + NDV_PAGE_MULTIPLE);
+    }
+
+    DEVICE Run at(int key, int64_t column, int64_t columns) const {
+        char *half = key < NDV_PAGE_MULTIPLE ? first_half : second_half;
+        return {half + key % NDV_PAGE_MULTIPLE * x.row + column * x.col, x.col,
+                half && key < count ? at_most(columns - column, WARP) : 0};
+    }
+};
+
 /* What the mask adds to a score. */
 template <class Lane> __device__ __noinline__ Lane bias_of(ndv_dtype dtype, Run entry) {
     if (dtype == NDV_BOOL) return *entry.data ? 0 : -INFINITY;
     return load_as<Lane, 1>(dtype, entry)[0];
+}
+
+/* Not inlined, as tanh is long and is needed for each of a warp's rows. */
+template <class Lane> __device__ __noinline__ Lane soft_cap(Lane score, Lane cap) {
+    return cap * tanh(score / cap);
 }
 
 /* Fills a tile of shared memory, a row to a warp, with several loads in flight. */
@@ -118,113 +160,139 @@ DEVICE void fill(Vector (&tile)[COUNT][PITCH], ndv_dtype dtype, Locate locate) {
     }
 }
 
+template <class Lane> DEVICE void load_queries(const Assignment &own, int64_t first_column) {
+    const Attention &job = own.job;
+    Tiles<Lane> &tile = *shared<Tiles<Lane>>();
+    fill(tile.queries, job.operands[Q].dtype, [&](int row, int column) {
+        return own.at_row(Q, own.first_row + row, first_column + column, job.dim);
+    });
+    __syncthreads();
+    NO_UNROLL for (int row = threadIdx.x / WARP; row < ROWS; row += WARPS) {
+        UNROLL for (Lane &x : tile.queries[row][threadIdx.x % WARP].items) {
+            x = ldexp(x, job.query_exponent);
+        }
+    }
+}
+
+/* The dot products of this lane's key with each of its warp's rows. */
 template <class Lane>
-DEVICE Pack<Lane, ROWS_PER_WARP> score(const Assignment &own, int64_t first_key, int64_t end,
-                                       bool has_queries) {
+DEVICE Pack<Lane, ROWS_PER_WARP> dot_products(const Assignment &own, KeyRange keys,
+                                              bool has_queries) {
     using Tile = Tiles<Lane>;
     const Attention &job = own.job;
     Tile &tile = *shared<Tile>();
     const int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * ROWS_PER_WARP;
-    Pack<Lane, ROWS_PER_WARP> scores = {};
+    const KeyRows rows(own, K, keys);
+    Pack<Lane, ROWS_PER_WARP> dots = {};
     for (int64_t depth = 0; depth < job.dim; depth += Tile::WIDTH) {
         __syncthreads();
-        if (!has_queries || job.dim > Tile::WIDTH)
-            fill(tile.queries, job.operands[Q].dtype, [&](int row, int column) {
-                return own.at_row(Q, own.first_row + row, depth + column, job.dim);
-            });
-        fill(tile.keys_or_values, job.operands[K].dtype, [&](int key, int column) {
-            return own.at_key(K, first_key + key, end, depth + column, job.dim);
-        });
+        if (!has_queries || job.dim > Tile::WIDTH) load_queries<Lane>(own, depth);
+        fill(tile.keys_or_values, job.operands[K].dtype,
+             [&](int key, int column) { return rows.at(key, depth + column, job.dim); });
         __syncthreads();
         for (int pack = 0; pack * Tile::N < at_most(job.dim - depth, Tile::WIDTH); pack++) {
             const auto key = tile.keys_or_values[lane][pack];
             UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
                 const auto query = tile.queries[first_row + row][pack];
-                UNROLL for (int i = 0; i < Tile::N; i++) scores[row] += query[i] * key[i];
+                UNROLL for (int i = 0; i < Tile::N; i++) dots[row] += query[i] * key[i];
             }
         }
     }
-    return scores;
+    return dots;
 }
 
+/* The weight of an excluded key. A weight of 0 would let a NaN among its values through. */
+constexpr int EXCLUDED = -1;
+
+/* Turns this lane's dot product for a row into a weight, and takes it into the row's state. The
+ * whole warp calls it, as it needs the maximum over the warp's keys. */
+template <class Lane>
+DEVICE Lane weigh(const Assignment &own, uint64_t row, int64_t key, Lane dot,
+                  Partial<Lane> &partial) {
+    const Attention &job = own.job;
+    const KeyRange seen = own.seen_by(row);
+    const bool visible = row < own.rows && key >= seen.begin && key < seen.end;
+    Lane bias = visible ? 0 : -INFINITY;
+    if (visible && job.operands[MASK].data)
+        bias = bias_of<Lane>(job.operands[MASK].dtype, own.at_row(MASK, row, key, seen.end));
+    const Lane scale = Lane(job.score_scale);
+    Lane score =
+        job.softcap > 0 ? soft_cap(dot * scale, Lane(job.softcap)) + bias : dot * scale + bias;
+    if (bias == -INFINITY) score = bias;
+
+    const Lane base = partial.raise_to(fmax(partial.max, Team{1, WARP}.reduce(score, Larger())));
+    const Lane weight = exp(score - base);
+    partial.sum += weight; /* this lane's share of it */
+    return bias == -INFINITY ? EXCLUDED : weight;
+}
+
+/* Adds weight times value to each of the warp's rows. `weights` are those of this lane's key. */
+template <class Lane>
+DEVICE void add_values(const Assignment &own, KeyRange keys, Pack<Lane, ROWS_PER_WARP> weights,
+                       Partial<Lane> (&partials)[ROWS_PER_WARP]) {
+    Tiles<Lane> &tile = *shared<Tiles<Lane>>();
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const KeyRows rows(own, V, keys);
+    __syncthreads();
+    tile.weights[warp][lane] = weights;
+    fill(tile.keys_or_values, own.job.operands[V].dtype, [&](int key, int column) {
+        return rows.at(key, own.first_column + column, own.job.value_dim);
+    });
+    __syncthreads();
+    for (int key = 0; key < rows.count; key++) {
+        const auto value = tile.keys_or_values[key][lane];
+        weights = tile.weights[warp][key];
+        UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
+            if (weights[row] == EXCLUDED) continue;
+            UNROLL for (int i = 0; i < Tiles<Lane>::N; i++) {
+                partials[row].values[i] += weights[row] * value[i];
+            }
+        }
+    }
+}
+
+/* A task is one part of one tile's keys. `parts` gets the results if there are several. */
 template <class Lane>
 __global__ void __launch_bounds__(THREADS, 2)
-    attend(IN_PLACE Attention job, int64_t tasks, Partial<Lane> *partials) {
-    using Tile = Tiles<Lane>;
-    constexpr Lane EXCLUDED = -1; /* as a weight: even 0 would let a NaN in V through */
-    Tile &tile = *shared<Tile>();
+    attend(IN_PLACE Attention job, int64_t tasks, Partial<Lane> *parts) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const Team team = {1, WARP};
+    job.sequences.check_all();
 
     FOR_EACH_TASK (task, tasks) {
-        const Assignment own(job, task / job.parts, Tile::WIDTH);
-        const int64_t first_row = own.first_row + warp * ROWS_PER_WARP;
-        int64_t length = job.keys;
-        if (job.lengths.data && !job.lengths.read(own.item[LENGTHS], length)) length = 0;
-        auto keys_seen_by = [&](uint64_t row) {
-            const int64_t later_queries = job.queries - 1 - lesser(row, job.rows - 1) / job.group;
-            return job.causal ? greater<int64_t>(length - later_queries, 0) : length;
-        };
-        const uint64_t seen = keys_seen_by(own.first_row + ROWS - 1);
-        const int64_t share = (seen / job.parts / KEYS + 1) * KEYS;
-        const int64_t begin = task % job.parts * share, end = lesser<int64_t>(begin + share, seen);
+        const Assignment own(job, task / job.parts, Tiles<Lane>::WIDTH);
+        if (own.first_row >= own.rows) continue;
+        const uint64_t first_row = own.first_row + warp * ROWS_PER_WARP;
+        const KeyRange all = own.keys_of_part(task % job.parts);
 
-        Partial<Lane> rows[ROWS_PER_WARP];
-        for (int64_t first_key = begin; first_key < end; first_key += KEYS) {
-            auto weights = score<Lane>(own, first_key, end, first_key > begin);
-            const int64_t key = first_key + lane;
+        Partial<Lane> partials[ROWS_PER_WARP];
+        for (KeyRange keys = all; keys.begin < keys.end; keys.begin += KEYS) {
+            auto weights = dot_products<Lane>(own, keys, keys.begin > all.begin);
             UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
-                const bool visible =
-                    uint64_t(first_row + row) < job.rows && key < keys_seen_by(first_row + row);
-                Lane bias = visible ? 0 : -INFINITY;
-                if (visible && job.operands[MASK].data)
-                    bias = bias_of<Lane>(job.operands[MASK].dtype,
-                                         own.at_row(MASK, first_row + row, key, job.keys));
-                const Lane x = bias == -INFINITY ? bias : weights[row] * Lane(job.scale) + bias;
-                const Lane base = rows[row].raise_to(fmax(rows[row].max, team.reduce(x, Larger())));
-                const Lane weight = exp(x - base);
-                rows[row].sum += weight; /* this lane's share of it */
-                weights[row] = bias == -INFINITY ? EXCLUDED : weight;
+                weights[row] =
+                    weigh(own, first_row + row, keys.begin + lane, weights[row], partials[row]);
             }
-
-            __syncthreads();
-            tile.weights[warp][lane] = weights;
-            fill(tile.keys_or_values, job.operands[V].dtype, [&](int key, int column) {
-                return own.at_key(V, first_key + key, end, own.first_column + column,
-                                  job.value_dim);
-            });
-            __syncthreads();
-            for (int key = 0; key < at_most(end - first_key, KEYS); key++) {
-                const auto value = tile.keys_or_values[key][lane];
-                weights = tile.weights[warp][key];
-                UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
-                    if (weights[row] == EXCLUDED) continue;
-                    UNROLL for (int i = 0; i < Tile::N; i++) {
-                        rows[row].values[i] += weights[row] * value[i];
-                    }
-                }
-            }
+            add_values(own, keys, weights, partials);
         }
 
         UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
-            rows[row].sum = team.reduce(rows[row].sum, Plus());
-            if (uint64_t(first_row + row) >= job.rows) continue;
-            if (partials)
-                partials[(task * ROWS + warp * ROWS_PER_WARP + row) * WARP + lane] = rows[row];
+            partials[row].sum = Team{1, WARP}.reduce(partials[row].sum, Plus());
+            if (first_row + row >= own.rows) continue;
+            if (parts)
+                parts[(task * ROWS + warp * ROWS_PER_WARP + row) * WARP + lane] = partials[row];
             else
-                own.write(first_row + row, rows[row]);
+                own.write(first_row + row, partials[row]);
         }
     }
 }
 
-/* A warp for each row. */
+/* Merges the parts of each tile in order, with a warp for each row. */
 template <class Lane>
 __global__ void join_parts(IN_PLACE Attention job, int64_t tiles, const Partial<Lane> *partials) {
     FOR_EACH_ITEM (item, tiles * ROWS * WARP) {
         const int64_t tile = item / (ROWS * WARP), place = item % (ROWS * WARP);
         const Assignment own(job, tile, Tiles<Lane>::WIDTH);
         const uint64_t row = own.first_row + place / WARP;
-        if (row >= job.rows) continue;
+        if (row >= own.rows) continue;
         Partial<Lane> total;
         for (uint64_t part = 0; part < job.parts; part++) {
             Partial<Lane> next = partials[(tile * job.parts + part) * ROWS * WARP + place];
@@ -237,41 +305,40 @@ __global__ void join_parts(IN_PLACE Attention job, int64_t tiles, const Partial<
     }
 }
 
-template <class Lane> static int run(Attention &job, const ndv_queue *queue) {
-    job.row_tiles = ceil_div(job.rows, ROWS);
+template <class Lane>
+static int run(Attention &job, const ndv_attention_call &call, const ndv_queue *queue) {
     job.column_tiles = ceil_div(job.value_dim, Tiles<Lane>::WIDTH);
-    const int64_t tiles = job.batch.volume * job.kv_heads * job.row_tiles * job.column_tiles;
-    job.parts = min64(parts_to_fill(queue, tiles), job.keys / SHORTEST_PART + 1);
+    const int64_t tiles =
+        job.sequences.row_tiles(job.group, ROWS) * job.kv_heads * job.column_tiles;
+    const int64_t most_keys = min64(call.capacity, job.left + job.right + ROWS);
+    job.parts = min64(parts_to_fill(queue, tiles), most_keys / SHORTEST_PART + 1);
     const int64_t tasks = tiles * job.parts;
 
-    Scratch<Partial<Lane>> partials(queue);
-    if (job.parts > 1) NDV_TRY(partials.allocate(tasks * ROWS * WARP));
-    NDV_TRY(launch(queue, {tasks, THREADS, sizeof(Tiles<Lane>)}, attend<Lane>, job, tasks,
-                   partials.data));
+    Scratch<Partial<Lane>> parts(queue);
+    if (job.parts > 1) NDV_TRY(parts.allocate(tasks * ROWS * WARP));
+    NDV_TRY(
+        launch(queue, {tasks, THREADS, sizeof(Tiles<Lane>)}, attend<Lane>, job, tasks, parts.data));
     if (job.parts == 1) return NDV_OK;
     return launch(queue, thread_per_item(tiles * ROWS * WARP), join_parts<Lane>, job, tiles,
-                  partials.data);
+                  parts.data);
 }
 
 int ndv_gpu_attention(const ndv_instruction *in, const ndv_queue *queue) {
-    const ndv_attention *options = (const ndv_attention *)in->attributes;
-    const ndv_tensor *given = in->operands;
-    const int head = given->rank - 3, row = head + 1, col = head + 2;
+    const ndv_attention_call call = ndv_describe_attention(in);
+    const ndv_attention &options = *call.options;
     Attention job = {};
-    for (int i = 0; i < MASK + !!options->has_mask; i++) {
-        const int64_t *strides = given[i].strides;
-        job.operands[i] = {given[i].data, strides[head], strides[row], strides[col],
-                           given[i].dtype};
+    for (int role = 0; role <= MASK; role++) {
+        if (const ndv_tensor *x = call.operands[role])
+            job.operands[role] = {x->data, ndv_stride_from_end(x, 3), ndv_stride_from_end(x, 2),
+                                  ndv_stride_from_end(x, 1), x->dtype};
     }
-    if (options->has_lengths) job.lengths = Indices(in, in->count - 1, queue);
-    job.kv_heads = given[K].shape[head], job.group = given[Q].shape[head] / job.kv_heads;
-    job.queries = given[Q].shape[row], job.rows = job.queries * job.group;
-    job.keys = given[K].shape[row], job.dim = given[K].shape[col];
-    job.value_dim = given[V].shape[col];
-    job.scale = options->scale, job.causal = options->causal;
-    /* An absent operand's place is filled by whichever is last. */
-    const ndv_tensor &last = given[in->count - 1], &mask = in->count > MASK ? given[MASK] : last;
-    const ndv_tensor all[] = {given[OUT], given[Q], given[K], given[V], mask, last};
-    job.batch = Nest<LENGTHS + 1>(all, LENGTHS + 1, axes_from(head));
-    return given->dtype == NDV_FLOAT64 ? run<double>(job, queue) : run<float>(job, queue);
+    job.sequences = Sequences(call, queue);
+    job.kv_heads = call.kv_heads, job.group = call.heads / call.kv_heads;
+    job.dim = call.dim, job.value_dim = call.value_dim;
+    job.left = options.left, job.right = options.right;
+    job.score_scale = options.scale, job.softcap = options.softcap;
+    if (fabs(options.scale) < 1) job.score_scale = frexp(options.scale, &job.query_exponent);
+    if (in->operands->dtype == NDV_FLOAT64) return run<double>(job, call, queue);
+    if (job.softcap > 0) job.softcap = fmin(fmax(job.softcap, FLT_MIN), FLT_MAX);
+    return run<float>(job, call, queue);
 }

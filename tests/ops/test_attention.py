@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -49,6 +50,21 @@ large_sizes = st.tuples(
 )
 
 
+def draw_window(rng, keys):
+    left, right = rng.integers(keys + 1, size=2).tolist()
+    windows = [left + 1, left // 8 + 1, (left, right), (left // 8, right // 8), (None, right)]
+    return windows[rng.integers(5)] if rng.random() < 0.5 else None
+
+
+def window_mask(window, queries, keys, kv_len=None):
+    """True where a query's window holds a key."""
+    left, right = (window - 1, 0) if isinstance(window, int) else window or (None, None)
+    length = np.asarray(keys if kv_len is None else kv_len)[..., None, None, None]
+    distance = np.arange(keys) - (length - queries + np.arange(queries)[:, None])
+    left, right = (np.inf if side is None else side for side in (left, right))
+    return (-left <= distance) & (distance <= right)
+
+
 def draw(rng, sizes, dtype):
     """The arguments of a call. Beside a float32 q, the others may be half types."""
     batch, kv_heads, group, queries, keys, dim, value_dim = sizes
@@ -63,6 +79,8 @@ def draw(rng, sizes, dtype):
         "v": floats(*batch, kv_heads, keys, value_dim),
         "causal": rng.random() < 0.5,
         "scale": [None, None, 0.3, -0.1][rng.integers(4)],
+        "window": draw_window(rng, keys),
+        "softcap": [None, None, 0.7, 30][rng.integers(4)],
         "kv_len": [None, int(rng.integers(keys + 1)), rng.integers(keys + 1, size=batch)][
             rng.integers(3)
         ],
@@ -81,11 +99,15 @@ def moved(rng, arguments):
     }
 
 
-def assert_attended(result, q, k, v, mask=None, causal=False, kv_len=None, scale=None):
+def assert_attended(
+    result, q, k, v, mask=None, causal=False, kv_len=None, scale=None, window=None, softcap=None
+):
     group = q.shape[-3] // k.shape[-3]
     q = q.astype(f64) * (q.shape[-1] ** -0.5 if scale is None else scale)
     k, v = (np.repeat(x.astype(f64), group, -3) for x in (k, v))
     scores, sizes = q @ k.swapaxes(-1, -2), np.abs(q) @ np.abs(k).swapaxes(-1, -2)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
         scores = (
             np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(f64)
@@ -93,7 +115,8 @@ def assert_attended(result, q, k, v, mask=None, causal=False, kv_len=None, scale
     queries, keys = scores.shape[-2:]
     visible = np.asarray(keys if kv_len is None else kv_len)[..., None, None, None]
     visible = visible - causal * np.arange(queries)[::-1, None]
-    scores = np.where(np.arange(keys) < visible, scores, -np.inf)
+    seen = (np.arange(keys) < visible) & window_mask(window, queries, keys, kv_len)
+    scores = np.where(seen, scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
     # An error in a score is a relative error in its weight.
@@ -126,6 +149,62 @@ def test_causality_aligns_the_last_query_with_the_last_key():
     five = np.zeros((5, 1), f32)
     result = nd.attention(five, v, v + 1, causal=True, kv_len=3)
     assert result[:, 0].tolist() == [0, 0, 1, 1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"window": 1}, [0, 1, 2, 3, 4]),
+        ({"window": np.int8(3)}, [0, 0.5, 1, 2, 3]),
+        ({"window": 2**70}, [0, 0.5, 1, 1.5, 2]),
+        ({"window": (1, 2)}, [1, 1.5, 2.5, 3, 3.5]),
+        ({"window": [1, 2], "causal": True}, [0, 0.5, 1.5, 2.5, 3.5]),
+        ({"window": (0, None)}, [2, 2.5, 3, 3.5, 4]),
+        ({"window": (-1, 1)}, [0.5, 1, 1.5, 2, 2]),
+        ({"window": (0, 1), "kv_len": 3}, [0, 0, 0.5, 1.5, 2]),
+    ],
+)
+def test_a_window_lies_around_the_position_of_its_query(options, expected):
+    v = np.arange(5, dtype=f32)[:, None]
+    assert nd.attention(0 * v, v, v, **options)[:, 0].tolist() == expected
+
+
+def test_a_soft_cap_comes_before_the_mask():
+    q, k, v = np.ones((1, 1), f32), np.array([[1e6], [1e5], [1e4]], f32), np.eye(3, dtype=f32)
+    result = nd.attention(q, k, v, softcap=2, mask=np.array([np.log(3), 0, -np.inf], f32))
+    np.testing.assert_allclose(result, [[0.75, 0.25, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        (1e25, {"scale": 1e-50}),
+        (1e21, {"scale": -1e-42}),
+        (1e-19, {"scale": 1e38}),
+        (1, {"scale": 0}),
+        (1, {"softcap": 1e300}),
+        (1, {"softcap": 1e-300}),
+    ],
+)
+def test_a_scale_or_a_cap_may_be_extreme(isa, size, options):
+    rng = np.random.default_rng(0)
+    q, k, v = (random_values(rng, (1, 20, 4), f32) for _ in "qkv")
+    q, k = q * f32.type(size), k * f32.type(size)
+    assert_attended(nd.attention(q, k, v, **options), q, k, v, **options)
+
+
+def test_a_score_that_overflows_gives_nan(isa):
+    x = np.array([[1e20], [1]], f32)
+    result = nd.attention(x, x, x)
+    assert np.isnan(result[0, 0]) and result[1, 0] == x[0, 0]
+
+
+def test_the_fix_for_a_mask_of_integers_works():
+    x, mask = np.arange(4, dtype=f32).reshape(2, 1, 2, 1), np.array([[1, 1], [1, 0]])
+    with pytest.raises(nd.DTypeError, match=re.escape("pass mask=(mask != 0)[:, None, None]")):
+        nd.attention(x, x, x, mask=mask)
+    result = nd.attention(0 * x, x, x, mask=(mask != 0)[:, None, None])
+    assert result.ravel().tolist() == [0.5, 0.5, 2, 2]
 
 
 @pytest.mark.parametrize("hidden", [False, np.float32(-np.inf)])
@@ -233,6 +312,15 @@ def test_a_stray_kv_len_is_refused_and_nothing_is_written(kv_len):
         ({"kv_len": np.ones(2)}, nd.DTypeError, "must hold integers"),
         ({"kv_len": np.ones(3, "i8")}, nd.ShapeError, r"kv_len has shape \(3,\).*\(2,\)"),
         ({"scale": np.inf}, ValueError, "scale must be finite"),
+        ({"scale": 1e39}, ValueError, "scale 1e.39 overflows float32"),
+        ({"softcap": -1}, ValueError, "softcap must be positive"),
+        ({"softcap": np.nan}, ValueError, "softcap must be finite"),
+        ({"window": 0}, ValueError, "window must be at least 1"),
+        ({"window": (3, -2)}, ValueError, "each side of window"),
+        ({"window": 2.0}, nd.DTypeError, r"an int or \(left, right\)"),
+        ({"window": True}, nd.DTypeError, r"an int or \(left, right\)"),
+        ({"window": (1, 2, 3)}, nd.DTypeError, r"an int or \(left, right\)"),
+        ({"window": np.array([1, 2])}, nd.DTypeError, r"an int or \(left, right\)"),
         ({"out": np.ones((2, 4, 3, 8), f16)}, nd.DTypeError, "out has dtype"),
     ],
 )
@@ -264,6 +352,29 @@ def test_same_bits_in_prefill_in_decode_and_in_any_batch(isa, dtype, cache):
         assert_same_bits(step, prefill[1, :, start:end])
         one_head = nd.attention(q[0, 4, start:end], k[0, 1, :end], v[0, 1, :end], causal=True)
         assert_same_bits(one_head, prefill[0, 4, start:end])
+
+
+@pytest.mark.parametrize("window", [1, 40, 300, (70, 21)])
+@pytest.mark.cpu_only
+def test_a_window_gives_the_bits_of_its_mask_in_prefill_and_in_decode(isa, window):
+    rng, tokens = np.random.default_rng(0), 600
+    q, k, v = (random_values(rng, (heads, tokens, 8), f32) for heads in (2, 1, 1))
+    v[0, 100, 0] = np.inf
+    attend = partial(nd.attention, k=k, v=v, softcap=3)
+    prefill = attend(q, window=window)
+    assert_same_bits(attend(q, mask=window_mask(window, tokens, tokens)), prefill)
+    for start in [110, 270, 555, 599]:
+        end = start + 1 if isinstance(window, int) else tokens
+        chunk = attend(q[:, start:end], window=window, kv_len=end)
+        assert_same_bits(chunk, prefill[:, start:end])
+
+
+@pytest.mark.cpu_only
+def test_same_bits_behind_whole_blocks_of_masked_keys(isa):
+    rng = np.random.default_rng(0)
+    q, k, v = (random_values(rng, (length, 16), f32) for length in (1, 556, 556))
+    padded = nd.attention(q, k, v, mask=np.arange(556) >= 256)
+    assert_same_bits(padded, nd.attention(q, k[256:], v[256:]))
 
 
 @pytest.mark.parametrize("queries", [1, 30])

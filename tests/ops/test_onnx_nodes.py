@@ -59,25 +59,25 @@ def attention(
     q_num_heads=None, kv_num_heads=None, softcap=0, left_window_size=-1, right_window_size=-1,
     qk_matmul_output_mode=0, softmax_precision=None,
 ):  # fmt: skip
-    if softcap:
-        raise Lacking("softcap")
     if len(outputs) > 3:
         raise Lacking("scores as an output")
-    if max(left_window_size, right_window_size) >= 0:
-        raise Lacking("sliding window")
     k, v, past = split_heads(k, kv_num_heads), split_heads(v, kv_num_heads), 0
     if past_k is not None:
         k, v, past = nd.concat([past_k, k], 2), nd.concat([past_v, v], 2), past_k.shape[2]
     heads = split_heads(q, q_num_heads)
-    if is_causal and kv_len is None:  # ONNX aligns the first query with the first new key
-        kv_len = past + heads.shape[2]
     keys = k.shape[2] if mask is None else mask.shape[-1]  # a short mask excludes the rest
+    left, right = left_window_size, 0 if is_causal else right_window_size
+    if kv_len is None and right == 0:  # ONNX aligns the first query with the first new key
+        kv_len = min(past + heads.shape[2], keys)
+        beyond = past + heads.shape[2] - kv_len  # how far the last query lies past the last key
+        left, right = (left - beyond if left >= 0 else left), beyond
     y = nd.attention(
         heads,
         k[:, :, :keys],
         v[:, :, :keys],
         mask=mask,
-        causal=is_causal,
+        window=(left, right),
+        softcap=softcap,
         kv_len=kv_len,
         scale=scale,
     )
@@ -104,7 +104,7 @@ OUTCOMES = {
     "RotaryEmbedding": {"passed": 8},
     "RMSNormalization": {"passed": 19},
     "LayerNormalization": {"passed": 19},
-    "Attention": {"passed": 58, "scores as an output": 15, "softcap": 11, "sliding window": 9},
+    "Attention": {"passed": 75, "scores as an output": 18},
 }
 
 

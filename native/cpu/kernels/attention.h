@@ -1,13 +1,23 @@
 /* The softmax between attention's two products, taken a block of keys at a time. */
 #pragma once
 
+#include "cpu/kernels/activations.h"
 #include "cpu/kernels/attention_api.h"
 #include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
 
+static void soft_cap(ndv_rows scores, const void *cap, int64_t rows, int64_t keys) {
+    const vec limit = splat(get_scalar(cap));
+    for (; rows > 0; rows--, scores.data += scores.row) {
+        char *at = scores.data;
+        for (int64_t left = keys; left > 0; left -= LANES, at += VECTOR_BYTES)
+            put(at, limit * vector_tanh(get_some(at, left) / limit));
+    }
+}
+
 INLINE scalar excluding_entry(bool boolean) { return boolean ? 0 : -INFINITY; }
 
-static int64_t mask_reach(const char *entries, bool boolean, int64_t keys) {
+static int64_t mask_end(const char *entries, bool boolean, int64_t keys) {
     const scalar excluding = excluding_entry(boolean);
     while (keys >= LANES && !any(get(entries + (keys - LANES) * SCALAR_SIZE) != excluding))
         keys -= LANES;
@@ -21,10 +31,10 @@ INLINE vec masked(vec scores, vec entries, bool boolean) {
                  boolean ? scores : scores + entries);
 }
 
-static void exclude_keys(char *scores, const char *entries, bool boolean, int64_t reach,
-                         int64_t keys) {
-    const int64_t rest = reach % LANES;
-    int64_t at = 0, whole = (reach - rest) * SCALAR_SIZE;
+static void exclude_keys(char *scores, const char *entries, bool boolean, int64_t begin,
+                         int64_t end, int64_t keys) {
+    const int64_t rest = end % LANES;
+    int64_t at = 0, whole = (end - rest) * SCALAR_SIZE;
     for (; entries && at < whole; at += VECTOR_BYTES)
         put(scores + at, masked(get(scores + at), get(entries + at), boolean));
     at = whole;
@@ -35,6 +45,8 @@ static void exclude_keys(char *scores, const char *entries, bool boolean, int64_
         at += VECTOR_BYTES;
     }
     for (; at < keys * SCALAR_SIZE; at += VECTOR_BYTES) put(scores + at, splat(-INFINITY));
+    for (; begin > 0; begin -= LANES, scores += VECTOR_BYTES)
+        put(scores, blend(lane_indices() < (int32_t)begin, splat(-INFINITY), get(scores)));
 }
 
 /* exp(x) for x <= 0. Unlike softmax's it gives zero in place of most subnormals, which would slow
@@ -55,7 +67,7 @@ INLINE vec weight_of(vec x) {
 _Static_assert(NDV_LENGTH(EXP_SERIES) % 2, "weight_of takes the terms after the first in pairs");
 
 /* What is subtracted from scores. A row that has no key yet must not get inf - inf. */
-INLINE vec shift_for(vec peak) { return blend(peak == -INFINITY, splat(0), peak); }
+INLINE vec shift_for(vec highest) { return blend(highest == -INFINITY, splat(0), highest); }
 
 INLINE scalar weigh_row(char *weights, const char *scores, int64_t left, vec shift) {
     partial_results totals = {0};
@@ -71,22 +83,23 @@ INLINE scalar weigh_row(char *weights, const char *scores, int64_t left, vec shi
     return finish_row(NDV_FOLD_SUM, totals, weights, 0, left, splat(0), (ndv_rows){0});
 }
 
-static void weigh_scores(const ndv_means *means, ndv_rows weights, ndv_rows scores, int64_t keys) {
-    const ndv_means m = *means;
+static void weigh_scores(const ndv_partial *partial, ndv_rows weights, ndv_rows scores,
+                         int64_t keys) {
+    const ndv_partial m = *partial;
     fold_horizontal(NDV_FOLD_FAST_MAX, &(ndv_fold){0}, &(ndv_segment){scores, m.rows, keys},
-                    m.peaks);
+                    m.maxima);
     for (int64_t i = 0; i < m.rows; i++, weights.data += weights.row, scores.data += scores.row) {
-        vec shift = shift_for(splat(get_scalar(m.peaks + i * SCALAR_SIZE)));
+        vec shift = shift_for(splat(get_scalar(m.maxima + i * SCALAR_SIZE)));
         put_scalar(m.totals + i * SCALAR_SIZE, weigh_row(weights.data, scores.data, keys, shift));
     }
 }
 
-static void clear_means(const ndv_means *means) {
-    for (int64_t i = 0; i < means->rows; i++) {
-        put_scalar(means->peaks + i * SCALAR_SIZE, -INFINITY);
-        put_scalar(means->totals + i * SCALAR_SIZE, 0);
+static void clear_partial(const ndv_partial *partial) {
+    for (int64_t i = 0; i < partial->rows; i++) {
+        put_scalar(partial->maxima + i * SCALAR_SIZE, -INFINITY);
+        put_scalar(partial->totals + i * SCALAR_SIZE, 0);
     }
-    memset(means->sums.data, 0, means->rows * means->sums.row);
+    memset(partial->sums.data, 0, partial->rows * partial->sums.row);
 }
 
 static bool all_finite(const char *x, int64_t count) {
@@ -100,16 +113,16 @@ INLINE void mix(char *sums, vec kept, const char *added, vec taken, int64_t coun
     put(sums, multiply_add(get_some(added, count), taken, get_some(sums, count) * kept));
 }
 
-static void merge_means(const ndv_means *means, const ndv_means *later) {
-    const ndv_means a = *means, b = *later;
+static void merge_partials(const ndv_partial *partial, const ndv_partial *later) {
+    const ndv_partial a = *partial, b = *later;
     for (int64_t top = 0; top < a.rows; top += LANES) {
         const int64_t rows = min64(a.rows - top, LANES), at = top * SCALAR_SIZE;
-        const vec a_peak = get_some(a.peaks + at, rows), b_peak = get_some(b.peaks + at, rows);
-        const vec peak = greater(a_peak, b_peak), shift = shift_for(peak);
-        const vec a_share = weight_of(a_peak - shift), b_share = weight_of(b_peak - shift);
+        const vec a_max = get_some(a.maxima + at, rows), b_max = get_some(b.maxima + at, rows);
+        const vec highest = greater(a_max, b_max), shift = shift_for(highest);
+        const vec a_share = weight_of(a_max - shift), b_share = weight_of(b_max - shift);
         const vec total = multiply_add(get_some(b.totals + at, rows), b_share,
                                        get_some(a.totals + at, rows) * a_share);
-        put_some(a.peaks + at, peak, rows), put_some(a.totals + at, total, rows);
+        put_some(a.maxima + at, highest, rows), put_some(a.totals + at, total, rows);
         for (int64_t i = 0; i < rows; i++) {
             char *sums = a.sums.data + (top + i) * a.sums.row;
             const char *added = b.sums.data + (top + i) * b.sums.row;
@@ -122,8 +135,8 @@ static void merge_means(const ndv_means *means, const ndv_means *later) {
     }
 }
 
-static void finish_means(const ndv_means *means) {
-    const ndv_means m = *means;
+static void finish_partial(const ndv_partial *partial) {
+    const ndv_partial m = *partial;
     for (int64_t i = 0; i < m.rows; i++) {
         const scalar total = get_scalar(m.totals + i * SCALAR_SIZE);
         const vec divisor = splat(total == 0 ? 1 : total); /* the sums of no keys are zeros */
@@ -138,11 +151,12 @@ static const ndv_attention_kernels attention_kernels = {
     .stream_keys = stream_keys,
     .stream_values = stream_values,
     .stream_included = stream_included,
-    .reach = mask_reach,
+    .soft_cap = soft_cap,
+    .mask_end = mask_end,
     .exclude = exclude_keys,
     .weigh = weigh_scores,
-    .clear = clear_means,
+    .clear = clear_partial,
     .all_finite = all_finite,
-    .merge = merge_means,
-    .finish = finish_means,
+    .merge = merge_partials,
+    .finish = finish_partial,
 };

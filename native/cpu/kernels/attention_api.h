@@ -3,42 +3,70 @@
 
 #include "cpu/kernels/api.h"
 
-/* Same bits: a query meets the keys in blocks of this many, anchored at key 0. Each block gives a
- * weighted mean of its own, and those are merged in order. */
-enum { NDV_KEY_BLOCK = NDV_CHAIN_LENGTH };
+/* Same bits: a query meets the keys in blocks of NDV_KEY_BLOCK, counted from its sequence's key 0.
+ * Each block gives a partial result of its own, and those are merged in order.
+ *
+ * Within a block, the keys of a group are evenly spaced in memory, even in a paged cache. Whole
+ * groups of excluded keys may be skipped at the start of a block, and any number at its end: their
+ * weights are exactly zero, and the other keys still fall into the same partial sums. */
+enum {
+    NDV_KEY_BLOCK = NDV_CHAIN_LENGTH,
+    NDV_KEY_GROUP = NDV_PARTIAL_SUMS,
+    NDV_GROUPS_PER_BLOCK = NDV_KEY_BLOCK / NDV_KEY_GROUP,
+};
 
-/* An unfinished softmax-weighted mean for each of some rows. Weights are exp(score - peak). */
+/* The state of an online softmax for each of some rows, after some of the keys. A key's weight is
+ * exp(score - maximum), and a row's result so far is its sums divided by its total. */
 typedef struct {
-    char *peaks, *totals; /* a scalar for each row: its highest score, and the sum of its weights */
-    ndv_rows sums;        /* of weight times value, with room for whole vectors */
+    char *maxima;  /* a scalar for each row: its highest score */
+    char *totals;  /* a scalar for each row: the sum of its weights */
+    ndv_rows sums; /* rows x cols, of weight times value, with room for whole vectors */
     int64_t rows, cols;
-} ndv_means;
+} ndv_partial;
+
+/* Where the keys, or the values, of a block are. Each is a row of adjacent scalars or halves. */
+typedef struct {
+    char *starts[NDV_GROUPS_PER_BLOCK]; /* the first row of each group */
+    int64_t stride;                     /* from one row of a group to the next */
+    ndv_dtype dtype;
+} ndv_key_groups;
+
+/* One of attention's two products for a few rows, which reads `b` once, where it lies. */
+typedef struct {
+    ndv_rows a, sums;            /* queries and scores, or weights and weighted values */
+    const ndv_key_groups *b;     /* keys x dim */
+    const ndv_key_groups *ahead; /* what will be read next, to prefetch; it needs as many groups */
+    int64_t rows, keys, dim;
+} ndv_streamed_product;
 
 /* Rows of scores and of weights have room for a whole block. A score of -inf excludes a key. */
 typedef struct ndv_attention_kernels {
-    /* The two products for a few rows, which read the keys or the values once, in place. Their
-     * channels must be adjacent scalars or halves. stream_keys needs at least a panel of keys. */
-    void (*stream_keys)(const ndv_block *product);
-    void (*stream_values)(const ndv_block *product);
+    /* sums = a @ b.T. There must be at least a vector of keys. Unless they fill whole vectors,
+     * their groups must follow one another in memory. */
+    void (*stream_keys)(const ndv_streamed_product *product);
 
-    /* As stream_values, for values that are scalars, but skips the keys that a row's scores
-     * exclude.
-     */
-    void (*stream_included)(const ndv_block *product, ndv_rows scores);
+    /* sums = a @ b. */
+    void (*stream_values)(const ndv_streamed_product *product);
 
-    /* The number of keys up to the last that a row of a mask admits. The mask is given as scalars.
-     */
-    int64_t (*reach)(const char *mask, bool boolean, int64_t keys);
+    /* As stream_values, for values that are scalars, but skips each row's excluded keys. */
+    void (*stream_included)(const ndv_streamed_product *product, ndv_rows scores);
 
-    /* Applies a mask, which may be null, to the first `reach` scores, and excludes the rest. */
-    void (*exclude)(char *scores, const char *mask, bool boolean, int64_t reach, int64_t keys);
+    /* Replaces each score s by cap * tanh(s / cap). `cap` points at a scalar. */
+    void (*soft_cap)(ndv_rows scores, const void *cap, int64_t rows, int64_t keys);
 
-    /* Turns scores into weights, and sets the peaks and totals. */
-    void (*weigh)(const ndv_means *means, ndv_rows weights, ndv_rows scores, int64_t keys);
+    /* How many keys there are up to the last that a row of a mask, given as scalars, admits. */
+    int64_t (*mask_end)(const char *mask, bool boolean, int64_t keys);
+
+    /* Applies a row of a mask, which may be null, and excludes the keys outside [begin, end). */
+    void (*exclude)(char *scores, const char *mask, bool boolean, int64_t begin, int64_t end,
+                    int64_t keys);
+
+    /* Turns scores into weights, and sets the maxima and the totals. */
+    void (*weigh)(const ndv_partial *partial, ndv_rows weights, ndv_rows scores, int64_t keys);
 
     bool (*all_finite)(const char *scalars, int64_t count);
 
-    void (*clear)(const ndv_means *means); /* to the means of no keys */
-    void (*merge)(const ndv_means *means, const ndv_means *later);
-    void (*finish)(const ndv_means *means); /* divides the sums by the totals */
+    void (*clear)(const ndv_partial *partial); /* to the state before any key */
+    void (*merge)(const ndv_partial *partial, const ndv_partial *later);
+    void (*finish)(const ndv_partial *partial); /* divides the sums by the totals */
 } ndv_attention_kernels;

@@ -1,174 +1,186 @@
-/* Attention's products while decoding. They keep to the matmul's order of terms, but suit a matrix
- * of many short rows, which may lie far apart and which no hardware prefetcher would follow. */
+/* Attention's two products while decoding, when there are too few queries to repay packing the keys
+ * and values. Terms are added in the matmul's order, so the bits are those of the packed products.
+ *
+ * The rows of a cache are short and its pages lie anywhere, which defeats the hardware's
+ * prefetcher. So for each cache line that these kernels read, they prefetch one of the operand that
+ * comes next.
+ */
 #pragma once
 
 #include <math.h>
 
+#include "cpu/kernels/attention_api.h"
 #include "cpu/kernels/elements.h"
 
 enum {
-    STREAMED_ROWS = 4, /* at a time; further ones find the keys or the values in L1 */
-    KEY_VECTORS = 2,
-    VALUE_RUN = 16, /* of keys, between visits to the sums */
-    MOST_VALUE_VECTORS = 4,
-    AHEAD_BYTES = 8 << 10,
+    STREAMED_ROWS = 4, /* of `a` at a time; further ones find the keys or the values in L1 */
+    KEY_VECTORS = 2,   /* of scores at a time for each row, to hide the latency of their chains */
+    MOST_VALUE_VECTORS = 4, /* the same, of weighted values */
 };
 
-/* Walks the cache lines of a matrix's rows in order. */
-typedef struct {
-    const char *row;
-    int64_t at, bytes, stride;
-} fetcher;
-
-/* Starts some way past `row`, and at least past the `busy` rows from there on. */
-INLINE fetcher fetcher_past(const char *row, int64_t busy, int64_t bytes, int64_t stride) {
-    return (fetcher){row + max64(busy, AHEAD_BYTES / max64(bytes, 1)) * stride, 0, bytes, stride};
+INLINE const char *key_row(const ndv_key_groups *x, uint64_t key) {
+    return x->starts[key / NDV_KEY_GROUP] + (int64_t)(key % NDV_KEY_GROUP) * x->stride;
 }
 
-INLINE void fetch_bytes(fetcher *f, int bytes) {
-    UNROLL for (int done = 0; done < bytes; done += NDV_CACHE_LINE) {
-        __builtin_prefetch(f->row + f->at, 0, 2);
-        f->at += NDV_CACHE_LINE;
-        if (f->at >= f->bytes) f->at = 0, f->row += f->stride;
-    }
-}
-
-/* One chain of the scores of KEY_VECTORS vectors of keys, whose channels are read as columns. */
-INLINE void score_keys(ndv_dtype dtype, int rows, const ndv_block *p, fetcher *ahead) {
+/* Scores `rows` queries from row `top` on against KEY_VECTORS vectors of keys, which start at the
+ * keys `firsts`. It takes one chain of the dot products: the elements from `start` on.
+ *
+ * Each lane holds one key, so the keys are transposed in registers as they are read. */
+INLINE void score_keys(ndv_dtype dtype, int rows, const ndv_streamed_product *p, int64_t top,
+                       const int64_t firsts[KEY_VECTORS], int64_t start) {
     const int depth = quad_elements(dtype), size = element_size(dtype);
-    const int64_t a_row = p->a.row, key = p->b.col;
-    const char *a = p->a.data, *b = p->b.data;
+    const int64_t a_row = p->a.row, stride = p->b->stride, ahead_stride = p->ahead->stride;
+    const char *a = p->a.data + top * a_row + start * SCALAR_SIZE;
+    const char *keys[KEY_VECTORS], *ahead[KEY_VECTORS];
+    UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
+        keys[v] = key_row(p->b, firsts[v]), ahead[v] = key_row(p->ahead, firsts[v]);
+    }
+
     vec sums[STREAMED_ROWS][KEY_VECTORS] = {0};
-    int64_t left = p->k;
-    for (; left >= depth; left -= depth, a += depth * SCALAR_SIZE, b += QUAD_BYTES) {
-        fetch_bytes(ahead, KEY_VECTORS * LANES * QUAD_BYTES);
+    int64_t left = min64(p->dim - start, NDV_CHAIN_LENGTH), at = start * size;
+    for (; left >= depth; left -= depth, a += depth * SCALAR_SIZE, at += QUAD_BYTES) {
         UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
-            vec channels[MOST_QUAD_ELEMENTS];
-            read_columns(dtype, b + v * LANES * key, key, channels);
+            vec columns[MOST_QUAD_ELEMENTS];
+            fetch_columns(ahead[v] + at, ahead_stride, (uint64_t)at / QUAD_BYTES, false);
+            read_columns(dtype, opaque(keys[v] + at), stride, columns);
             UNROLL for (int d = 0; d < depth; d++) {
                 UNROLL for (int r = 0; r < rows; r++) {
                     vec factor = splat(get_scalar(a + r * a_row + d * SCALAR_SIZE));
-                    sums[r][v] = multiply_add(factor, channels[d], sums[r][v]);
+                    sums[r][v] = multiply_add(factor, columns[d], sums[r][v]);
                 }
             }
-            __asm__("" : "+r"(a)); /* keeping the factors for the next vector would spill them */
+            a = opaque(a); /* keeping the factors for the next vector would spill them */
         }
     }
-    for (; left > 0; left--, a += SCALAR_SIZE, b += size) {
+    for (; left > 0; left--, a += SCALAR_SIZE, at += size) {
         UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
-            vec channel = gather(dtype, b + v * LANES * key, key, LANES);
+            vec column = gather(dtype, keys[v] + at, stride, LANES);
             UNROLL for (int r = 0; r < rows; r++) {
-                sums[r][v] = multiply_add(splat(get_scalar(a + r * a_row)), channel, sums[r][v]);
+                sums[r][v] = multiply_add(splat(get_scalar(a + r * a_row)), column, sums[r][v]);
             }
         }
     }
+
+    /* The vectors may overlap, so all of a row's earlier chains are read before any is written. */
     UNROLL for (int r = 0; r < rows; r++) {
+        char *scores = p->sums.data + (top + r) * p->sums.row;
         UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
-            char *place = p->sums.data + r * p->sums.row + v * VECTOR_BYTES;
-            put(place, p->add ? get(place) + sums[r][v] : sums[r][v]);
+            if (start > 0) sums[r][v] = get(scores + firsts[v] * SCALAR_SIZE) + sums[r][v];
+        }
+        UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
+            put(scores + firsts[v] * SCALAR_SIZE, sums[r][v]);
         }
     }
 }
 
-INLINE void stream_keys_as(ndv_dtype dtype, const ndv_block *whole) {
-    enum { WIDTH = KEY_VECTORS * LANES };
-    for (int64_t next = 0; next < whole->n; next += WIDTH) {
-        /* The last keys overlap their neighbours. */
-        const int64_t j = min64(next, whole->n - WIDTH);
-        fetcher ahead = fetcher_past(ndv_matrix_at(whole->b, 0, j).data, WIDTH,
-                                     whole->k * element_size(dtype), whole->b.col);
-        for (int64_t top = 0; top < whole->m; top += STREAMED_ROWS) {
-            for (int64_t start = 0; start < whole->k; start += NDV_CHAIN_LENGTH) {
-                const ndv_block part = {
-                    .a = ndv_matrix_at(whole->a, top, start),
-                    .b = ndv_matrix_at(whole->b, start, j),
-                    .sums = {whole->sums.data + top * whole->sums.row + j * SCALAR_SIZE,
-                             whole->sums.row},
-                    .k = min64(NDV_CHAIN_LENGTH, whole->k - start),
-                    .add = start > 0};
+INLINE void stream_keys_as(ndv_dtype dtype, const ndv_streamed_product *p) {
+    for (int64_t key = 0; key < p->keys; key += KEY_VECTORS * LANES) {
+        /* A vector that would pass the last key moves back: 40 keys are 0-15, 16-31 and 24-39. */
+        int64_t firsts[KEY_VECTORS];
+        UNROLL for (int v = 0; v < KEY_VECTORS; v++) {
+            firsts[v] = min64(key + v * LANES, p->keys - LANES);
+        }
+        for (int64_t top = 0; top < p->rows; top += STREAMED_ROWS) {
+            for (int64_t start = 0; start < p->dim; start += NDV_CHAIN_LENGTH) {
                 UNROLL for (int rows = 1; rows <= STREAMED_ROWS; rows++) {
-                    if (rows == min64(whole->m - top, STREAMED_ROWS))
-                        score_keys(dtype, rows, &part, &ahead);
+                    if (rows == min64(p->rows - top, STREAMED_ROWS))
+                        score_keys(dtype, rows, p, top, firsts, start);
                 }
             }
         }
     }
 }
 
-static void stream_keys(const ndv_block *product) {
-    WITH_CONSTANT_DTYPE(product->b.dtype, stream_keys_as(DTYPE, product))
+static void stream_keys(const ndv_streamed_product *product) {
+    WITH_CONSTANT_DTYPE(product->b->dtype, stream_keys_as(DTYPE, product))
 }
 
-/* Extends the chains of `vectors` vectors from column j on, each with `count` lanes. With `scores`,
- * there is one row. */
-INLINE void extend_values(ndv_dtype dtype, int rows, int vectors, const ndv_block *p, int64_t j,
-                          int64_t count, const char *scores, fetcher *ahead) {
-    const int step = LANES * element_size(dtype);
-    const int64_t a_row = p->a.row, b_row = p->b.row, sums_row = p->sums.row, keys = p->k;
-    const char *b = p->b.data + j * element_size(dtype);
-    char *place = p->sums.data + j * SCALAR_SIZE;
+/* One group of values, and the weights and sums of some rows. */
+typedef struct {
+    ndv_rows weights, sums;
+    const char *values, *ahead;
+    int64_t stride, ahead_stride, keys;
+    bool continues;     /* whether the sums hold earlier groups' terms */
+    const char *scores; /* if not null there is one row, whose excluded keys are skipped */
+} value_group;
+
+/* Adds the group's terms to `vectors` vectors of sums from column `col` on, each `count` wide. */
+INLINE void add_values(ndv_dtype dtype, int rows, int vectors, const value_group *g, int64_t col,
+                       int64_t count) {
+    const int size = element_size(dtype), step = LANES * size;
+    const char *values = g->values + col * size, *ahead = g->ahead + col * size;
+    char *place = g->sums.data + col * SCALAR_SIZE;
     vec sums[STREAMED_ROWS][MOST_VALUE_VECTORS];
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = p->add ? get(place + r * sums_row + v * VECTOR_BYTES) : splat(0);
+            sums[r][v] = g->continues ? get(place + r * g->sums.row + v * VECTOR_BYTES) : splat(0);
         }
     }
-    for (int64_t at = 0; at < keys * SCALAR_SIZE; at += SCALAR_SIZE, b += b_row) {
-        if (scores && get_scalar(scores + at) == -INFINITY) continue;
-        fetch_bytes(ahead, vectors * step);
+    for (int64_t at = 0; at < g->keys * SCALAR_SIZE;
+         at += SCALAR_SIZE, values += g->stride, ahead += g->ahead_stride) {
+        if (g->scores && get_scalar(g->scores + at) == -INFINITY) continue;
         UNROLL for (int v = 0; v < vectors; v++) {
-            vec value = read_some(dtype, b + v * step, count);
+            if (v * step % NDV_CACHE_LINE == 0) __builtin_prefetch(ahead + v * step, 0, 2);
+            vec value = read_some(dtype, values + v * step, count);
             UNROLL for (int r = 0; r < rows; r++) {
-                vec weight = splat(get_scalar(p->a.data + r * a_row + at));
+                vec weight = splat(get_scalar(g->weights.data + r * g->weights.row + at));
                 sums[r][v] = multiply_add(weight, value, sums[r][v]);
             }
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            put(place + r * sums_row + v * VECTOR_BYTES, sums[r][v]);
+            put(place + r * g->sums.row + v * VECTOR_BYTES, sums[r][v]);
         }
     }
 }
 
-INLINE void extend_all_values(ndv_dtype dtype, int rows, const ndv_block *p, const char *scores,
-                              fetcher *ahead) {
-    const int vectors = rows > 2 ? MOST_VALUE_VECTORS / 2 : MOST_VALUE_VECTORS;
-    int64_t j = 0;
-    for (; j + vectors * LANES <= p->n; j += vectors * LANES)
-        extend_values(dtype, rows, vectors, p, j, LANES, scores, ahead);
-    for (; j < p->n; j += LANES) extend_values(dtype, rows, 1, p, j, p->n - j, scores, ahead);
+INLINE void add_group(ndv_dtype dtype, int rows, const value_group *g, int64_t dim) {
+    /* The sums may take half of the registers. */
+    const int vectors = 2 * rows * MOST_VALUE_VECTORS <= VECTOR_REGISTERS ? MOST_VALUE_VECTORS
+                                                                          : MOST_VALUE_VECTORS / 2;
+    int64_t col = 0;
+    for (; col + vectors * LANES <= dim; col += vectors * LANES)
+        add_values(dtype, rows, vectors, g, col, LANES);
+    for (; col < dim; col += LANES) add_values(dtype, rows, 1, g, col, dim - col);
 }
 
-INLINE void stream_values_as(ndv_dtype dtype, const ndv_block *whole, bool skipping,
-                             ndv_rows scores) {
-    const int height = skipping ? 1 : STREAMED_ROWS;
-    for (int64_t first = 0; first < whole->k; first += VALUE_RUN) {
-        ndv_block run = {.b = ndv_matrix_at(whole->b, first, 0),
-                         .n = whole->n,
-                         .k = min64(VALUE_RUN, whole->k - first),
-                         .add = first > 0};
-        fetcher ahead = fetcher_past(run.b.data, VALUE_RUN, run.n * element_size(dtype), run.b.row);
-        for (int64_t top = 0; top < whole->m; top += height) {
-            run.a = ndv_matrix_at(whole->a, top, first);
-            run.sums = (ndv_rows){whole->sums.data + top * whole->sums.row, whole->sums.row};
-            if (skipping) {
-                extend_all_values(dtype, 1, &run,
-                                  scores.data + top * scores.row + first * SCALAR_SIZE, &ahead);
-                continue;
-            }
+/* The group that starts at `key`, for the rows from `top` on. */
+INLINE value_group group_at(const ndv_streamed_product *p, int64_t top, int64_t key) {
+    return (value_group){
+        .weights = {p->a.data + top * p->a.row + key * SCALAR_SIZE, p->a.row},
+        .sums = {p->sums.data + top * p->sums.row, p->sums.row},
+        .values = key_row(p->b, key),
+        .ahead = key_row(p->ahead, key),
+        .stride = p->b->stride,
+        .ahead_stride = p->ahead->stride,
+        .keys = min64(NDV_KEY_GROUP, p->keys - key),
+        .continues = key > 0,
+    };
+}
+
+INLINE void stream_values_as(ndv_dtype dtype, const ndv_streamed_product *p) {
+    for (int64_t key = 0; key < p->keys; key += NDV_KEY_GROUP) {
+        for (int64_t top = 0; top < p->rows; top += STREAMED_ROWS) {
+            const value_group group = group_at(p, top, key);
             UNROLL for (int rows = 1; rows <= STREAMED_ROWS; rows++) {
-                if (rows == min64(whole->m - top, STREAMED_ROWS))
-                    extend_all_values(dtype, rows, &run, NULL, &ahead);
+                if (rows == min64(p->rows - top, STREAMED_ROWS))
+                    add_group(dtype, rows, &group, p->dim);
             }
         }
     }
 }
 
-static void stream_values(const ndv_block *product) {
-    WITH_CONSTANT_DTYPE(product->b.dtype, stream_values_as(DTYPE, product, false, (ndv_rows){0}))
+static void stream_values(const ndv_streamed_product *product) {
+    WITH_CONSTANT_DTYPE(product->b->dtype, stream_values_as(DTYPE, product))
 }
 
-static void stream_included(const ndv_block *product, ndv_rows scores) {
-    stream_values_as(SCALAR_DTYPE, product, true, scores);
+static void stream_included(const ndv_streamed_product *p, ndv_rows scores) {
+    for (int64_t key = 0; key < p->keys; key += NDV_KEY_GROUP) {
+        for (int64_t row = 0; row < p->rows; row++) {
+            value_group group = group_at(p, row, key);
+            group.scores = scores.data + row * scores.row + key * SCALAR_SIZE;
+            add_group(SCALAR_DTYPE, 1, &group, p->dim);
+        }
+    }
 }
