@@ -7,7 +7,7 @@
 #include <float.h>
 
 #include "cuda/attention_sequences.cuh"
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int ROWS_PER_WARP = 8, ROWS = WARPS * ROWS_PER_WARP;
@@ -35,24 +35,24 @@ struct Attention {
     int query_exponent;
 };
 
-/* A lane keeps one pack of each row's output, so a block covers WIDTH of its columns. */
-template <class Lane> struct Tiles {
-    static constexpr int N = PACK_LENGTH<Lane>, WIDTH = WARP * N;
-    using Vector = Pack<Lane, N>;
+/* A lane keeps one vec of each row's output, so a block covers WIDTH of its columns. */
+template <class Scalar> struct Tiles {
+    static constexpr int N = VEC_LENGTH<Scalar>, WIDTH = WARP * N;
+    using Vector = Vec<Scalar, N>;
     Vector queries[ROWS][WARP];
     Vector keys_or_values[KEYS][WARP + 1]; /* padded, as each lane reads a row of its own */
-    Pack<Lane, ROWS_PER_WARP> weights[WARPS][KEYS];
+    Vec<Scalar, ROWS_PER_WARP> weights[WARPS][KEYS];
 };
 
 /* What a lane knows of one row, over some of the keys. */
-template <class Lane> struct Partial {
-    typename Tiles<Lane>::Vector values = {};
-    Lane max = -INFINITY, sum = 0;
+template <class Scalar> struct Partial {
+    typename Tiles<Scalar>::Vector values = {};
+    Scalar max = -INFINITY, sum = 0;
 
     /* Moves to a greater maximum, and gives what to subtract from scores. */
-    DEVICE Lane raise_to(Lane greater_max) {
-        const Lane base = greater_max == -INFINITY ? 0 : greater_max, factor = exp(max - base);
-        UNROLL for (Lane &value : values.items) value *= factor;
+    DEVICE Scalar raise_to(Scalar greater_max) {
+        const Scalar base = greater_max == -INFINITY ? 0 : greater_max, factor = exp(max - base);
+        UNROLL for (Scalar &value : values.items) value *= factor;
         max = greater_max, sum *= factor;
         return base;
     }
@@ -99,11 +99,11 @@ struct Assignment {
     }
 
     /* A row with no keys has a sum of 0, and gives zeros. */
-    template <class Lane> DEVICE void write(int64_t row, Partial<Lane> total) const {
-        UNROLL for (Lane &value : total.values.items) {
+    template <class Scalar> DEVICE void write(int64_t row, Partial<Scalar> total) const {
+        UNROLL for (Scalar &value : total.values.items) {
             value = total.sum == 0 ? 0 : value / total.sum;
         }
-        const int64_t column = first_column + threadIdx.x % WARP * Tiles<Lane>::N;
+        const int64_t column = first_column + threadIdx.x % WARP * Tiles<Scalar>::N;
         store_as(job.operands[OUT].dtype, at_row(OUT, row, column, job.value_dim), total.values);
     }
 };
@@ -135,65 +135,65 @@ struct KeyRows {
 };
 
 /* What the mask adds to a score. */
-template <class Lane> __device__ __noinline__ Lane bias_of(ndv_dtype dtype, Run entry) {
+template <class Scalar> __device__ __noinline__ Scalar bias_of(ndv_dtype dtype, Run entry) {
     if (dtype == NDV_BOOL) return *entry.data ? 0 : -INFINITY;
-    return load_as<Lane, 1>(dtype, entry)[0];
+    return load_as<Scalar, 1>(dtype, entry)[0];
 }
 
 /* Not inlined, as tanh is long and is needed for each of a warp's rows. */
-template <class Lane> __device__ __noinline__ Lane soft_cap(Lane score, Lane cap) {
+template <class Scalar> __device__ __noinline__ Scalar soft_cap(Scalar score, Scalar cap) {
     return cap * tanh(score / cap);
 }
 
 /* Fills a tile of shared memory, a row to a warp, with several loads in flight. */
 template <class Vector, int COUNT, int PITCH, class Locate>
 DEVICE void fill(Vector (&tile)[COUNT][PITCH], ndv_dtype dtype, Locate locate) {
-    using Lane = std::remove_extent_t<decltype(Vector::items)>;
-    constexpr int N = Tiles<Lane>::N, IN_FLIGHT = 4;
+    using Scalar = std::remove_extent_t<decltype(Vector::items)>;
+    constexpr int N = Tiles<Scalar>::N, IN_FLIGHT = 4;
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     NO_UNROLL for (int row = warp * IN_FLIGHT; row < COUNT; row += WARPS * IN_FLIGHT) {
         Vector raw[IN_FLIGHT];
         UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
-            raw[i] = load_raw<Lane, N>(dtype, locate(row + i, lane * N));
+            raw[i] = load_raw<Scalar, N>(dtype, locate(row + i, lane * N));
         }
         UNROLL for (int i = 0; i < IN_FLIGHT; i++) tile[row + i][lane] = widen_raw(dtype, raw[i]);
     }
 }
 
-template <class Lane> DEVICE void load_queries(const Assignment &own, int64_t first_column) {
+template <class Scalar> DEVICE void load_queries(const Assignment &own, int64_t first_column) {
     const Attention &job = own.job;
-    Tiles<Lane> &tile = *shared<Tiles<Lane>>();
+    Tiles<Scalar> &tile = *shared<Tiles<Scalar>>();
     fill(tile.queries, job.operands[Q].dtype, [&](int row, int column) {
         return own.at_row(Q, own.first_row + row, first_column + column, job.dim);
     });
     __syncthreads();
     NO_UNROLL for (int row = threadIdx.x / WARP; row < ROWS; row += WARPS) {
-        UNROLL for (Lane &x : tile.queries[row][threadIdx.x % WARP].items) {
+        UNROLL for (Scalar &x : tile.queries[row][threadIdx.x % WARP].items) {
             x = ldexp(x, job.query_exponent);
         }
     }
 }
 
 /* The dot products of this lane's key with each of its warp's rows. */
-template <class Lane>
-DEVICE Pack<Lane, ROWS_PER_WARP> dot_products(const Assignment &own, KeyRange keys,
-                                              bool has_queries) {
-    using Tile = Tiles<Lane>;
+template <class Scalar>
+DEVICE Vec<Scalar, ROWS_PER_WARP> dot_products(const Assignment &own, KeyRange keys,
+                                               bool has_queries) {
+    using Tile = Tiles<Scalar>;
     const Attention &job = own.job;
     Tile &tile = *shared<Tile>();
     const int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * ROWS_PER_WARP;
     const KeyRows rows(own, K, keys);
-    Pack<Lane, ROWS_PER_WARP> dots = {};
+    Vec<Scalar, ROWS_PER_WARP> dots = {};
     for (int64_t depth = 0; depth < job.dim; depth += Tile::WIDTH) {
         __syncthreads();
-        if (!has_queries || job.dim > Tile::WIDTH) load_queries<Lane>(own, depth);
+        if (!has_queries || job.dim > Tile::WIDTH) load_queries<Scalar>(own, depth);
         fill(tile.keys_or_values, job.operands[K].dtype,
              [&](int key, int column) { return rows.at(key, depth + column, job.dim); });
         __syncthreads();
-        for (int pack = 0; pack * Tile::N < at_most(job.dim - depth, Tile::WIDTH); pack++) {
-            const auto key = tile.keys_or_values[lane][pack];
+        for (int vec = 0; vec * Tile::N < at_most(job.dim - depth, Tile::WIDTH); vec++) {
+            const auto key = tile.keys_or_values[lane][vec];
             UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
-                const auto query = tile.queries[first_row + row][pack];
+                const auto query = tile.queries[first_row + row][vec];
                 UNROLL for (int i = 0; i < Tile::N; i++) dots[row] += query[i] * key[i];
             }
         }
@@ -206,31 +206,32 @@ constexpr int EXCLUDED = -1;
 
 /* Turns this lane's dot product for a row into a weight, and takes it into the row's state. The
  * whole warp calls it, as it needs the maximum over the warp's keys. */
-template <class Lane>
-DEVICE Lane weigh(const Assignment &own, uint64_t row, int64_t key, Lane dot,
-                  Partial<Lane> &partial) {
+template <class Scalar>
+DEVICE Scalar weigh(const Assignment &own, uint64_t row, int64_t key, Scalar dot,
+                    Partial<Scalar> &partial) {
     const Attention &job = own.job;
     const KeyRange seen = own.seen_by(row);
     const bool visible = row < own.rows && key >= seen.begin && key < seen.end;
-    Lane bias = visible ? 0 : -INFINITY;
+    Scalar bias = visible ? 0 : -INFINITY;
     if (visible && job.operands[MASK].data)
-        bias = bias_of<Lane>(job.operands[MASK].dtype, own.at_row(MASK, row, key, seen.end));
-    const Lane scale = Lane(job.score_scale);
-    Lane score =
-        job.softcap > 0 ? soft_cap(dot * scale, Lane(job.softcap)) + bias : dot * scale + bias;
+        bias = bias_of<Scalar>(job.operands[MASK].dtype, own.at_row(MASK, row, key, seen.end));
+    const Scalar scale = Scalar(job.score_scale);
+    Scalar score =
+        job.softcap > 0 ? soft_cap(dot * scale, Scalar(job.softcap)) + bias : dot * scale + bias;
     if (bias == -INFINITY) score = bias;
 
-    const Lane base = partial.raise_to(fmax(partial.max, Team{1, WARP}.reduce(score, Larger())));
-    const Lane weight = exp(score - base);
+    const Scalar base =
+        partial.raise_to(fmax(partial.max, ThreadGroup{1, WARP}.reduce(score, Larger())));
+    const Scalar weight = exp(score - base);
     partial.sum += weight; /* this lane's share of it */
     return bias == -INFINITY ? EXCLUDED : weight;
 }
 
 /* Adds weight times value to each of the warp's rows. `weights` are those of this lane's key. */
-template <class Lane>
-DEVICE void add_values(const Assignment &own, KeyRange keys, Pack<Lane, ROWS_PER_WARP> weights,
-                       Partial<Lane> (&partials)[ROWS_PER_WARP]) {
-    Tiles<Lane> &tile = *shared<Tiles<Lane>>();
+template <class Scalar>
+DEVICE void add_values(const Assignment &own, KeyRange keys, Vec<Scalar, ROWS_PER_WARP> weights,
+                       Partial<Scalar> (&partials)[ROWS_PER_WARP]) {
+    Tiles<Scalar> &tile = *shared<Tiles<Scalar>>();
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const KeyRows rows(own, V, keys);
     __syncthreads();
@@ -244,7 +245,7 @@ DEVICE void add_values(const Assignment &own, KeyRange keys, Pack<Lane, ROWS_PER
         weights = tile.weights[warp][key];
         UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
             if (weights[row] == EXCLUDED) continue;
-            UNROLL for (int i = 0; i < Tiles<Lane>::N; i++) {
+            UNROLL for (int i = 0; i < Tiles<Scalar>::N; i++) {
                 partials[row].values[i] += weights[row] * value[i];
             }
         }
@@ -252,21 +253,21 @@ DEVICE void add_values(const Assignment &own, KeyRange keys, Pack<Lane, ROWS_PER
 }
 
 /* A task is one part of one tile's keys. `parts` gets the results if there are several. */
-template <class Lane>
+template <class Scalar>
 __global__ void __launch_bounds__(THREADS, 2)
-    attend(IN_PLACE Attention job, int64_t tasks, Partial<Lane> *parts) {
+    attend(GRID_CONSTANT Attention job, int64_t tasks, Partial<Scalar> *parts) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     job.sequences.check_all();
 
     FOR_EACH_TASK (task, tasks) {
-        const Assignment own(job, task / job.parts, Tiles<Lane>::WIDTH);
+        const Assignment own(job, task / job.parts, Tiles<Scalar>::WIDTH);
         if (own.first_row >= own.rows) continue;
         const uint64_t first_row = own.first_row + warp * ROWS_PER_WARP;
         const KeyRange all = own.keys_of_part(task % job.parts);
 
-        Partial<Lane> partials[ROWS_PER_WARP];
+        Partial<Scalar> partials[ROWS_PER_WARP];
         for (KeyRange keys = all; keys.begin < keys.end; keys.begin += KEYS) {
-            auto weights = dot_products<Lane>(own, keys, keys.begin > all.begin);
+            auto weights = dot_products<Scalar>(own, keys, keys.begin > all.begin);
             UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
                 weights[row] =
                     weigh(own, first_row + row, keys.begin + lane, weights[row], partials[row]);
@@ -275,7 +276,7 @@ __global__ void __launch_bounds__(THREADS, 2)
         }
 
         UNROLL for (int row = 0; row < ROWS_PER_WARP; row++) {
-            partials[row].sum = Team{1, WARP}.reduce(partials[row].sum, Plus());
+            partials[row].sum = ThreadGroup{1, WARP}.reduce(partials[row].sum, Plus());
             if (first_row + row >= own.rows) continue;
             if (parts)
                 parts[(task * ROWS + warp * ROWS_PER_WARP + row) * WARP + lane] = partials[row];
@@ -286,40 +287,41 @@ __global__ void __launch_bounds__(THREADS, 2)
 }
 
 /* Merges the parts of each tile in order, with a warp for each row. */
-template <class Lane>
-__global__ void join_parts(IN_PLACE Attention job, int64_t tiles, const Partial<Lane> *partials) {
+template <class Scalar>
+__global__ void join_parts(GRID_CONSTANT Attention job, int64_t tiles,
+                           const Partial<Scalar> *partials) {
     FOR_EACH_ITEM (item, tiles * ROWS * WARP) {
         const int64_t tile = item / (ROWS * WARP), place = item % (ROWS * WARP);
-        const Assignment own(job, tile, Tiles<Lane>::WIDTH);
+        const Assignment own(job, tile, Tiles<Scalar>::WIDTH);
         const uint64_t row = own.first_row + place / WARP;
         if (row >= own.rows) continue;
-        Partial<Lane> total;
+        Partial<Scalar> total;
         for (uint64_t part = 0; part < job.parts; part++) {
-            Partial<Lane> next = partials[(tile * job.parts + part) * ROWS * WARP + place];
-            const Lane max = fmax(total.max, next.max);
+            Partial<Scalar> next = partials[(tile * job.parts + part) * ROWS * WARP + place];
+            const Scalar max = fmax(total.max, next.max);
             total.raise_to(max), next.raise_to(max);
             total.sum += next.sum;
-            UNROLL for (int i = 0; i < Tiles<Lane>::N; i++) total.values[i] += next.values[i];
+            UNROLL for (int i = 0; i < Tiles<Scalar>::N; i++) total.values[i] += next.values[i];
         }
         own.write(row, total);
     }
 }
 
-template <class Lane>
+template <class Scalar>
 static int run(Attention &job, const ndv_attention_call &call, const ndv_queue *queue) {
-    job.column_tiles = ceil_div(job.value_dim, Tiles<Lane>::WIDTH);
+    job.column_tiles = ceil_div(job.value_dim, Tiles<Scalar>::WIDTH);
     const int64_t tiles =
         job.sequences.row_tiles(job.group, ROWS) * job.kv_heads * job.column_tiles;
     const int64_t most_keys = min64(call.capacity, job.left + job.right + ROWS);
     job.parts = min64(parts_to_fill(queue, tiles), most_keys / SHORTEST_PART + 1);
     const int64_t tasks = tiles * job.parts;
 
-    Scratch<Partial<Lane>> parts(queue);
+    Scratch<Partial<Scalar>> parts(queue);
     if (job.parts > 1) NDV_TRY(parts.allocate(tasks * ROWS * WARP));
-    NDV_TRY(
-        launch(queue, {tasks, THREADS, sizeof(Tiles<Lane>)}, attend<Lane>, job, tasks, parts.data));
+    NDV_TRY(launch(queue, {tasks, THREADS, sizeof(Tiles<Scalar>)}, attend<Scalar>, job, tasks,
+                   parts.data));
     if (job.parts == 1) return NDV_OK;
-    return launch(queue, thread_per_item(tiles * ROWS * WARP), join_parts<Lane>, job, tiles,
+    return launch(queue, thread_per_item(tiles * ROWS * WARP), join_parts<Scalar>, job, tiles,
                   parts.data);
 }
 

@@ -58,7 +58,7 @@ struct Entries : Indices {
 /* A sequence with a bad index gets no keys, or no queries if its rows are unknown, and the fault is
  * noted. */
 struct Sequences {
-    Nest<KV_LEN + 1> batch;
+    LoopNest<KV_LEN + 1> batch;
     Entries kv_len, cu_seqlens_q, cu_seqlens_k, cache_batch_idx, block_table;
     int64_t query_rows, key_rows, mask_queries, mask_keys; /* as in ndv_attention_call */
     int64_t key_slot_stride, value_slot_stride;            /* between slots or pages */
@@ -76,7 +76,7 @@ struct Sequences {
           table_stride(block_table.data ? call.operands[NDV_BLOCK_TABLE]->strides[1] : 0) {}
 
     /* The batch axes, with strides of 0 for an operand that does not have them. */
-    static Nest<KV_LEN + 1> batch_of(const ndv_attention_call &call) {
+    static LoopNest<KV_LEN + 1> batch_of(const ndv_attention_call &call) {
         static const int64_t zeros[NDV_MAX_RANK] = {};
         const ndv_tensor *const *x = call.operands;
         ndv_tensor batched[KV_LEN + 1] = {};
@@ -86,7 +86,7 @@ struct Sequences {
             batched[role].strides =
                 ndv_has_batch_axes(&call, ndv_attention_role(role)) ? x[role]->strides : zeros;
         }
-        return Nest<KV_LEN + 1>(batched, KV_LEN + 1, 0);
+        return LoopNest<KV_LEN + 1>(batched, KV_LEN + 1, 0);
     }
 
     /* Tiles of `height` rows, where a query is `group` rows, are numbered across the sequences.

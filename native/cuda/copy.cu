@@ -1,25 +1,25 @@
 /* Copies between layouts, through tiles where they are transposed. */
-#include "cuda/units.cuh"
+#include "cuda/words.cuh"
 
 enum { TO, FROM };
 
-template <class Unit>
-__global__ void copy_units(char *to, const char *from, IN_PLACE Nest<2> nest) {
+template <class Word>
+__global__ void copy_words(char *to, const char *from, GRID_CONSTANT LoopNest<2> nest) {
     FOR_EACH_ITEM (unit, nest.volume) {
         const auto at = nest.offsets(unit);
-        *(Unit *)(to + at[TO]) = *(const Unit *)(from + at[FROM]);
+        *(Word *)(to + at[TO]) = *(const Word *)(from + at[FROM]);
     }
 }
 
-using Axis = Nest<2>::Axis;
+using Axis = LoopNest<2>::Axis;
 constexpr int TILE = WARP;
-template <class Unit> using Tile = Unit[TILE][TILE + 1]; /* padded against bank conflicts */
+template <class Word> using Tile = Word[TILE][TILE + 1]; /* padded against bank conflicts */
 
 /* A tile is read along the source's fastest axis and written along the target's. */
-template <class Unit>
+template <class Word>
 __global__ void copy_tiles(char *to, const char *from, Axis written, Axis read,
-                           IN_PLACE Nest<2> rest) {
-    Tile<Unit> &tile = *shared<Tile<Unit>>();
+                           GRID_CONSTANT LoopNest<2> rest) {
+    Tile<Word> &tile = *shared<Tile<Word>>();
     const uint64_t wide = (written.extent + TILE - 1) / TILE;
     const uint64_t high = (read.extent + TILE - 1) / TILE;
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
@@ -34,19 +34,19 @@ __global__ void copy_tiles(char *to, const char *from, Axis written, Axis read,
 
         UNROLL for (int i = 0; i < TILE; i += BLOCK / WARP) {
             if (warp + i < width && lane < height)
-                tile[warp + i][lane] = *(const Unit *)(from + offset(FROM, warp + i, lane));
+                tile[warp + i][lane] = *(const Word *)(from + offset(FROM, warp + i, lane));
         }
         __syncthreads();
         UNROLL for (int i = 0; i < TILE; i += BLOCK / WARP) {
             if (lane < width && warp + i < height)
-                *(Unit *)(to + offset(TO, lane, warp + i)) = tile[lane][warp + i];
+                *(Word *)(to + offset(TO, lane, warp + i)) = tile[lane][warp + i];
         }
         __syncthreads();
     }
 }
 
 /* The source's fastest axis, or 0 if a tile on it and the target's would be mostly empty. */
-static int axis_to_transpose(const Nest<2> &nest) {
+static int axis_to_transpose(const LoopNest<2> &nest) {
     int fastest = 0;
     for (int i = 1; i < nest.rank; i++)
         if (within(abs64(nest.axes[i].strides[FROM]), 1,
@@ -59,16 +59,16 @@ int ndv_gpu_copy(const ndv_instruction *in, const ndv_queue *queue) {
     if (ndv_same_elements(&in->operands[TO], &in->operands[FROM])) return NDV_OK;
     char *to = in->operands[TO].data;
     const char *from = in->operands[FROM].data;
-    Units units(in->operands, uintptr_t(to) | uintptr_t(from));
-    Nest<2> &nest = units.nest;
+    WordLayout units(in->operands, uintptr_t(to) | uintptr_t(from));
+    LoopNest<2> &nest = units.nest;
     return units.with_type([&](auto unit) {
-        using Unit = decltype(unit);
+        using Word = decltype(unit);
         const int fastest = axis_to_transpose(nest);
         if (!fastest)
-            return launch(queue, thread_per_item(nest.volume), copy_units<Unit>, to, from, nest);
+            return launch(queue, thread_per_item(nest.volume), copy_words<Word>, to, from, nest);
         const Axis read = nest.take(fastest), written = nest.take(0);
         int64_t tiles = ceil_div(read.extent, TILE) * ceil_div(written.extent, TILE) * nest.volume;
-        return launch(queue, {tiles, BLOCK, sizeof(Tile<Unit>)}, copy_tiles<Unit>, to, from,
+        return launch(queue, {tiles, BLOCK, sizeof(Tile<Word>)}, copy_tiles<Word>, to, from,
                       written, read, nest);
     });
 }

@@ -1,4 +1,4 @@
-/* Element types, and moving packs of neighbouring elements. */
+/* Element types, and moving vecs of neighbouring elements. */
 #pragma once
 
 #include <cuda_bf16.h>
@@ -12,24 +12,24 @@ using f16 = __half;
 using bf16 = __nv_bfloat16;
 
 /* A byte of a mask, which is true if it is anything but zero. */
-struct Flag {
+struct Bool {
     uint8_t byte;
 };
 
 DEVICE float widen(f16 x) { return __half2float(x); }
 DEVICE float widen(bf16 x) { return __bfloat162float(x); }
-DEVICE int32_t widen(Flag x) { return x.byte != 0; }
+DEVICE int32_t widen(Bool x) { return x.byte != 0; }
 template <class T> DEVICE T widen(T x) { return x; }
 
-template <class T> struct Is {
+template <class T> struct TypeIs {
     using type = T;
 };
 
 /* What arithmetic on a T is done in. */
-template <class T> struct Widened : Is<T> {};
-template <> struct Widened<f16> : Is<float> {};
-template <> struct Widened<bf16> : Is<float> {};
-template <> struct Widened<Flag> : Is<int32_t> {};
+template <class T> struct Widened : TypeIs<T> {};
+template <> struct Widened<f16> : TypeIs<float> {};
+template <> struct Widened<bf16> : TypeIs<float> {};
+template <> struct Widened<Bool> : TypeIs<int32_t> {};
 template <class T> using Wide = typename Widened<T>::type;
 template <class T> constexpr bool is_float = std::is_floating_point_v<Wide<T>>;
 
@@ -40,7 +40,7 @@ template <class To, class From> DEVICE To narrow(From x) {
         return from_float32 ? __float2half(float(x)) : __double2half(double(x));
     } else if constexpr (std::is_same_v<To, bf16>) {
         return from_float32 ? __float2bfloat16(float(x)) : __double2bfloat16(double(x));
-    } else if constexpr (std::is_same_v<To, Flag>) {
+    } else if constexpr (std::is_same_v<To, Bool>) {
         return {x != 0};
     } else if constexpr (is_float<From> && !is_float<To>) {
         constexpr To most = To(UINT64_MAX >> (64 - 8 * sizeof(To) + std::is_signed_v<To>));
@@ -52,7 +52,7 @@ template <class To, class From> DEVICE To narrow(From x) {
 }
 
 /* Not memcpy, for which nvcc moves single bytes. */
-template <class To, class From> ANYWHERE To same_bits(From x) {
+template <class To, class From> HOST_DEVICE To same_bits(From x) {
     union {
         To to;
         From from;
@@ -79,7 +79,7 @@ template <class F> int with_number_type(ndv_dtype dtype, F f) {
 }
 
 template <class F> int with_number_or_mask_type(ndv_dtype dtype, F f) {
-    ON_DTYPE(NDV_BOOL, Flag);
+    ON_DTYPE(NDV_BOOL, Bool);
     return with_number_type(dtype, f);
 }
 
@@ -94,23 +94,23 @@ template <class F> DEVICE auto with_integer_type(ndv_dtype dtype, F f) {
     return f(uint8_t{});
 }
 
-/* For the dtypes that are computed on as `Lane`. */
-template <class Lane, class F> DEVICE auto with_stored_type(ndv_dtype dtype, F f) {
-    if constexpr (std::is_same_v<Lane, float>) {
+/* For the dtypes that are computed on as `Scalar`. */
+template <class Scalar, class F> DEVICE auto with_stored_type(ndv_dtype dtype, F f) {
+    if constexpr (std::is_same_v<Scalar, float>) {
         ON_DTYPE(NDV_FLOAT16, f16);
         ON_DTYPE(NDV_BFLOAT16, bf16);
     }
-    return f(Lane{});
+    return f(Scalar{});
 }
 
-template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Vec {
     T items[N];
     DEVICE T &operator[](int i) { return items[i]; }
     DEVICE const T &operator[](int i) const { return items[i]; }
 };
 
 /* The elements in one 128-bit access, though masks take no more than halves do. */
-template <class T> constexpr int PACK_LENGTH = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
+template <class T> constexpr int VEC_LENGTH = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
 
 /* Up to `count` elements, `step` bytes apart. */
 struct Run {
@@ -118,73 +118,75 @@ struct Run {
     int64_t step;
     int count;
 
-    template <class T, int N> DEVICE bool is_pack() const {
-        return count >= N && step == sizeof(T) && uintptr_t(data) % alignof(Pack<T, N>) == 0;
+    template <class T, int N> DEVICE bool is_vec() const {
+        return count >= N && step == sizeof(T) && uintptr_t(data) % alignof(Vec<T, N>) == 0;
     }
 };
 
-/* How many of `left` elements to count, which need only be exact for a pack's worth. */
+/* How many of `left` elements to count, which need only be exact for a vec's worth. */
 DEVICE int at_most(int64_t left, int most) {
     return int(greater<int64_t>(lesser<int64_t>(left, most), 0));
 }
 
-/* Copying whole words keeps the compiler from splitting a pack of small elements. */
-template <int BYTES> struct Access : Is<Pack<uint4, BYTES / 16>> {};
-template <> struct Access<8> : Is<uint2> {};
-template <> struct Access<4> : Is<uint32_t> {};
-template <> struct Access<2> : Is<uint16_t> {};
+/* Copying whole words keeps the compiler from splitting a vec of small elements. */
+template <int BYTES> struct Access : TypeIs<Vec<uint4, BYTES / 16>> {};
+template <> struct Access<8> : TypeIs<uint2> {};
+template <> struct Access<4> : TypeIs<uint32_t> {};
+template <> struct Access<2> : TypeIs<uint16_t> {};
 
 template <class T, int N> using Bits = typename Access<N * sizeof(T)>::type;
 
 /* Taking small elements apart waits for their load. As bits, several loads can be in flight. */
 template <class T, int N> DEVICE Bits<T, N> load_bits(Run from, T padding = {}) {
-    if (from.is_pack<T, N>()) return *(const Bits<T, N> *)from.data;
-    Pack<T, N> pack;
+    if (from.is_vec<T, N>()) return *(const Bits<T, N> *)from.data;
+    Vec<T, N> vec;
     UNROLL for (int i = 0; i < N; i++) {
-        pack[i] = padding;
-        if (i < from.count) pack[i] = *(const T *)(from.data + i * from.step);
+        vec[i] = padding;
+        if (i < from.count) vec[i] = *(const T *)(from.data + i * from.step);
     }
-    return same_bits<Bits<T, N>>(pack);
+    return same_bits<Bits<T, N>>(vec);
 }
 
-template <class T, int N> DEVICE void store(Run to, const Pack<T, N> &pack) {
-    if (to.is_pack<T, N>()) {
-        *(Bits<T, N> *)to.data = same_bits<Bits<T, N>>(pack);
+template <class T, int N> DEVICE void store(Run to, const Vec<T, N> &vec) {
+    if (to.is_vec<T, N>()) {
+        *(Bits<T, N> *)to.data = same_bits<Bits<T, N>>(vec);
         return;
     }
     UNROLL for (int i = 0; i < N; i++) {
-        if (i < to.count) *(T *)(to.data + i * to.step) = pack[i];
+        if (i < to.count) *(T *)(to.data + i * to.step) = vec[i];
     }
 }
 
-template <class To, class From, int N> DEVICE Pack<To, N> convert(const Pack<From, N> &from) {
-    Pack<To, N> to;
+template <class To, class From, int N> DEVICE Vec<To, N> convert(const Vec<From, N> &from) {
+    Vec<To, N> to;
     UNROLL for (int i = 0; i < N; i++) to[i] = narrow<To>(widen(from[i]));
     return to;
 }
 
-template <class Lane> DEVICE bool is_half(ndv_dtype dtype) {
-    return std::is_same_v<Lane, float> && dtype != NDV_FLOAT32;
+template <class Scalar> DEVICE bool is_half(ndv_dtype dtype) {
+    return std::is_same_v<Scalar, float> && dtype != NDV_FLOAT32;
 }
 
 /* The two steps of load_as, for a caller with other loads to issue in between. */
-template <class Lane, int N> DEVICE Pack<Lane, N> load_raw(ndv_dtype dtype, Run from) {
-    return is_half<Lane>(dtype) ? same_bits<Pack<Lane, N>>(load_bits<uint16_t, N>(from))
-                                : same_bits<Pack<Lane, N>>(load_bits<Lane, N>(from));
+template <class Scalar, int N> DEVICE Vec<Scalar, N> load_raw(ndv_dtype dtype, Run from) {
+    return is_half<Scalar>(dtype) ? same_bits<Vec<Scalar, N>>(load_bits<uint16_t, N>(from))
+                                  : same_bits<Vec<Scalar, N>>(load_bits<Scalar, N>(from));
 }
 
-template <class Lane, int N> DEVICE Pack<Lane, N> widen_raw(ndv_dtype dtype, Pack<Lane, N> raw) {
-    return with_stored_type<Lane>(dtype, [&](auto stored) {
-        return convert<Lane>(same_bits<Pack<decltype(stored), N>>(raw));
+template <class Scalar, int N>
+DEVICE Vec<Scalar, N> widen_raw(ndv_dtype dtype, Vec<Scalar, N> raw) {
+    return with_stored_type<Scalar>(dtype, [&](auto stored) {
+        return convert<Scalar>(same_bits<Vec<decltype(stored), N>>(raw));
     });
 }
 
-template <class Lane, int N> DEVICE Pack<Lane, N> load_as(ndv_dtype dtype, Run from) {
-    return widen_raw(dtype, load_raw<Lane, N>(dtype, from));
+template <class Scalar, int N> DEVICE Vec<Scalar, N> load_as(ndv_dtype dtype, Run from) {
+    return widen_raw(dtype, load_raw<Scalar, N>(dtype, from));
 }
 
-template <class Lane, int N> DEVICE void store_as(ndv_dtype dtype, Run to, const Pack<Lane, N> &x) {
-    with_stored_type<Lane>(dtype, [&](auto stored) { store(to, convert<decltype(stored)>(x)); });
+template <class Scalar, int N>
+DEVICE void store_as(ndv_dtype dtype, Run to, const Vec<Scalar, N> &x) {
+    with_stored_type<Scalar>(dtype, [&](auto stored) { store(to, convert<decltype(stored)>(x)); });
 }
 
 /* An operand of indices, positions or lengths. */
@@ -222,10 +224,10 @@ struct Indices {
 /* Unsigned integers in the order of the values, with -0 below 0 and every NaN greatest. */
 template <class T> using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
-template <class Lane> DEVICE Key<Lane> key_of(Lane x) {
-    constexpr Key<Lane> top = Key<Lane>(1) << (8 * sizeof(Lane) - 1), all = ~Key<Lane>(0);
-    Key<Lane> bits = same_bits<Key<Lane>>(x);
-    if constexpr (is_float<Lane>)
+template <class Scalar> DEVICE Key<Scalar> key_of(Scalar x) {
+    constexpr Key<Scalar> top = Key<Scalar>(1) << (8 * sizeof(Scalar) - 1), all = ~Key<Scalar>(0);
+    Key<Scalar> bits = same_bits<Key<Scalar>>(x);
+    if constexpr (is_float<Scalar>)
         return x != x ? all : bits & top ? ~bits : bits | top;
     else
         return bits ^ top;

@@ -4,7 +4,7 @@
 #include "cuda/steps.cuh"
 
 constexpr int N = 4, LOADS_IN_FLIGHT = 4;
-template <class T> using Quad = Pack<T, N>;
+template <class T> using Quad = Vec<T, N>;
 
 /* The words of a launch are these records, each kind after the last. */
 struct Operand {
@@ -24,7 +24,7 @@ struct Program {
     bool wide;      /* whether any register holds 8-byte elements */
     uint64_t quads; /* in the innermost axis */
     int64_t length, items;
-    Words<224> words; /* operands, steps, then for each outer axis its extent and strides */
+    Int64Array<224> words; /* operands, steps, then for each outer axis its extent and strides */
 };
 
 /* A register is the raw bytes of a quad, of which a narrow type uses the first. */
@@ -37,11 +37,11 @@ struct Registers {
 
     template <class T> DEVICE Quad<T> get(int number) const {
         const uint4 *first = cell(number);
-        return same_bits<Quad<T>>(Pack<uint4, 2>{first[0], first[sizeof(T) == 8 ? apart : 0]});
+        return same_bits<Quad<T>>(Vec<uint4, 2>{first[0], first[sizeof(T) == 8 ? apart : 0]});
     }
 
     template <class T> DEVICE void set(int number, const Quad<T> &quad) const {
-        const auto cells = same_bits<Pack<uint4, 2>>(quad);
+        const auto cells = same_bits<Vec<uint4, 2>>(quad);
         cell(number)[0] = cells[0];
         if (sizeof(T) == 8) cell(number)[apart] = cells[1];
     }
@@ -58,7 +58,7 @@ template <class F> DEVICE void with_any_type(ndv_dtype dtype, F f) {
     ON_DTYPE(NDV_BFLOAT16, bf16);
     ON_DTYPE(NDV_FLOAT16, f16);
     ON_DTYPE(NDV_FLOAT64, double);
-    ON_DTYPE(NDV_BOOL, Flag);
+    ON_DTYPE(NDV_BOOL, Bool);
     with_integer_type(dtype, f);
 }
 
@@ -81,7 +81,7 @@ DEVICE void cast(Registers file, Step step) {
 /* Between the dtypes that a plain program may hold. */
 DEVICE void cast_floats(Registers file, Step step) {
     auto with_type = [](int dtype, auto f) {
-        dtype == NDV_BOOL ? f(Flag{}) : with_stored_type<float>(ndv_dtype(dtype), f);
+        dtype == NDV_BOOL ? f(Bool{}) : with_stored_type<float>(ndv_dtype(dtype), f);
     };
     Quad<float> x;
     with_type(step.source_dtype,
@@ -115,9 +115,9 @@ DEVICE void compute_floats(Registers file, Step step) {
 }
 
 DEVICE void combine_masks(Registers file, Step step) {
-    const auto a = convert<int32_t>(file.get<Flag>(step.sources[0]));
-    const auto b = convert<int32_t>(file.get<Flag>(step.sources[1]));
-    file.set(step.target, convert<Flag>(apply_logic(step.code, a, b)));
+    const auto a = convert<int32_t>(file.get<Bool>(step.sources[0]));
+    const auto b = convert<int32_t>(file.get<Bool>(step.sources[1]));
+    file.set(step.target, convert<Bool>(apply_logic(step.code, a, b)));
 }
 
 DEVICE void run_other_step(Registers file, Step step) {
@@ -157,7 +157,8 @@ struct Cursor {
 /* A plain program works in float32, and fits in its launch. Without the rest, the kernel needs few
  * enough registers to keep the memory busy. */
 template <bool PLAIN>
-__global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2) run_bytecode(IN_PLACE Program program) {
+__global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2)
+    run_bytecode(GRID_CONSTANT Program program) {
     const Operand *operands =
         (const Operand *)(PLAIN ? program.words.carried : program.words.data());
     const Step *steps = (const Step *)(operands + program.operands);
@@ -182,7 +183,7 @@ __global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2) run_bytecode(IN_PLACE Pr
                     const auto repeated =
                         same_bits<Bits<T, N>>(Quad<T>{scalar, scalar, scalar, scalar});
                     const auto cells =
-                        same_bits<Pack<uint4, 2>>(x.is_scalar ? repeated : load_bits<T, N>(run));
+                        same_bits<Vec<uint4, 2>>(x.is_scalar ? repeated : load_bits<T, N>(run));
                     pending[i] = cells[0];
                     if (sizeof(T) == 8) file.cell(first + i)[file.apart] = cells[1];
                 });

@@ -1,6 +1,6 @@
 /* Gather and scatter. A pick is one element of the index tensors; its place is the byte offset in
  * the indexed tensor that they name. */
-#include "cuda/units.cuh"
+#include "cuda/words.cuh"
 
 enum { DENSE, INDEXED, INDEX = INDEXED };
 constexpr int64_t NOWHERE = INT64_MIN; /* the place of a bad index */
@@ -10,7 +10,7 @@ struct Picks {
     Indices indices;
     int64_t stride;
     const int64_t *earlier;
-    Nest<2> nest;
+    LoopNest<2> nest;
 
     DEVICE int64_t place(int64_t pick, int64_t index_offset) const {
         int64_t index, before = earlier ? earlier[pick] : 0;
@@ -20,7 +20,7 @@ struct Picks {
     DEVICE int64_t place(int64_t pick) const { return place(pick, nest.offsets(pick)[INDEX]); }
 };
 
-__global__ void sum_places(IN_PLACE Picks picks, int64_t *places) {
+__global__ void sum_places(GRID_CONSTANT Picks picks, int64_t *places) {
     FOR_EACH_ITEM (pick, picks.nest.volume) places[pick] = picks.place(pick);
 }
 
@@ -43,7 +43,7 @@ struct Winners {
     }
 };
 
-__global__ void find_winners(IN_PLACE Picks picks, Winners winners) {
+__global__ void find_winners(GRID_CONSTANT Picks picks, Winners winners) {
     FOR_EACH_ITEM (pick, picks.nest.volume) {
         int64_t place = picks.place(pick);
         if (place != NOWHERE) atomicMax(&winners.entry(place, true).pick, (long long)pick);
@@ -57,20 +57,20 @@ struct Move {
 };
 
 /* A bad index gathers zeros, and scatters nothing. */
-template <class Unit>
-__global__ void move_picks(Move move, IN_PLACE Picks picks, IN_PLACE Nest<2> units) {
+template <class Word>
+__global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT LoopNest<2> units) {
     const uint64_t inner = move.picks_fastest ? picks.nest.volume : units.volume;
     FOR_EACH_ITEM (item, picks.nest.volume * units.volume) {
         const int64_t slow = item / inner, fast = item % inner;
         const int64_t pick = move.picks_fastest ? fast : slow;
         const auto at = picks.nest.offsets(pick), inside = units.offsets(slow + fast - pick);
         const int64_t place = picks.place(pick, at[INDEX]);
-        Unit *dense = (Unit *)(move.dense + at[DENSE] + inside[DENSE]);
+        Word *dense = (Word *)(move.dense + at[DENSE] + inside[DENSE]);
         if (place == NOWHERE) {
-            if (!move.scatter) *dense = Unit{};
+            if (!move.scatter) *dense = Word{};
             continue;
         }
-        Unit *indexed = (Unit *)(move.indexed + place + inside[INDEXED]);
+        Word *indexed = (Word *)(move.indexed + place + inside[INDEXED]);
         if (!move.scatter)
             *dense = *indexed;
         else if (!move.winners.entries || move.winners.entry(place, false).pick == pick)
@@ -94,7 +94,7 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
     for (int axis = 0; axis < axes; axis++) {
         const ndv_tensor pickers[] = {dense, in->operands[NDV_FIRST_INDEX + axis]};
         picks = {Indices(in, NDV_FIRST_INDEX + axis, queue), indexed.strides[axis], places.data,
-                 Nest<2>(pickers, 2, axes_from(pick_rank), false)};
+                 LoopNest<2>(pickers, 2, axes_from(pick_rank), false)};
         offsets |= picks.stride;
         if (axis == axes - 1 && !only_checks) break;
         if (!places.data) NDV_TRY(places.allocate(picks.nest.volume));
@@ -116,7 +116,7 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
 
     for (int i = 0; i < picks.nest.rank; i++) offsets |= picks.nest.axes[i].strides[DENSE];
     const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};
-    const Units units(rest, offsets);
+    const WordLayout units(rest, offsets);
     const bool picks_fastest =
         abs64(picks.nest.axis(0).strides[DENSE]) < abs64(units.nest.axis(0).strides[DENSE]);
     const Move job = {dense.data, indexed.data, scatter, picks_fastest, winners};

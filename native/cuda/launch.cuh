@@ -8,16 +8,16 @@
 #include "cuda/runtime.h"
 
 #define DEVICE __device__ __forceinline__
-#define ANYWHERE __host__ __device__ __forceinline__
+#define HOST_DEVICE __host__ __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 /* A parameter that is indexed at run time, which would otherwise be copied to each thread. */
-#define IN_PLACE const __grid_constant__
+#define GRID_CONSTANT const __grid_constant__
 
 constexpr int WARP = 32, BLOCK = 256, MOST_SHARED_BYTES = 48 << 10;
 
-template <class T> ANYWHERE T lesser(T a, T b) { return a < b ? a : b; }
-template <class T> ANYWHERE T greater(T a, T b) { return a > b ? a : b; }
+template <class T> HOST_DEVICE T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> HOST_DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
 inline int power_of_two_for(int64_t count, int most) {
     int power = 1;
@@ -78,7 +78,7 @@ template <class T> class Scratch {
 };
 
 /* Any number of words as an argument: in the launch itself if they fit, and otherwise uploaded. */
-template <int ROOM> struct Words {
+template <int ROOM> struct Int64Array {
     const int64_t *uploaded;
     int64_t carried[ROOM];
 
@@ -101,7 +101,7 @@ template <int OPERANDS> struct Offsets {
 };
 
 /* ndv_axes as a kernel's argument, innermost first. It has room for an axis inside an item. */
-template <int OPERANDS> struct Nest {
+template <int OPERANDS> struct LoopNest {
     struct Axis {
         int64_t extent, strides[OPERANDS];
     };
@@ -109,21 +109,21 @@ template <int OPERANDS> struct Nest {
     int64_t volume = 1;
     Axis axes[NDV_MAX_RANK + 1];
 
-    Nest() = default;
+    LoopNest() = default;
 
     /* Of the operands' axes that are not in the bit set `skipped`. */
-    Nest(const ndv_tensor *operands, int count, uint64_t skipped, bool sort = true) {
+    LoopNest(const ndv_tensor *operands, int count, uint64_t skipped, bool sort = true) {
         ndv_axes collapsed;
         int64_t room[NDV_MAX_RANK * OPERANDS];
         ndv_collapse_axes_in(&collapsed, operands, count, skipped, sort, room);
         for (int position = collapsed.rank - 1; position >= 0; position--) {
             Axis axis = {collapsed.axes[position].extent};
             memcpy(axis.strides, collapsed.axes[position].strides, count * sizeof(int64_t));
-            enclose(axis);
+            add_outer(axis);
         }
     }
 
-    void enclose(Axis axis) {
+    void add_outer(Axis axis) {
         if (axis.extent != 1) axes[rank++] = axis, volume *= axis.extent;
     }
 

@@ -6,19 +6,19 @@
  * whose states meet in a second launch. */
 #pragma once
 
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 /* The operand that is folded, and the one that is written. An op may have two more. */
 enum { SOURCE, TARGET, LINE_OPERANDS = 4 };
 
-constexpr int LARGEST_TEAM = 512;
+constexpr int LARGEST_GROUP = 512;
 
 struct Lines {
     char *data[LINE_OPERANDS];
     ndv_dtype dtypes[LINE_OPERANDS];
     int64_t length, steps[LINE_OPERANDS];
-    Nest<LINE_OPERANDS> across;
-    Nest<1> tangle; /* the source's axes along a line, if they do not merge into one */
+    LoopNest<LINE_OPERANDS> across;
+    LoopNest<1> tangle; /* the source's axes along a line, if they do not merge into one */
 
     Lines() = default;
 
@@ -41,82 +41,82 @@ struct Lines {
 
 /* What one thread holds of a line at a time. */
 template <class T> struct Chunk {
-    static constexpr int PACKS = 4, N = PACK_LENGTH<T>, LENGTH = PACKS * N;
+    static constexpr int VECS = 4, N = VEC_LENGTH<T>, LENGTH = VECS * N;
 
     const Lines &lines;
     Offsets<LINE_OPERANDS> line;
-    int stride;    /* elements from one of its packs to the next */
+    int stride;    /* elements from one of its vecs to the next */
     int64_t first; /* the place of its first element in the line */
     int left;      /* elements from there to the end */
-    Bits<T, N> held[PACKS];
+    Bits<T, N> held[VECS];
 
-    DEVICE Pack<T, N> values(int pack) const { return same_bits<Pack<T, N>>(held[pack]); }
+    DEVICE Vec<T, N> values(int vec) const { return same_bits<Vec<T, N>>(held[vec]); }
     DEVICE char *start(int operand) const { return lines.data[operand] + line[operand]; }
-    DEVICE int64_t place(int pack) const { return first + pack * stride; }
-    DEVICE int count(int pack) const { return left - pack * stride; }
+    DEVICE int64_t place(int vec) const { return first + vec * stride; }
+    DEVICE int count(int vec) const { return left - vec * stride; }
 
-    /* Where an operand has the elements that go with a pack. */
-    DEVICE Run run(int operand, int pack) const {
+    /* Where an operand has the elements that go with a vec. */
+    DEVICE Run run(int operand, int vec) const {
         int64_t step = lines.steps[operand];
-        return {start(operand) + place(pack) * step, step, count(pack)};
+        return {start(operand) + place(vec) * step, step, count(vec)};
     }
 
-    template <class F> DEVICE void for_each_pack(F f) const {
-        UNROLL for (int pack = 0; pack < PACKS; pack++) if (count(pack) > 0) f(pack);
+    template <class F> DEVICE void for_each_vec(F f) const {
+        UNROLL for (int vec = 0; vec < VECS; vec++) if (count(vec) > 0) f(vec);
     }
 
-    /* Gives `f` each element, the last pack's padding included, and whether it is a real one. */
+    /* Gives `f` each element, the last vec's padding included, and whether it is a real one. */
     template <class F> DEVICE void for_each(F f) const {
-        for_each_pack([&](int pack) {
+        for_each_vec([&](int vec) {
             UNROLL for (int i = 0; i < N; i++)
-                f(widen(values(pack)[i]), i < count(pack), place(pack) + i);
+                f(widen(values(vec)[i]), i < count(vec), place(vec) + i);
         });
     }
 
     template <class Op> DEVICE void read(int64_t from, int64_t end) {
-        first = from, left = at_most(end - from, LENGTH * LARGEST_TEAM);
-        for_each_pack([&](int pack) {
+        first = from, left = at_most(end - from, LENGTH * LARGEST_GROUP);
+        for_each_vec([&](int vec) {
             if (Op::SPANS_AXES && lines.tangle.rank > 1)
-                held[pack] = read_tangled(lines.tangle, start(SOURCE), place(pack), count(pack));
+                held[vec] = read_tangled(lines.tangle, start(SOURCE), place(vec), count(vec));
             else
-                held[pack] = load_bits<T, N>(run(SOURCE, pack), Op::padding());
+                held[vec] = load_bits<T, N>(run(SOURCE, vec), Op::padding());
         });
     }
 
-    static __device__ __noinline__ Bits<T, N> read_tangled(const Nest<1> &axes, const char *start,
-                                                           int64_t place, int count) {
-        Pack<T, N> pack = {};
+    static __device__ __noinline__ Bits<T, N>
+    read_tangled(const LoopNest<1> &axes, const char *start, int64_t place, int count) {
+        Vec<T, N> vec = {};
         UNROLL for (int i = 0; i < N; i++) {
-            if (i < count) pack[i] = *(const T *)(start + axes.offsets(place + i)[0]);
+            if (i < count) vec[i] = *(const T *)(start + axes.offsets(place + i)[0]);
         }
-        return same_bits<Bits<T, N>>(pack);
+        return same_bits<Bits<T, N>>(vec);
     }
 };
 
 /* The base of an op, which adds a State that starts as {}, and:
  *
- *   State fold(State, Chunk)    State merge(State, State)    State pool(State, Team)
+ *   State fold(State, Chunk)    State merge(State, State)    State pool(State, ThreadGroup)
  *
  * and `void finish(State, Chunk)`, which gets every chunk again if REVISITS, and otherwise is
  * called once for the line. */
 template <class T> struct LineOp {
     using Item = T;
     static constexpr bool REVISITS = false, SPANS_AXES = false;
-    static constexpr int RESIDENT_TEAMS = 1; /* 2 where half the registers are enough */
+    static constexpr int RESIDENT_BLOCKS = 1; /* 2 where half the registers are enough */
     static DEVICE T padding() { return {}; }
 };
 
 enum class Phase { WHOLE, FOLD_PARTS, FINISH_PARTS };
 
 struct Division {
-    Team team;
+    ThreadGroup team;
     int64_t groups; /* of lines; a block takes one part of one group at a time */
     int64_t parts, part_length;
 };
 
 template <class Op>
-__global__ void __launch_bounds__(LARGEST_TEAM, Op::RESIDENT_TEAMS)
-    along_lines(IN_PLACE Lines lines, Op op, Division cut, Phase phase, int64_t tasks,
+__global__ void __launch_bounds__(LARGEST_GROUP, Op::RESIDENT_BLOCKS)
+    along_lines(GRID_CONSTANT Lines lines, Op op, Division cut, Phase phase, int64_t tasks,
                 typename Op::State *states) {
     using Piece = Chunk<typename Op::Item>;
     const int member = cut.team.member(), span = cut.team.size * Piece::LENGTH;
@@ -157,21 +157,21 @@ __global__ void __launch_bounds__(LARGEST_TEAM, Op::RESIDENT_TEAMS)
 }
 
 /* A short row is spread over up to a warp, since more threads hide more latency. */
-template <class T> Team team_for(const Lines &lines) {
+template <class T> ThreadGroup group_for(const Lines &lines) {
     int64_t chunks = ceil_div(lines.length, Chunk<T>::LENGTH);
     if (lines.are_columns()) {
         int spacing = power_of_two_for(lines.across.axes[0].extent, WARP);
         return {spacing, power_of_two_for(chunks, BLOCK / spacing)};
     }
-    int64_t packs = ceil_div(lines.length, Chunk<T>::N);
-    return {1, greater(power_of_two_for(packs, WARP), power_of_two_for(chunks, LARGEST_TEAM))};
+    int64_t vecs = ceil_div(lines.length, Chunk<T>::N);
+    return {1, greater(power_of_two_for(vecs, WARP), power_of_two_for(chunks, LARGEST_GROUP))};
 }
 
 template <class Op> int run_along_lines(const Lines &lines, Op op, const ndv_queue *queue) {
     /* A thread adds this many chunks in a row at most, which bounds the rounding error. */
     constexpr int LONGEST_CHAIN = 64, MOST_PARTS = 4096;
     using State = typename Op::State;
-    const Team team = team_for<typename Op::Item>(lines);
+    const ThreadGroup team = group_for<typename Op::Item>(lines);
     const int threads = greater(BLOCK, team.size);
     const int span = team.size * Chunk<typename Op::Item>::LENGTH;
     const int64_t groups = ceil_div(lines.across.volume, threads / team.size);
@@ -195,5 +195,5 @@ template <class Op> int run_along_lines(const Lines &lines, Op op, const ndv_que
 template <class T, class Sum> struct SummingOp : LineOp<T> {
     using State = Sum;
     DEVICE Sum merge(Sum a, Sum b) const { return a + b; }
-    DEVICE Sum pool(Sum own, Team team) const { return team.reduce(own, Plus()); }
+    DEVICE Sum pool(Sum own, ThreadGroup team) const { return team.reduce(own, Plus()); }
 };

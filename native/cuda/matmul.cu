@@ -19,7 +19,7 @@ static Product describe(const ndv_instruction *in) {
     }
     p.scaled = in->attribute_count > 0;
     if (p.scaled) p.alpha = in->attributes[0], p.beta = in->attributes[1];
-    p.batch = Nest<MATRICES>(in->operands, in->count, axes_from(row));
+    p.batch = LoopNest<MATRICES>(in->operands, in->count, axes_from(row));
     return p;
 }
 

@@ -8,10 +8,10 @@ constexpr int ACROSS = 16; /* threads along each side of a tile */
 
 /* A thread holds QUADS x QUADS squares of QUAD x QUAD results. They are spread across the tile, so
  * that a warp reads shared memory without bank conflicts. */
-template <class Lane, int QUADS> struct Tiling {
+template <class Scalar, int QUADS> struct Tiling {
     static constexpr int SIDE = QUADS * QUAD * ACROSS;
     static constexpr int DEPTH = BLOCK * QUAD / SIDE; /* each thread loads one quad of a slab */
-    using Quad = Pack<Lane, QUAD>;
+    using Quad = Vec<Scalar, QUAD>;
     /* The spare quad puts the rows that a transposing write touches in different banks. */
     using Slab = Quad[DEPTH][SIDE / QUAD + 1];
     struct Stage {
@@ -20,8 +20,8 @@ template <class Lane, int QUADS> struct Tiling {
 };
 
 /* One thread's share of moving a or b, slab by slab. Its quad runs along the faster axis. */
-template <class Lane, int QUADS> class Feeder {
-    using Tile = Tiling<Lane, QUADS>;
+template <class Scalar, int QUADS> class Feeder {
+    using Tile = Tiling<Scalar, QUADS>;
     using Quad = typename Tile::Quad;
     char *next;
     int side, depth, sides_left; /* the quad's place in a slab, and the matrix's extent past it */
@@ -38,7 +38,7 @@ template <class Lane, int QUADS> class Feeder {
         next = corner + side * across + depth * deeper;
         const Run first = {next, along_k ? deeper : across,
                            along_k && sides_left ? QUAD : sides_left};
-        is_plain = !is_half<Lane>(dtype) && first.is_pack<Lane, QUAD>();
+        is_plain = !is_half<Scalar>(dtype) && first.is_vec<Scalar, QUAD>();
     }
 
     DEVICE void fetch(ndv_dtype dtype, int64_t across, int64_t deeper, int depth_left) {
@@ -48,7 +48,7 @@ template <class Lane, int QUADS> class Feeder {
             depth_left -= depth;
             const int count =
                 along_k ? (sides_left ? depth_left : 0) : (depth_left > 0 ? sides_left : 0);
-            raw = load_raw<Lane, QUAD>(dtype, {next, along_k ? deeper : across, count});
+            raw = load_raw<Scalar, QUAD>(dtype, {next, along_k ? deeper : across, count});
         }
         next += Tile::DEPTH * deeper;
     }
@@ -56,31 +56,31 @@ template <class Lane, int QUADS> class Feeder {
     DEVICE void deliver(ndv_dtype dtype, typename Tile::Slab &slab) const {
         const Quad quad = widen_raw(dtype, raw);
         if (along_k) {
-            UNROLL for (int i = 0; i < QUAD; i++) { ((Lane *)slab[depth + i])[side] = quad[i]; }
+            UNROLL for (int i = 0; i < QUAD; i++) { ((Scalar *)slab[depth + i])[side] = quad[i]; }
         } else {
             slab[depth][side / QUAD] = quad;
         }
     }
 };
 
-template <class Lane>
+template <class Scalar>
 __device__ __noinline__ void finish_quad(const Product &p, char *out, char *c, int64_t row,
-                                         int64_t col, Pack<Lane, QUAD> sums) {
+                                         int64_t col, Vec<Scalar, QUAD> sums) {
     auto run = [&](char *start, const Matrix &x) {
         return Run{start + row * x.row + col * x.col, x.col, at_most(p.n - col, QUAD)};
     };
-    UNROLL for (Lane &sum : sums.items) sum *= p.factor<Lane>(p.alpha);
+    UNROLL for (Scalar &sum : sums.items) sum *= p.factor<Scalar>(p.alpha);
     if (p.matrices[C].data) {
-        auto addends = load_as<Lane, QUAD>(p.matrices[C].dtype, run(c, p.matrices[C]));
-        UNROLL for (int i = 0; i < QUAD; i++) sums[i] += p.factor<Lane>(p.beta) * addends[i];
+        auto addends = load_as<Scalar, QUAD>(p.matrices[C].dtype, run(c, p.matrices[C]));
+        UNROLL for (int i = 0; i < QUAD; i++) sums[i] += p.factor<Scalar>(p.beta) * addends[i];
     }
     store_as(p.matrices[OUT].dtype, run(out, p.matrices[OUT]), sums);
 }
 
-template <class Lane, int QUADS>
+template <class Scalar, int QUADS>
 __global__ void __launch_bounds__(BLOCK, 2)
-    matmul_tiles(IN_PLACE Product p, uint64_t tiles_down, uint64_t tiles_across) {
-    using Tile = Tiling<Lane, QUADS>;
+    matmul_tiles(GRID_CONSTANT Product p, uint64_t tiles_down, uint64_t tiles_across) {
+    using Tile = Tiling<Scalar, QUADS>;
     using Quad = typename Tile::Quad;
     const Matrix &a = p.matrices[A], &b = p.matrices[B];
     auto *stages = shared<typename Tile::Stage>();
@@ -92,10 +92,10 @@ __global__ void __launch_bounds__(BLOCK, 2)
         const auto item = p.batch.offsets(task / (tiles_down * tiles_across));
         const int64_t top = task / tiles_across % tiles_down * Tile::SIDE;
         const int64_t left = task % tiles_across * Tile::SIDE;
-        Feeder<Lane, QUADS> a_feed(a.dtype, a.data + item[A] + top * a.row, a.row, a.col,
-                                   p.m - top);
-        Feeder<Lane, QUADS> b_feed(b.dtype, b.data + item[B] + left * b.col, b.col, b.row,
-                                   p.n - left);
+        Feeder<Scalar, QUADS> a_feed(a.dtype, a.data + item[A] + top * a.row, a.row, a.col,
+                                     p.m - top);
+        Feeder<Scalar, QUADS> b_feed(b.dtype, b.data + item[B] + left * b.col, b.col, b.row,
+                                     p.n - left);
         auto fetch = [&](int64_t depth_left) {
             a_feed.fetch(a.dtype, a.row, a.col, at_most(depth_left, Tile::DEPTH));
             b_feed.fetch(b.dtype, b.col, b.row, at_most(depth_left, Tile::DEPTH));
@@ -138,12 +138,12 @@ __global__ void __launch_bounds__(BLOCK, 2)
     }
 }
 
-template <class Lane, int QUADS> static int run(const Product &p, const ndv_queue *queue) {
-    using Tile = Tiling<Lane, QUADS>;
+template <class Scalar, int QUADS> static int run(const Product &p, const ndv_queue *queue) {
+    using Tile = Tiling<Scalar, QUADS>;
     const uint64_t down = ceil_div(p.m, Tile::SIDE), across = ceil_div(p.n, Tile::SIDE);
     const Grid grid = {int64_t(p.batch.volume * down * across), BLOCK,
                        2 * sizeof(typename Tile::Stage)};
-    return launch(queue, grid, matmul_tiles<Lane, QUADS>, p, down, across);
+    return launch(queue, grid, matmul_tiles<Scalar, QUADS>, p, down, across);
 }
 
 int multiply_in_tiles(const Product &p, const ndv_queue *queue) {

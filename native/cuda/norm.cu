@@ -4,70 +4,70 @@
 enum { WEIGHT = 2, BIAS };
 
 template <class T> struct Norm : LineOp<T> {
-    using Lane = Wide<T>;
+    using Scalar = Wide<T>;
     static constexpr bool REVISITS = true;
 
     /* The mean is pivot + offset, with twice the digits, and squares are taken about it. So a small
      * spread survives beside a large mean. */
     struct State {
-        Lane count, pivot, offset, squares;
-        DEVICE Lane deviation(Lane x) const { return (x - pivot) - offset; }
-        DEVICE Lane deviation(State other) const { return deviation(other.pivot) + other.offset; }
+        Scalar count, pivot, offset, squares;
+        DEVICE Scalar deviation(Scalar x) const { return (x - pivot) - offset; }
+        DEVICE Scalar deviation(State other) const { return deviation(other.pivot) + other.offset; }
     };
 
-    Lane epsilon;
+    Scalar epsilon;
     bool centred;
 
     DEVICE State merge(State a, State b) const {
         if (a.count == 0) return b;
-        const Lane count = a.count + b.count, gap = a.deviation(b), share = b.count / count;
-        const Lane offset = a.offset + gap * share, pivot = a.pivot + offset;
+        const Scalar count = a.count + b.count, gap = a.deviation(b), share = b.count / count;
+        const Scalar offset = a.offset + gap * share, pivot = a.pivot + offset;
         return {count, pivot, offset - (pivot - a.pivot),
                 a.squares + b.squares + gap * gap * a.count * share};
     }
 
     DEVICE State fold(State before, const Chunk<T> &chunk) const {
         auto sum_of = [&](auto f) {
-            Lane sum = 0;
-            chunk.for_each([&](Lane x, bool real, int64_t) { sum += real ? f(x) : 0; });
+            Scalar sum = 0;
+            chunk.for_each([&](Scalar x, bool real, int64_t) { sum += real ? f(x) : 0; });
             return sum;
         };
-        State s = {sum_of([](Lane) { return Lane(1); })};
+        State s = {sum_of([](Scalar) { return Scalar(1); })};
         if (centred) {
-            s.pivot = sum_of([](Lane x) { return x; }) / s.count;
-            s.offset = sum_of([&](Lane x) { return x - s.pivot; }) / s.count;
+            s.pivot = sum_of([](Scalar x) { return x; }) / s.count;
+            s.offset = sum_of([&](Scalar x) { return x - s.pivot; }) / s.count;
         }
-        s.squares = sum_of([&](Lane x) { return s.deviation(x) * s.deviation(x); });
+        s.squares = sum_of([&](Scalar x) { return s.deviation(x) * s.deviation(x); });
         return merge(before, s);
     }
 
-    DEVICE State pool(State own, Team team) const {
+    DEVICE State pool(State own, ThreadGroup team) const {
         State s = {team.reduce(own.count, Plus())};
         if (centred) {
             s.pivot = team.reduce(own.count * own.pivot, Plus()) / s.count;
             s.offset = team.reduce(own.count * s.deviation(own), Plus()) / s.count;
         }
-        const Lane gap = s.deviation(own);
+        const Scalar gap = s.deviation(own);
         s.squares = team.reduce(own.squares + own.count * gap * gap, Plus());
         return s;
     }
 
     DEVICE void finish(State s, const Chunk<T> &chunk) const {
         constexpr int N = Chunk<T>::N;
-        const Lane scale = 1 / sqrt(s.squares / s.count + epsilon);
+        const Scalar scale = 1 / sqrt(s.squares / s.count + epsilon);
         const Lines &lines = chunk.lines;
-        chunk.for_each_pack([&](int pack) {
-            auto values = convert<Lane>(chunk.values(pack));
-            UNROLL for (Lane &x : values.items) x = s.deviation(x) * scale;
+        chunk.for_each_vec([&](int vec) {
+            auto values = convert<Scalar>(chunk.values(vec));
+            UNROLL for (Scalar &x : values.items) x = s.deviation(x) * scale;
             if (lines.data[WEIGHT]) {
-                auto weights = load_as<Lane, N>(lines.dtypes[WEIGHT], chunk.run(WEIGHT, pack));
+                auto weights = load_as<Scalar, N>(lines.dtypes[WEIGHT], chunk.run(WEIGHT, vec));
                 UNROLL for (int i = 0; i < N; i++) values[i] *= weights[i];
             }
             if (lines.data[BIAS]) {
-                auto biases = load_as<Lane, N>(lines.dtypes[BIAS], chunk.run(BIAS, pack));
+                auto biases = load_as<Scalar, N>(lines.dtypes[BIAS], chunk.run(BIAS, vec));
                 UNROLL for (int i = 0; i < N; i++) values[i] += biases[i];
             }
-            store_as(lines.dtypes[TARGET], chunk.run(TARGET, pack), values);
+            store_as(lines.dtypes[TARGET], chunk.run(TARGET, vec), values);
         });
     }
 };

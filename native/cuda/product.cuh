@@ -16,15 +16,15 @@ struct Product {
     Matrix matrices[MATRICES];
     int64_t alpha, beta; /* the bits of lanes */
     bool scaled;
-    Nest<MATRICES> batch;
+    LoopNest<MATRICES> batch;
 
-    template <class Lane> ANYWHERE Lane factor(int64_t bits) const {
-        return scaled ? same_bits<Lane>(bits) : 1;
+    template <class Scalar> HOST_DEVICE Scalar factor(int64_t bits) const {
+        return scaled ? same_bits<Scalar>(bits) : 1;
     }
 };
 
 /* Integers are multiplied unsigned, so that they wrap. */
-template <class T> using ProductLane = std::conditional_t<is_float<T>, Wide<T>, Key<T>>;
+template <class T> using ProductScalar = std::conditional_t<is_float<T>, Wide<T>, Key<T>>;
 
 int multiply_in_tiles(const Product &product, const ndv_queue *queue);
 int multiply_by_lines(const Product &product, const ndv_queue *queue);

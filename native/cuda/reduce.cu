@@ -23,11 +23,11 @@ template <class T> struct Sum : SummingOp<T, Total<T>> {
 };
 
 template <class T> struct Extreme : LineOp<T> {
-    using Lane = Wide<T>;
+    using Scalar = Wide<T>;
     static constexpr bool SPANS_AXES = true;
 
     struct State {
-        Key<Lane> key = 0;
+        Key<Scalar> key = 0;
         int64_t place = INT64_MAX;
     };
 
@@ -39,15 +39,16 @@ template <class T> struct Extreme : LineOp<T> {
 
     DEVICE State fold(State best, const Chunk<T> &chunk) const {
         best.place = lesser(best.place, chunk.first);
-        chunk.for_each([&](Lane x, bool real, int64_t place) {
-            Key<Lane> key = key_of(gives_place && x == 0 ? Lane(0) : x); /* then -0 ties with 0 */
+        chunk.for_each([&](Scalar x, bool real, int64_t place) {
+            Key<Scalar> key =
+                key_of(gives_place && x == 0 ? Scalar(0) : x); /* then -0 ties with 0 */
             if (least && x == x) key = ~key;
             if (real && key > best.key) best = {key, place};
         });
         return best;
     }
 
-    DEVICE State pool(State own, Team team) const {
+    DEVICE State pool(State own, ThreadGroup team) const {
         return team.reduce(own, [&](State a, State b) { return merge(a, b); });
     }
 

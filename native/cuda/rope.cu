@@ -17,18 +17,18 @@ struct Rotation {
     double scale;
     Indices positions;
     Table sin, cos; /* without tables, `sin` is one row of frequencies */
-    Nest<3> tokens;
-    Nest<2> heads; /* whatever axes the positions do not vary along */
-    Words<2 * 64> sections;
+    LoopNest<3> tokens;
+    LoopNest<2> heads; /* whatever axes the positions do not vary along */
+    Int64Array<2 * 64> sections;
 };
 
-template <class Lane> struct Turn {
-    Lane sin, cos;
+template <class Scalar> struct Turn {
+    Scalar sin, cos;
 };
 
 /* A position outside the tables gives NaN. */
-template <class Lane>
-__device__ __noinline__ Turn<Lane> turn_of(const Rotation &r, int64_t token, int64_t pair) {
+template <class Scalar>
+__device__ __noinline__ Turn<Scalar> turn_of(const Rotation &r, int64_t token, int64_t pair) {
     const ndv_section *section = (const ndv_section *)r.sections.data();
     int64_t column = pair, position;
     for (; column >= section->pairs; section++) column -= section->pairs;
@@ -37,7 +37,7 @@ __device__ __noinline__ Turn<Lane> turn_of(const Rotation &r, int64_t token, int
     if (r.has_tables) {
         if (!r.positions.read(offset, position)) return {NAN, NAN};
         auto entry = [&](Table t) {
-            return *(const Lane *)(t.data + position * t.row + column * t.col);
+            return *(const Scalar *)(t.data + position * t.row + column * t.col);
         };
         return {entry(r.sin), entry(r.cos)};
     }
@@ -45,45 +45,44 @@ __device__ __noinline__ Turn<Lane> turn_of(const Rotation &r, int64_t token, int
     const double where = r.positions.dtype == NDV_UINT64 ? double(uint64_t(position)) : position;
     double sin, cos;
     sincos(where * *(const double *)(r.sin.data + pair * r.sin.col), &sin, &cos);
-    return {Lane(sin * r.scale), Lane(cos * r.scale)};
+    return {Scalar(sin * r.scale), Scalar(cos * r.scale)};
 }
 
 template <class T, bool HALF>
 __global__ void __launch_bounds__(BLOCK, 2)
-    rotate(IN_PLACE Rotation r, uint64_t packs, int64_t items) {
-    using Lane = Wide<T>;
-    constexpr int N = PACK_LENGTH<T>;
+    rotate(GRID_CONSTANT Rotation r, uint64_t vecs, int64_t items) {
+    using Scalar = Wide<T>;
+    constexpr int N = VEC_LENGTH<T>;
     FOR_EACH_ITEM (item, items) {
-        const int64_t pair = item % packs * N, token = item / packs % uint64_t(r.tokens.volume);
-        const int64_t first_head = item / (packs * r.tokens.volume) * r.heads_per_thread;
+        const int64_t pair = item % vecs * N, token = item / vecs % uint64_t(r.tokens.volume);
+        const int64_t first_head = item / (vecs * r.tokens.volume) * r.heads_per_thread;
         const auto start = r.tokens.offsets(token);
         const int pairs = at_most(r.pairs - pair, N);
-        Turn<Lane> turns[N] = {};
+        Turn<Scalar> turns[N] = {};
         UNROLL for (int i = 0; i < N; i++) {
-            if (i < pairs) turns[i] = turn_of<Lane>(r, start[POSITIONS], pair + i);
+            if (i < pairs) turns[i] = turn_of<Scalar>(r, start[POSITIONS], pair + i);
         }
 
-        /* Either way, the pairs fill two packs. */
+        /* Either way, the pairs fill two vecs. */
         const int64_t channels[] = {HALF ? pair : 2 * pair, HALF ? pair + r.pairs : 2 * pair + N};
         const int counts[] = {HALF ? pairs : 2 * pairs, HALF ? pairs : 2 * pairs - N};
         const int64_t end = lesser(first_head + r.heads_per_thread, r.heads.volume);
         for (int64_t head = first_head; head < end; head++) {
             const auto at = r.heads.offsets(head);
-            auto run = [&](int operand, int pack) {
+            auto run = [&](int operand, int vec) {
                 char *line = r.data[operand] + start[operand] + at[operand];
-                return Run{line + channels[pack] * r.steps[operand], r.steps[operand],
-                           counts[pack]};
+                return Run{line + channels[vec] * r.steps[operand], r.steps[operand], counts[vec]};
             };
             const Bits<T, N> bits[] = {load_bits<T, N>(run(X, 0)), load_bits<T, N>(run(X, 1))};
-            Pack<Lane, N> x[] = {convert<Lane>(same_bits<Pack<T, N>>(bits[0])),
-                                 convert<Lane>(same_bits<Pack<T, N>>(bits[1]))};
+            Vec<Scalar, N> x[] = {convert<Scalar>(same_bits<Vec<T, N>>(bits[0])),
+                                  convert<Scalar>(same_bits<Vec<T, N>>(bits[1]))};
             UNROLL for (int i = 0; i < N; i++) {
-                Lane &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
-                Lane &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];
-                const Lane turned = a * turns[i].cos - b * turns[i].sin;
+                Scalar &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
+                Scalar &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];
+                const Scalar turned = a * turns[i].cos - b * turns[i].sin;
                 b = a * turns[i].sin + b * turns[i].cos, a = turned;
             }
-            UNROLL for (int pack = 0; pack < 2; pack++) store(run(OUT, pack), convert<T>(x[pack]));
+            UNROLL for (int vec = 0; vec < 2; vec++) store(run(OUT, vec), convert<T>(x[vec]));
         }
     }
 }
@@ -114,8 +113,8 @@ int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
     uint64_t shared_axes = 0;
     for (int axis = 0; axis < last; axis++)
         shared_axes |= uint64_t(operands[POSITIONS].strides[axis] == 0) << axis;
-    r.tokens = Nest<3>(operands, 3, shared_axes | axes_from(last));
-    r.heads = Nest<2>(operands, 2, ~shared_axes);
+    r.tokens = LoopNest<3>(operands, 3, shared_axes | axes_from(last));
+    r.heads = LoopNest<2>(operands, 2, ~shared_axes);
     Scratch<int64_t> room(queue);
     NDV_TRY(r.sections.set((const int64_t *)rope->sections,
                            ndv_section_count(in) * NDV_WORDS(ndv_section), room, queue));
@@ -123,11 +122,11 @@ int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
     NDV_TRY(copy_unturned(in, 2 * r.pairs, queue));
     return with_float_type(operands[X].dtype, [&](auto item) {
         using T = decltype(item);
-        const int64_t packs = ceil_div(r.pairs, PACK_LENGTH<T>), per_head = packs * r.tokens.volume;
+        const int64_t vecs = ceil_div(r.pairs, VEC_LENGTH<T>), per_head = vecs * r.tokens.volume;
         const int64_t groups = parts_to_fill(queue, ceil_div(per_head, BLOCK));
         r.heads_per_thread = min64(ceil_div(r.heads.volume, groups), MOST_HEADS_PER_THREAD);
         const int64_t items = per_head * ceil_div(r.heads.volume, r.heads_per_thread);
         auto kernel = rope->pairing == NDV_PAIRS_HALF ? rotate<T, true> : rotate<T, false>;
-        return launch(queue, thread_per_item(items), kernel, r, uint64_t(packs), items);
+        return launch(queue, thread_per_item(items), kernel, r, uint64_t(vecs), items);
     });
 }

@@ -13,12 +13,12 @@ template <class T> using Result = std::conditional_t<is_float<T>, T, uint64_t>;
 struct Scan {
     char *data[2];
     int64_t length, steps[2], segments;
-    Nest<2> lines;
+    LoopNest<2> lines;
 };
 
 /* With `writes`, `totals` holds running sums, or is null; without, it gets each segment's own. */
 template <class T>
-__global__ void scan_segments(IN_PLACE Scan scan, Total<T> *totals, bool writes) {
+__global__ void scan_segments(GRID_CONSTANT Scan scan, Total<T> *totals, bool writes) {
     const uint64_t lines = scan.lines.volume;
     FOR_EACH_ITEM (item, int64_t(lines * scan.segments)) {
         const int64_t first = item / lines * SEGMENT;
@@ -45,7 +45,7 @@ template <class T> static int run_scan(Scan scan, const ndv_queue *queue) {
         NDV_TRY(launch(queue, grid, scan_segments<T>, scan, totals.data, false));
         char *data = (char *)totals.data;
         Scan of_totals = {{data, data}, scan.segments, {lines * size, lines * size}};
-        of_totals.lines.enclose({lines, {size, size}});
+        of_totals.lines.add_outer({lines, {size, size}});
         NDV_TRY((run_scan<std::conditional_t<is_float<T>, double, int64_t>>(of_totals, queue)));
     }
     return launch(queue, grid, scan_segments<T>, scan, totals.data, true);
@@ -57,12 +57,12 @@ int ndv_gpu_cumsum(const ndv_instruction *in, const ndv_queue *queue) {
     Scan scan = {{sides[FROM].data, sides[TO].data},
                  sides->shape[axis],
                  {sides[FROM].strides[axis], sides[TO].strides[axis]}};
-    scan.lines = Nest<2>(sides, 2, UINT64_C(1) << axis);
+    scan.lines = LoopNest<2>(sides, 2, UINT64_C(1) << axis);
     return with_number_or_mask_type(
         sides[FROM].dtype, [&](auto item) { return run_scan<decltype(item)>(scan, queue); });
 }
 
-__global__ void mark_set(const char *mask, IN_PLACE Nest<1> nest, int64_t *marks) {
+__global__ void mark_set(const char *mask, GRID_CONSTANT LoopNest<1> nest, int64_t *marks) {
     FOR_EACH_ITEM (i, nest.volume) marks[i] = mask[nest.offsets(i)[0]] != 0;
 }
 
@@ -73,7 +73,8 @@ struct Coordinates {
     uint64_t shape[NDV_MAX_RANK];
 };
 
-__global__ void write_coordinates(const int64_t *counts, int64_t size, IN_PLACE Coordinates out) {
+__global__ void write_coordinates(const int64_t *counts, int64_t size,
+                                  GRID_CONSTANT Coordinates out) {
     FOR_EACH_ITEM (i, size) {
         const int64_t before = i > 0 ? counts[i - 1] : 0;
         if (counts[i] == before || before >= out.room) continue;
@@ -85,7 +86,7 @@ __global__ void write_coordinates(const int64_t *counts, int64_t size, IN_PLACE 
 
 int ndv_gpu_nonzero(const ndv_instruction *in, const ndv_queue *queue) {
     const ndv_tensor &out = in->operands[0], &mask = in->operands[1];
-    const Nest<1> nest(&mask, 1, 0, false);
+    const LoopNest<1> nest(&mask, 1, 0, false);
     const Grid grid = thread_per_item(nest.volume);
     Scratch<int64_t> counts(queue);
     NDV_TRY(counts.allocate(nest.volume));

@@ -2,52 +2,52 @@
 #include "cuda/lines.cuh"
 
 template <class T> struct Softmax : LineOp<T> {
-    using Lane = Wide<T>;
+    using Scalar = Wide<T>;
     static constexpr bool REVISITS = true;
-    static constexpr int RESIDENT_TEAMS = sizeof(T) == 4 ? 2 : 1;
+    static constexpr int RESIDENT_BLOCKS = sizeof(T) == 4 ? 2 : 1;
     static DEVICE T padding() { return narrow<T>(-INFINITY); }
 
     /* `sum` is of exp(x - max). A NaN reaches it through exp, though the maximum ignores it. */
     struct State {
-        Lane max = -INFINITY, sum = 0;
+        Scalar max = -INFINITY, sum = 0;
     };
 
     bool logarithms;
 
     /* So that a stretch of only -inf adds nothing, rather than NaN. */
-    static DEVICE Lane base(Lane max) { return max == -INFINITY ? 0 : max; }
-    static DEVICE Lane sum_under(Lane max, State s) { return s.sum * exp(s.max - base(max)); }
+    static DEVICE Scalar base(Scalar max) { return max == -INFINITY ? 0 : max; }
+    static DEVICE Scalar sum_under(Scalar max, State s) { return s.sum * exp(s.max - base(max)); }
 
     DEVICE State fold(State s, const Chunk<T> &chunk) const {
-        Lane max = s.max, sum = 0;
-        chunk.for_each([&](Lane x, bool, int64_t) { max = fmax(max, x); });
-        chunk.for_each([&](Lane x, bool, int64_t) { sum += exp(x - base(max)); });
+        Scalar max = s.max, sum = 0;
+        chunk.for_each([&](Scalar x, bool, int64_t) { max = fmax(max, x); });
+        chunk.for_each([&](Scalar x, bool, int64_t) { sum += exp(x - base(max)); });
         return {max, sum_under(max, s) + sum};
     }
 
     DEVICE State merge(State a, State b) const {
-        Lane max = fmax(a.max, b.max);
+        Scalar max = fmax(a.max, b.max);
         return {max, sum_under(max, a) + sum_under(max, b)};
     }
 
-    DEVICE State pool(State own, Team team) const {
-        Lane max = team.reduce(own.max, Larger());
+    DEVICE State pool(State own, ThreadGroup team) const {
+        Scalar max = team.reduce(own.max, Larger());
         return {max, team.reduce(sum_under(max, own), Plus())};
     }
 
     template <class F> static DEVICE void write(const Chunk<T> &chunk, F f) {
-        chunk.for_each_pack([&](int pack) {
-            auto values = convert<Lane>(chunk.values(pack));
-            UNROLL for (Lane &x : values.items) x = f(x);
-            store(chunk.run(TARGET, pack), convert<T>(values));
+        chunk.for_each_vec([&](int vec) {
+            auto values = convert<Scalar>(chunk.values(vec));
+            UNROLL for (Scalar &x : values.items) x = f(x);
+            store(chunk.run(TARGET, vec), convert<T>(values));
         });
     }
 
     DEVICE void finish(State s, const Chunk<T> &chunk) const {
         if (logarithms)
-            write(chunk, [s, shift = log(s.sum)](Lane x) { return (x - s.max) - shift; });
+            write(chunk, [s, shift = log(s.sum)](Scalar x) { return (x - s.max) - shift; });
         else
-            write(chunk, [s, share = 1 / s.sum](Lane x) { return exp(x - s.max) * share; });
+            write(chunk, [s, share = 1 / s.sum](Scalar x) { return exp(x - s.max) * share; });
     }
 };
 

@@ -63,7 +63,7 @@ template <class T> DEVICE T gelu_tanh(T x) {
 
 template <class T> DEVICE T gelu(T x) { return gated(x, erfc(x * T(-0.7071067811865476)) / 2); }
 
-/* Each of these is long, so one copy serves all of a pack's elements. */
+/* Each of these is long, so one copy serves all of a vec's elements. */
 template <class T> __device__ __noinline__ T slow_step(int code, T a, T b) {
     if constexpr (is_float<T>) {
         switch (code) {
@@ -91,7 +91,7 @@ template <class T> __device__ __noinline__ T slow_step(int code, T a, T b) {
     case NDV_STEP_##name: EACH(expression)
 
 template <class T, int N>
-DEVICE Pack<T, N> apply_logic(int code, Pack<T, N> as, const Pack<T, N> &bs) {
+DEVICE Vec<T, N> apply_logic(int code, Vec<T, N> as, const Vec<T, N> &bs) {
     switch (code) {
         STEP(BITWISE_AND, a & b);
         STEP(BITWISE_OR, a | b);
@@ -102,7 +102,7 @@ DEVICE Pack<T, N> apply_logic(int code, Pack<T, N> as, const Pack<T, N> &bs) {
 }
 
 /* Any step of one or two arguments. */
-template <class T, int N> DEVICE Pack<T, N> apply(int code, Pack<T, N> as, const Pack<T, N> &bs) {
+template <class T, int N> DEVICE Vec<T, N> apply(int code, Vec<T, N> as, const Vec<T, N> &bs) {
     using Wrapping = std::conditional_t<is_float<T>, T, Key<T>>;
     switch (code) {
         STEP(ADD, Wrapping(a) + Wrapping(b));

@@ -1,6 +1,6 @@
 /* A block finds the k-th greatest entry of a line bit by bit, collects those that are no less, and
  * sorts them. An entry is a key and a place, so no two are equal. */
-#include "cuda/team.cuh"
+#include "cuda/thread_group.cuh"
 
 enum { VALUES, PLACES, X };
 
@@ -16,7 +16,7 @@ struct Selection {
     char *data[3];
     int64_t steps[3], length, k;
     int64_t room; /* k, rounded up to a power of two */
-    Nest<3> lines;
+    LoopNest<3> lines;
 };
 
 /* A bitonic network, which puts the greatest first. */
@@ -35,8 +35,9 @@ static DEVICE void sort(Entry *entries, int64_t count) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(1024) select_greatest(IN_PLACE Selection job, Entry *scratch) {
-    const Team team = {1, int(blockDim.x)};
+__global__ void __launch_bounds__(1024)
+    select_greatest(GRID_CONSTANT Selection job, Entry *scratch) {
+    const ThreadGroup team = {1, int(blockDim.x)};
     Entry *chosen = scratch + blockIdx.x * job.room;
     FOR_EACH_TASK (task, job.lines.volume) {
         const auto line = job.lines.offsets(task);
@@ -90,7 +91,7 @@ int ndv_gpu_topk(const ndv_instruction *in, const ndv_queue *queue) {
     for (int i = 0; i < in->count; i++)
         job.data[i] = in->operands[i].data, job.steps[i] = in->operands[i].strides[last];
     while (job.room < job.k) job.room *= 2;
-    job.lines = Nest<3>(in->operands, in->count, axes_from(last));
+    job.lines = LoopNest<3>(in->operands, in->count, axes_from(last));
 
     const int threads = greater(WARP, power_of_two_for(job.length / 8, 1024));
     const Grid grid = {min64(job.lines.volume, parts_to_fill(queue, 1)), threads,

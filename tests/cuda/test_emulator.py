@@ -17,7 +17,7 @@ WITNESSES = {
     "attention.cu": ["attention", "wide attention"],
     "copy.cu": ["transposing copy"],
     "matmul_tiles.cu": ["small tiles"],
-    "team.cuh": ["long rows"],
+    "thread_group.cuh": ["long rows"],
     "topk.cu": ["topk"],
 }
 BARRIERS = [

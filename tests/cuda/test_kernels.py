@@ -88,7 +88,7 @@ VARIANTS = {
     "wide attention": (attend(3, 40, 140, 130), {"attend<float>": 1}),
     "attention over many heads": (attend(32, 34, 4, 4, heads=MANY), {"attend<float>": 1}),
     "split keys": (attend(1, 600, 8, 8), {"attend<float>": 1, "join_parts": 1}),
-    "vector copy": (lambda new: new(9, 64)[:, :32].copy(), {"copy_units<uint4>": 1}),
+    "vector copy": (lambda new: new(9, 64)[:, :32].copy(), {"copy_words<uint4>": 1}),
     "transposing copy": (lambda new: new(MANY, 40, 33).mT.copy(), {"copy_tiles": 1}),
     "nested scan": (lambda new: nd.cumsum(new(5000, dtype=i32), 0), {"scan_segments": 5}),
     "mask": (lambda new: new(20, 9)[new(20, 9, dtype=bool)], {"write_coordinates": 1}),

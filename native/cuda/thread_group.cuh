@@ -13,13 +13,13 @@ struct Larger {
 };
 
 template <class T> DEVICE T shuffle_xor(T value, int lanes) {
-    auto words = same_bits<Pack<uint32_t, sizeof(T) / 4>>(value);
+    auto words = same_bits<Vec<uint32_t, sizeof(T) / 4>>(value);
     UNROLL for (uint32_t &word : words.items) word = __shfl_xor_sync(~0u, word, lanes);
     return same_bits<T>(words);
 }
 
 /* `size` threads, `spacing` apart, both powers of two. A block is a whole number of teams. */
-struct Team {
+struct ThreadGroup {
     int spacing, size;
 
     DEVICE int member() const { return threadIdx.x / spacing % size; }

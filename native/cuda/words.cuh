@@ -4,13 +4,13 @@
 #include "cuda/elements.cuh"
 
 /* Two operands' axes, with an item, or a run of items that is dense in both, cut into units. */
-struct Units {
-    Nest<2> nest;
+struct WordLayout {
+    LoopNest<2> nest;
     int size;
 
     /* `offsets` is the bitwise or of every address and stride that is added to the nest's. */
-    Units(const ndv_tensor sides[2], uint64_t offsets) {
-        Nest<2> items(sides, 2, 0);
+    WordLayout(const ndv_tensor sides[2], uint64_t offsets) {
+        LoopNest<2> items(sides, 2, 0);
         int64_t dense = sides->item_size;
         if (items.axis(0).strides[0] == dense && items.axis(0).strides[1] == dense)
             dense *= items.take(0).extent;
@@ -18,8 +18,8 @@ struct Units {
         for (int i = 0; i < items.rank; i++)
             offsets |= items.axes[i].strides[0] | items.axes[i].strides[1];
         size = int(offsets & -offsets);
-        nest.enclose({dense / size, {size, size}});
-        for (int i = 0; i < items.rank; i++) nest.enclose(items.axes[i]);
+        nest.add_outer({dense / size, {size, size}});
+        for (int i = 0; i < items.rank; i++) nest.add_outer(items.axes[i]);
     }
 
     template <class F> int with_type(F f) const {
