@@ -37,6 +37,12 @@ ISAS := \
     neon:aarch64: \
     portable:$(MACHINE):
 
+# The kernels for packed weights are compiled once more for each of these extensions for integer
+# products, best first. cpu/runtime/extensions.c tests the CPU for them.
+EXTENSIONS ?= avx512_vnni neon_dotprod
+EXTENSION_FLAGS_vnni := -mavx512vnni
+EXTENSION_FLAGS_dotprod := -march=armv8.2-a+dotprod
+
 field = $(word $1,$(subst :, ,$2))
 BUILT_ISAS := $(foreach isa,$(ISAS),$(if $(filter $(MACHINE),$(call field,2,$(isa))),$(call field,1,$(isa))))
 features = $(subst +, ,$(call field,3,$(filter $1:%,$(ISAS))))
@@ -47,10 +53,12 @@ isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features
 SCALARS := f32 f64 i32 i64
 SOURCES := $(wildcard native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
 KERNELS := $(foreach isa,$(BUILT_ISAS),$(SCALARS:%=$(BUILD)/kernels/$(isa)_%.o))
+WEIGHT_BUILDS := $(foreach isa,$(BUILT_ISAS),$(filter $(isa)_%,$(EXTENSIONS)) $(isa)_none)
+WEIGHT_KERNELS := $(WEIGHT_BUILDS:%=$(BUILD)/weights/%.o)
 
 include native/cuda/cuda.mk
 
-OBJECTS := $(CUDA_OBJECTS) $(KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
+OBJECTS := $(CUDA_OBJECTS) $(KERNELS) $(WEIGHT_KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
 HEADERS := $(patsubst native/%,ndview/%,$(wildcard native/include/*.h))
 COMPILE = $(CC) $(CPPFLAGS) $(CFLAGS) $(REQUIRED_FLAGS) -MMD -MP -c
 
@@ -69,12 +77,23 @@ $(BUILD)/%.o: native/%.c Makefile
 $(BUILD)/cpu/runtime/settings.o: REQUIRED_FLAGS += \
     '-DNDV_ISAS=$(foreach isa,$(BUILT_ISAS),ISA($(isa), $(call isa_test,$(isa))))'
 
-$(KERNELS): isa = $(word 1,$(subst _, ,$*))
+comma := ,
+$(BUILD)/cpu/runtime/extensions.o: REQUIRED_FLAGS += \
+    '-DNDV_WEIGHT_BUILDS=$(foreach build,$(WEIGHT_BUILDS),BUILD($(subst _,$(comma),$(build))))'
+
+$(KERNELS) $(WEIGHT_KERNELS): isa = $(word 1,$(subst _, ,$*))
 $(KERNELS): scalar = $(word 2,$(subst _, ,$*))
 $(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
 	@echo "compile kernels for $(isa), $(scalar)"; mkdir -p $(@D)
 	@$(COMPILE) $(KERNEL_FLAGS) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
 	    -DNDV_SCALAR=$(scalar) -DNDV_SCALAR_$(scalar) -DNDV_TABLE=ndv_$* $< -o $@
+
+$(WEIGHT_KERNELS): extension = $(word 2,$(subst _, ,$*))
+$(WEIGHT_KERNELS): $(BUILD)/weights/%.o: native/cpu/kernels/weights.c Makefile
+	@echo "compile weight kernels for $(isa), extension $(extension)"; mkdir -p $(@D)
+	@$(COMPILE) $(KERNEL_FLAGS) $(call isa_flags,$(isa)) $(EXTENSION_FLAGS_$(extension)) \
+	    '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' '-DNDV_INT8_HEADER="cpu/simd/int8/$(isa).h"' \
+	    -DNDV_SCALAR=f32 -DNDV_SCALAR_f32 -DNDV_TABLE=ndv_weights_$* $< -o $@
 
 # The package turns these into cffi's declarations when it is next imported.
 ndview/include/%.h: native/include/%.h
@@ -113,7 +132,7 @@ test: all $(VENV)/has-test
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/rope/test_rope_scaling.py tests/ops/test_onnx_nodes.py \
 	    tests/examples tests/models tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
-	    tests/dispatch tests/test_dask.py \
+	    tests/dispatch tests/view/test_weights.py tests/test_dask.py \
 	    tests/files/test_round_trips.py $(ARGS)
 
 # Published models beside their own libraries. It downloads about 2 GB, and compiles llama.cpp.

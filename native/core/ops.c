@@ -3,6 +3,7 @@
 
 #include "core/attention.h"
 #include "core/attributes.h"
+#include "core/weights.h"
 
 #define OPERAND(place) (UINT64_C(1) << (place))
 #define EVERY_OPERAND UINT64_MAX

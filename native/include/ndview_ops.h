@@ -113,8 +113,47 @@ typedef enum {
     /* out = softmax(scale * (q @ k^T) + mask) @ v. core/attention.h has the contract. */
     NDV_OP_ATTENTION,
 
+    /* The next four work on packed weights, and their first attribute is the weight's format. A
+     * "weight" is uint8 with no gaps in a row, in one of the layouts of core/formats.h: (rows,
+     * bytes in a row) in the standard one, or (panels, bytes in a row, NDV_PANEL_ROWS) in panels.
+     */
+
+    /* Rounds floats to q8_0 or q4_0, and fails if the format cannot hold one. It has no GPU form.
+     *   out         a weight of n rows, in the standard layout
+     *   x           (n, k) floats */
+    NDV_OP_QUANTISE,
+
+    /* Copies some rows from one weight to another, between any layouts. It has no GPU form.
+     *   out, weight of one format and width; the other rows of out keep their bytes
+     *   attributes  an ndv_repack, from core/weights.h */
+    NDV_OP_REPACK,
+
+    /* The values of all of a weight's rows, or of those that `indices` names.
+     *   out         (count, k) floats, rounded from float32
+     *   weight      in either layout
+     *   indices     optional; (count,) integers, from -rows to rows - 1
+     *   attributes  an ndv_unpack, from core/weights.h */
+    NDV_OP_UNPACK,
+
+    /* out = x @ weight^T + bias. A float format gives the bits of NDV_OP_MATMUL, and a quantised
+     * one follows the arithmetic of core/formats.h. out         (..., n), float32 or a half type x
+     * (..., k), of out's dtype, or a half type if out is float32 weight      in panels, with at
+     * least n rows bias        optional; (..., n), of a dtype that x may have */
+    NDV_OP_LINEAR,
+
     NDV_OP_COUNT
 } ndv_opcode;
+
+/* The formats of weights count from 0. Past the last one, the name is null. */
+NDV_API const char *ndv_format_name(int format);
+NDV_API void ndv_format_block(int format, int *elements, int *bytes);
+NDV_API int ndv_panel_rows(void);
+
+/* The index-th extension for integer products that this CPU has for the instruction set in use,
+ * best first and ending with "none", and then null. The products use the first, unless another
+ * index is selected. */
+NDV_API const char *ndv_available_extension(int index);
+NDV_API void ndv_select_extension(int index);
 
 /* What the package needs to know about an op in order to place it and to record it. */
 typedef struct {

@@ -23,7 +23,7 @@ build/simde:
 EMULATED_AVX512 := -mavx2 -mfma -mf16c -Wno-psabi -isystem $(SIMDE)/include \
     -include tests/native/avx512_over_simde.h
 test-avx512: all $(VENV)/has-test $(SIMDE)
-	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
+	+$(call twin_build,avx512,CFLAGS="-O1 -Werror" EXTENSIONS= FLAGS_avx512="$(EMULATED_AVX512)" $(call only,avx512))
 	$(call twin_test,avx512,,avx512,700)
 
 # AddressSanitizer on all of an AVX2 build, and UBSan on all but its kernels. With inline checks,

@@ -25,7 +25,7 @@ def test_threadpoolctl(imports):
 
 @pytest.fixture(scope="module")
 def count_cores(tmp_path_factory):
-    """cpu/runtime/cores.c, reading /proc and /sys under the current folder, on a machine of 64 cores."""
+    """cores.c, reading /proc and /sys under the current folder, on a machine of 64 cores."""
     program = tmp_path_factory.mktemp("cores") / "cores"
     sources = [ROOT / "native/cpu/runtime/cores.c", ROOT / "tests/native/cores.c"]
     flags = ["-D_GNU_SOURCE", '-DNDV_SYSTEM_ROOT="."', f"-I{ROOT / 'native'}"]

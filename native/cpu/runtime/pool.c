@@ -164,6 +164,7 @@ enum { STACK_SCRATCH_BYTES = 3 << 10 }; /* less than a page, so that it needs no
 /* Not inlined, so that larger jobs do not carry this frame. */
 static __attribute__((noinline)) int run_on_the_stack(const ndv_job *job) {
     _Alignas(NDV_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
+    memset(scratch, 0, sizeof(int64_t));
     for (int64_t task = 0; task < job->tasks; task++) job->run(job->context, task, scratch);
     return NDV_OK;
 }
@@ -182,6 +183,8 @@ int ndv_run_job(const ndv_job *request) {
 
     char *scratch = job.scratch_bytes ? ndv_allocate(job.threads * job.scratch_bytes, false) : NULL;
     int status = job.scratch_bytes && !scratch ? NDV_ERROR_MEMORY : NDV_OK;
+    for (int seat = 0; scratch && seat < job.threads; seat++)
+        memset(scratch + seat * job.scratch_bytes, 0, sizeof(int64_t));
     if (status == NDV_OK && owner) run_with_workers(&job, scratch);
     if (status == NDV_OK && !owner)
         for (int64_t task = 0; task < job.tasks; task++) job.run(job.context, task, scratch);

@@ -4,7 +4,8 @@
 #include "core/base.h"
 
 typedef struct {
-    /* Runs one task. `scratch` is the running thread's own, aligned to a cache line. */
+    /* Runs one task. `scratch` is the running thread's own, aligned to a cache line. Its first word
+     * starts as zero, so that a task can note there what it has left for the thread's next one. */
     void (*run)(const void *context, int64_t task, char *scratch);
     const void *context;
     int64_t tasks;

@@ -1,0 +1,23 @@
+/* The operands and attributes of the ops on packed weights; see include/ndview_ops.h. */
+#pragma once
+
+#include "core/bounds.h"
+#include "core/formats.h"
+
+enum { NDV_LINEAR_OUT, NDV_LINEAR_X, NDV_LINEAR_WEIGHT, NDV_LINEAR_BIAS };
+enum { NDV_UNPACK_OUT, NDV_UNPACK_WEIGHT, NDV_UNPACK_INDICES };
+
+typedef struct {
+    int64_t format;
+    int64_t to, from; /* the first row in out and in the weight */
+    int64_t rows;
+} ndv_repack;
+
+typedef struct {
+    int64_t format;
+    int64_t rows; /* of the weight, without those that fill up its last panel */
+} ndv_unpack;
+
+static inline bool ndv_is_in_panels(const ndv_tensor *weight) { return weight->rank == 3; }
+
+ndv_bounds_rule ndv_unpack_bounds;

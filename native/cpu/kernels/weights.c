@@ -1,0 +1,21 @@
+/* The one translation unit of a build of the weight kernels. It exports NDV_TABLE. */
+#include "cpu/kernels/weights_float.h"
+#include "cpu/kernels/weights_integer.h"
+#include "cpu/kernels/weights_rounding.h"
+
+#define FLOAT(name, dtype, size)                                                                   \
+    static void multiply_##name(const ndv_panel_product *p) { multiply_floats(dtype, p); }
+#define QUANTISED(name, ...)                                                                       \
+    static void multiply_##name(const ndv_panel_product *p) {                                      \
+        multiply_integers(NDV_FORMAT_##name, p);                                                   \
+    }
+NDV_FLOAT_FORMATS(FLOAT)
+NDV_QUANTISED_FORMATS(QUANTISED)
+
+#define ENTRY(name, ...) [NDV_FORMAT_##name] = multiply_##name,
+const ndv_weight_kernels NDV_TABLE = {
+    .round_to_int8 = round_to_int8,
+    .multiply = {NDV_FLOAT_FORMATS(ENTRY) NDV_QUANTISED_FORMATS(ENTRY)},
+    .dequantise = dequantise,
+    .quantise = {[NDV_FORMAT_q8_0] = quantise_q8_0, [NDV_FORMAT_q4_0] = quantise_q4_0},
+};

@@ -1,0 +1,73 @@
+/* Reads a panel with a row of the weight in each lane, and writes the outputs that it gives. */
+#pragma once
+
+#include "cpu/kernels/elements.h"
+#include "cpu/kernels/weights_api.h"
+#include NDV_INT8_HEADER
+
+#define NO_UNROLL _Pragma("GCC unroll 1")
+
+typedef u32v word;
+typedef f32v real;
+
+typedef struct {
+    const char *data; /* the start of the block, for all of the panel's rows */
+    int64_t row;      /* the one in lane 0 */
+} block_in_panel;
+
+INLINE const char *field_at(block_in_panel block, uint64_t offset, int size) {
+    return block.data + offset * NDV_PANEL_ROWS + block.row * size;
+}
+
+INLINE word read_word(block_in_panel block, uint64_t at) {
+    return (word)get(field_at(block, at, 4));
+}
+INLINE word read_u16(block_in_panel block, uint64_t at) { return load_u16(field_at(block, at, 2)); }
+INLINE real read_half(block_in_panel block, uint64_t at) {
+    return load_f16(field_at(block, at, 2));
+}
+INLINE real to_real(word x) { return __builtin_convertvector((i32v)x, real); }
+
+#include "core/unpack.h"
+
+/* Unpacks the group that starts at element `first`, in the rows from `row` on. */
+INLINE void unpack_at(ndv_format_code code, unpacked_group *group, const char *panel, int64_t row,
+                      uint64_t first) {
+    const ndv_format format = ndv_format_of(code);
+    const char *block = panel + first / format.elements * format.bytes * NDV_PANEL_ROWS;
+    unpack_group(code, group, (block_in_panel){block, row}, first % format.elements);
+}
+
+static void dequantise(ndv_format_code code, char *to, const char *panel, int64_t rows, int64_t k) {
+    const ndv_format format = ndv_format_of(code);
+    for (int64_t first = 0; first < k; first += format.group) {
+        for (int64_t row = 0; row < rows; row += LANES) {
+            unpacked_group group = {0};
+            unpack_at(code, &group, panel, row, first);
+            for (int i = 0; i < format.group; i++) {
+                const i32v element = (i32v)(group.quads[i / 4] << (24 - i % 4 * 8)) >> 24;
+                real value = group.scale * to_real((word)(element - format.zero));
+                if (format.has_minimum) value += group.minimum;
+                put(to + (first + i) * NDV_PANEL_ROW_BYTES + row * SCALAR_SIZE, value);
+            }
+        }
+    }
+}
+
+/* The sums of one row of x with each row of a panel. */
+enum { PANEL_VECTORS = NDV_PANEL_ROWS / LANES };
+typedef vec panel_sums[PANEL_VECTORS];
+
+static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
+    const ndv_rows out = p->out, bias = p->bias;
+    const int64_t rows = p->rows, cols = p->cols;
+    for (int64_t r = 0; r < rows; r++) {
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            const int64_t count = cols - v * LANES, at = v * VECTOR_BYTES;
+            if (count <= 0) break;
+            vec sum = sums[r][v];
+            if (bias.data) sum += get_some(bias.data + r * bias.row + at, count);
+            put_some(out.data + r * out.row + at, sum, count);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+/* Chooses the build of the weight kernels. Instructions for integer products are optional in both
+ * AVX-512 and NEON, so those kernels alone are compiled again for each such extension. */
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "cpu/kernels/weights_api.h"
+#include "cpu/runtime/settings.h"
+#include "include/ndview_ops.h"
+
+static inline bool has_none(void) { return true; }
+#if defined(__x86_64__)
+static inline bool has_vnni(void) { return __builtin_cpu_supports("avx512vnni"); }
+#else
+static inline bool has_dotprod(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
+/* The Makefile defines NDV_WEIGHT_BUILDS as BUILD(instruction set, extension)..., best first. */
+#define BUILD(isa, extension) extern const ndv_weight_kernels ndv_weights_##isa##_##extension;
+NDV_WEIGHT_BUILDS
+#undef BUILD
+
+static const struct {
+    const char *isa, *extension;
+    bool (*runs_here)(void);
+    const ndv_weight_kernels *kernels;
+} builds[] = {
+#define BUILD(isa, extension) {#isa, #extension, has_##extension, &ndv_weights_##isa##_##extension},
+    NDV_WEIGHT_BUILDS
+#undef BUILD
+};
+
+static atomic_int passed_over; /* tests skip the best extensions, to reach the others */
+
+/* The index-th best build that the CPU runs with the instruction set in use, or -1. */
+static int available(int index) {
+    const char *isa = ndv_isa();
+    for (int i = 0; i < NDV_LENGTH(builds); i++)
+        if (strcmp(builds[i].isa, isa) == 0 && builds[i].runs_here() && index-- == 0) return i;
+    return -1;
+}
+
+const char *ndv_available_extension(int index) {
+    const int build = available(index);
+    return build < 0 ? NULL : builds[build].extension;
+}
+
+void ndv_select_extension(int index) { passed_over = index; }
+
+const ndv_weight_kernels *ndv_current_weight_kernels(void) {
+    const int build = available(passed_over);
+    return builds[build < 0 ? available(0) : build].kernels;
+}
