@@ -60,6 +60,8 @@ from ._view.creation import arange, asarray, empty, from_dlpack, full, ones, zer
 from ._view.locking import locked
 from ._view.views import LocalView, SharedView, View
 from ._view.views import _restore_view as _restore_view
+from ._view.weight import Weight, pack
+from ._view.weight import _restore_weight as _restore_weight
 
 __all__ = [
     "BorrowError",
@@ -77,6 +79,7 @@ __all__ = [
     "ThreadOwnershipError",
     "TraceError",
     "View",
+    "Weight",
     "__version__",
     "abs",
     "add",
@@ -127,6 +130,7 @@ __all__ = [
     "minimum",
     "multiply",
     "ones",
+    "pack",
     "pos_2d_qwen2vl_vit",
     "pos_nd",
     "relu",

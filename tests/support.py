@@ -2,6 +2,7 @@
 
 import contextlib
 import doctest
+import itertools
 import os
 import pathlib
 import pickle
@@ -43,6 +44,16 @@ def using(isa=None, threads=None):
     finally:
         lib.ndv_select_isa(before["isa"].encode())
         nd.set_num_threads(before["threads"])
+
+
+def extensions():
+    """Selects each extension for integer products that this CPU has for the instruction set."""
+    try:
+        for index in itertools.takewhile(lib.ndv_available_extension, itertools.count()):
+            lib.ndv_select_extension(index)
+            yield index
+    finally:
+        lib.ndv_select_extension(0)
 
 
 def give_up(reason):

@@ -19,6 +19,7 @@ GRAPH = COMPILED.graph(nd.ones(1))
 CLASSES = {
     "View": nd.View,
     "Rope": nd.Rope,
+    "Weight": nd.Weight,
     "cuda.Stream": nd.cuda.Stream,
     "cuda.Event": nd.cuda.Event,
     "fuse()": type(nd.fuse(nd.exp)),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import mmap
 import weakref
 from typing import Any, Final
 
 from .._errors import AllocationError, ReadOnlyError, TraceError
-from .._native import CData, ffi, lib
+from .._native import CData, address_of, ffi, lib
 
 # A storage only ever moves down this list.
 LOCAL: Final = "local"
@@ -63,6 +65,20 @@ class BorrowedStorage(Storage):
         super().__init__(start, nbytes)
         self.owner = owner
         self.writable = writable
+
+
+class FileStorage(BorrowedStorage):
+    """Memory that is mapped from a file, and that nothing writes."""
+
+    __slots__ = ()
+
+    def release_pages(self, start: CData, nbytes: int) -> None:
+        """Stops holding the whole pages in a range. The next read maps them in again."""
+        head = -address_of(start) % mmap.PAGESIZE
+        length = (nbytes - head) // mmap.PAGESIZE * mmap.PAGESIZE
+        if length > 0:
+            first = ctypes.c_void_p(address_of(start) + head)
+            ctypes.CDLL(None).madvise(first, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 class TracedStorage(Storage):

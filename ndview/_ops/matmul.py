@@ -11,6 +11,7 @@ import numpy as np
 from .._core.handle import Tensor, dtype_of
 from .._core.layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
 from .._core.program import Instruction, Operand, Plan, result_layout, rule
+from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
 from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
@@ -18,6 +19,7 @@ from .._dtypes import NUMBERS, DType, arithmetic_dtype, common_dtype, require_dt
 from .._errors import DTypeError, RangeError, ShapeError
 from .._native import lib
 from .._typing import of_several
+from .weights import check_linear_shapes, packed_linear
 
 
 @of_several
@@ -82,11 +84,14 @@ def linear(
 ) -> Any:
     """`x @ weight.T + bias`, for a weight of shape (out_features, in_features).
 
-    A float32 `x` may meet float16 or bfloat16 weights, which are read where they are.
+    A float32 `x` may meet float16 or bfloat16 weights, which are read where they are. The weight
+    may also be a `Weight`, which is quicker; see `pack`.
 
     >>> nd.linear(nd.ones((1, 3)), nd.ones((2, 3), nd.bfloat16)).tolist()
     [[3.0, 3.0]]
     """
+    if isinstance(weight, WeightHandle):
+        return packed_linear(x, weight, bias, out)
     if bias is None:
         return execute("linear", _plan_linear, (x, weight), (), out)
     if is_scalar(bias):
@@ -201,11 +206,5 @@ def plan_matmul(
 def _plan_linear(
     op: str, out: Layout | None, x: Layout, weight: Layout, bias: Layout | None = None
 ) -> Plan:
-    if weight.ndim != 2:
-        raise ShapeError(f"{op}: weight must have shape (out, in), not {weight.shape}")
-    if x.shape[-1:] != weight.shape[1:]:
-        raise ShapeError(
-            f"{op}: x of shape {x.shape} must end in the {weight.shape[1]} input features of a "
-            f"weight of shape {weight.shape}"
-        )
+    check_linear_shapes(op, x.shape, weight.shape)
     return _plan_gemm(op, out, x, weight, bias, False, True)

@@ -318,6 +318,13 @@ def as_view(
     return copy_to(op, LocalView, view, dtype, place) if converts or needs_copy else view
 
 
+def device_for_unpickling(device: str, what: str) -> str:
+    if device != "cpu" and int(device.removeprefix("cuda:")) >= device_count():
+        warnings.warn(f"there is no {device}, so a {what} was unpickled on the CPU", stacklevel=3)
+        return "cpu"
+    return device
+
+
 def _restore_view(
     shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any, device: str = "cpu"
 ) -> SharedView:
@@ -325,9 +332,7 @@ def _restore_view(
     layout, raw = contiguous(shape, as_dtype(dtype)), np.frombuffer(data, np.uint8)
     if raw.nbytes != layout.nbytes:
         raise FormatError(f"unpickling: {raw.nbytes} bytes are not {layout.dtype} of shape {shape}")
-    if device != "cpu" and int(device.removeprefix("cuda:")) >= device_count():
-        warnings.warn(f"there is no {device}, so a view was unpickled on the CPU", stacklevel=2)
-        device = "cpu"
+    device = device_for_unpickling(device, "view")
     view = as_view("unpickling", raw, None, True, device)._with_layout(layout)
     return view.freeze() if frozen else view.share()
 
