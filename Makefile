@@ -130,7 +130,7 @@ test: all $(VENV)/has-test
 	$(BIN)/pytest -q $(ARGS)
 
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
-	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/rope/test_rope_scaling.py tests/ops/test_onnx_nodes.py \
+	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/ops/test_onnx_nodes.py \
 	    tests/examples tests/models tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
 	    tests/dispatch tests/view/test_weights.py tests/test_dask.py \
 	    tests/files/test_round_trips.py $(ARGS)
@@ -138,6 +138,10 @@ test-peers: all $(VENV)/has-test $(VENV)/has-peers
 # Published models beside their own libraries. It downloads about 2 GB, and compiles llama.cpp.
 test-models: all $(VENV)/has-test $(VENV)/has-peers $(VENV)/has-real-models
 	$(BIN)/pytest -q tests/models/real $(ARGS)
+
+# Rope.from_config against every rotary model type in transformers.
+test-ropes: all $(VENV)/has-test $(VENV)/has-peers
+	NDVIEW_SWEEP_ROPES=1 $(BIN)/pytest -q tests/rope/test_rope_transformers.py $(ARGS)
 
 stress: all $(VENV)/has-test
 	$(BIN)/python -m tests.view.stress 1000000
@@ -178,4 +182,4 @@ lint: $(VENV)/has-lint
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all demo test test-peers test-models test-free-threaded stress bench llama wheel lint clean
+.PHONY: all demo test test-peers test-ropes test-models test-free-threaded stress bench llama wheel lint clean

@@ -10,14 +10,22 @@ from typing import TYPE_CHECKING, Any, final
 import numpy as np
 
 from .._core.handle import Tensor, constant, running_eagerly
-from .._core.layout import Layout, ShapeLike, as_int, as_ints
+from .._core.layout import Layout, Shape, ShapeLike, as_int, as_ints
 from .._core.program import Plan, rule
 from .._dispatch.execute import execute
 from .._dtypes import float64
 from .._errors import ArgumentError, FormatError, ShapeError
+from .._native.float_mode import in_default_float_mode
 from .._view.creation import asarray
 from .config import read_config
-from .frequencies import SCHEMES, Scaling, positive_number, scheme_axes, scheme_frequencies
+from .frequencies import (
+    SCHEMES,
+    Scaling,
+    positive_number,
+    scaling_kind,
+    scheme_axes,
+    scheme_frequencies,
+)
 from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
 
 if TYPE_CHECKING:
@@ -32,10 +40,14 @@ _PICKLE_FORMAT = 1
 class Rope:
     """A rotary position embedding. It is immutable, so threads may share it.
 
-    Pair j turns by `pos[token, axis of j] * frequency of j`. `pairing` is "adjacent" or "half".
-    `sections` gives the pairs of each axis, and needs a `scheme`. `scaling` is a Hugging Face
-    `rope_scaling` dict; the kinds that depend on the sequence's length take it from `length`.
-    `freqs` replaces the frequencies that `theta` gives. Channels past `rotary_dim` pass through.
+    It takes a head's channels in pairs, and turns pair j by the token's position times the j-th
+    frequency. `pairing` is "adjacent" or "half". Channels past `rotary_dim` pass through.
+
+    If a position has several axes, such as an image's row and column, `sections` gives the number
+    of pairs that follow each axis, and `scheme` says how they are laid out.
+
+    `scaling` is a Hugging Face `rope_scaling` dict. The kinds that depend on the sequence's length
+    take it from `length`. `freqs` replaces the frequencies that `theta` gives.
 
     >>> rope = nd.Rope(4, pairing="half")
     >>> [round(y, 3) for y in rope(nd.asarray([[[1.0, 2, 3, 4]]]), [1])[0, 0].tolist()]
@@ -44,6 +56,7 @@ class Rope:
 
     __slots__ = ("_coordinates", "_freqs", "_head_dim", "_pairing", "_runs", "_scale")
 
+    @in_default_float_mode
     def __init__(
         self,
         head_dim: int,
@@ -59,46 +72,37 @@ class Rope:
     ) -> None:
         require_pairing(_OP, "pairing", pairing)
         head_dim = as_int(_OP, head_dim, "head_dim")
-        if rotary_dim is None:
-            pairs = count_pairs(_OP, head_dim, "head_dim")
-        else:
-            pairs = count_pairs(_OP, as_int(_OP, rotary_dim, "rotary_dim"), "rotary_dim")
-        if not 2 * pairs <= head_dim <= _MOST_CHANNELS:
-            raise ShapeError(
-                f"{_OP}: head_dim {head_dim} must be from rotary_dim {2 * pairs} to "
-                f"{_MOST_CHANNELS}"
-            )
-        if (sections is None) != (scheme is None) or scheme not in (None, *SCHEMES):
-            raise ArgumentError(
-                f"{_OP}: sections and a scheme, one of {', '.join(SCHEMES)}, come together; got "
-                f"{sections!r} and {scheme!r}"
-            )
-        sizes = (pairs,) if sections is None else as_ints(_OP, sections, "sections")
-        resolve_sections(_OP, sizes, pairs, len(sizes))
+        pairs = _count_turning_pairs(head_dim, rotary_dim)
+        sizes = _section_sizes(sections, scheme, pairs)
 
         theta = positive_number(_OP, "theta", theta)
-        plain = scheme_frequencies(scheme, sizes, theta) if freqs is None else _custom(freqs, pairs)
+        if freqs is None:
+            unscaled = scheme_frequencies(scheme, sizes, theta)
+        else:
+            unscaled = _given_frequencies(freqs, pairs)
         _require_agreement(scaling or {}, theta, 2 * pairs, head_dim, sizes, scheme)
         scaler = Scaling(
             scaling or {}, theta, None if length is None else as_int(_OP, length, "length")
         )
-        if scaler.needs_plain_ladder and (
-            theta == 1 or plain != scheme_frequencies(None, sizes, theta)
+        if scaler.derives_from_theta and (
+            theta == 1 or unscaled != scheme_frequencies(None, sizes, theta)
         ):
             raise ArgumentError(
                 f"{_OP}: {scaler.kind} scaling applies only to frequencies theta ** (-j / pairs)"
             )
-        frequencies, self._scale = scaler.apply(plain)
+        frequencies, self._scale = scaler.apply(unscaled)
 
         self._head_dim = head_dim
         self._pairing = pairing
         self._coordinates = None if sections is None else len(sizes)
+        # The axis of each pair, run-length encoded: [0, 0, 1] is ((0, 2), (1, 1)).
         self._runs = tuple(
             (axis, len(list(run))) for axis, run in itertools.groupby(scheme_axes(scheme, sizes))
         )
         self._freqs = constant(np.array(frequencies, float64))
 
     @classmethod
+    @in_default_float_mode
     def from_config(
         cls,
         config: Mapping[str, Any],
@@ -109,7 +113,7 @@ class Rope:
     ) -> Rope:
         """The embedding that a Hugging Face config.json describes.
 
-        `pairing` is needed for a model type that ndview does not know, and `layer_type` for a model
+        `pairing` is needed unless ndview knows it for the model type, and `layer_type` for a model
         whose layers differ.
 
         >>> nd.Rope.from_config({"model_type": "llama", "head_dim": 8, "rope_theta": 1e4})
@@ -151,7 +155,7 @@ class Rope:
         __call__ = _rotate
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """What the arguments came to, so that every machine turns by the very same angles."""
+        """Holds the frequencies, not theta, since another machine's `pow` may round otherwise."""
         geometry = self._head_dim, self._pairing, self._coordinates, self._runs
         return _PICKLE_FORMAT, *geometry, self._scale, self.freqs
 
@@ -173,7 +177,30 @@ class Rope:
         return f"<Rope: {pairs} of {self._head_dim} channels, {axes}-D positions>"
 
 
-def _custom(freqs: Tensor, pairs: int) -> list[float]:
+def _count_turning_pairs(head_dim: int, rotary_dim: int | None) -> int:
+    if rotary_dim is None:
+        pairs = count_pairs(_OP, head_dim, "head_dim")
+    else:
+        pairs = count_pairs(_OP, as_int(_OP, rotary_dim, "rotary_dim"), "rotary_dim")
+    if not 2 * pairs <= head_dim <= _MOST_CHANNELS:
+        raise ShapeError(
+            f"{_OP}: head_dim {head_dim} must be from rotary_dim {2 * pairs} to {_MOST_CHANNELS}"
+        )
+    return pairs
+
+
+def _section_sizes(sections: ShapeLike | None, scheme: str | None, pairs: int) -> Shape:
+    """The number of pairs that follow each axis. Without sections there is one axis."""
+    if (sections is None) != (scheme is None) or scheme not in (None, *SCHEMES):
+        raise ArgumentError(
+            f"{_OP}: sections and a scheme, one of {', '.join(SCHEMES)}, come together; got "
+            f"{sections!r} and {scheme!r}"
+        )
+    sizes = (pairs,) if sections is None else as_ints(_OP, sections, "sections")
+    return resolve_sections(_OP, sizes, pairs, len(sizes))
+
+
+def _given_frequencies(freqs: Tensor, pairs: int) -> list[float]:
     with running_eagerly():
         given = asarray(freqs, float64)
         values: list[float] = given.tolist()
@@ -191,14 +218,20 @@ def _require_agreement(
     theta: float,
     rotary_dim: int,
     head_dim: int,
-    sections: Any,
+    sections: Shape,
     scheme: str | None,
 ) -> None:
-    """A config's dict can hold more than the scaling, and none of that may be dropped silently."""
+    """Refuses a `scaling` dict that contradicts the other arguments.
+
+    A config's rope_parameters also holds theta and the sections. `Rope` reads those from its own
+    arguments, and must not drop other values silently.
+    """
     if not isinstance(scaling, Mapping):
         raise ArgumentError(f"{_OP}: scaling must be a dict, not {type(scaling).__name__}")
     partial, listed = scaling.get("partial_rotary_factor"), scaling.get("mrope_section")
     share = partial and positive_number(_OP, "partial_rotary_factor", partial)
+    if scaling_kind(scaling) == "proportional":
+        share = None  # there it stops pairs from turning, and leaves rotary_dim alone
     interleaved = scaling.get("mrope_interleaved")
     for key, argument, disagrees in [
         ("rope_theta", "theta", scaling.get("rope_theta") not in (None, theta)),
@@ -228,10 +261,10 @@ def _plan(
 ) -> Plan:
     if x.ndim < 2 or x.shape[-1] != head_dim:
         raise ShapeError(f"{op}: x must be (..., heads, tokens, {head_dim}), not {x.shape}")
-    located = pos.with_unit_axis(-1) if coordinates is None else pos
-    if located.ndim not in (2, 3) or located.shape[-1] != (coordinates or 1):
+    by_axis = pos.with_unit_axis(-1) if coordinates is None else pos
+    if by_axis.ndim not in (2, 3) or by_axis.shape[-1] != (coordinates or 1):
         last = "" if coordinates is None else f", {coordinates}"
         raise ShapeError(
             f"{op}: pos must be (tokens{last or ','}) or (batch, tokens{last}), not {pos.shape}"
         )
-    return plan_rotation(op, out, x, located, [freqs], pairing, runs, scale)
+    return plan_rotation(op, out, x, by_axis, [freqs], pairing, runs, scale)

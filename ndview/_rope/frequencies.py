@@ -10,11 +10,14 @@ from typing import Any
 from .._core.layout import Shape
 from .._errors import ArgumentError, ShapeError
 
+#: The frequencies after scaling, and the attention factor.
+Scaled = tuple[list[float], float]
+
 SCHEMES = ("max_section", "axial", "mrope", "mrope_interleaved")
-SCALINGS = ("default", "linear", "dynamic", "yarn", "llama3", "longrope")
+SCALINGS = ("default", "linear", "dynamic", "yarn", "llama3", "longrope", "proportional")
 
 _OTHER_NAMES = {None: "default", "mrope": "default", "su": "longrope"}
-#: With these, a few models turn otherwise than their rope_type says.
+#: Hunyuan and Phi-MoE read these, and then do not follow the formula of their rope_type.
 _UNSUPPORTED_PARAMETERS = ("alpha", "long_mscale", "short_mscale")
 
 
@@ -24,12 +27,16 @@ def positive_number(op: str, name: str, value: Any) -> float:
     return float(value)
 
 
-def ladder(theta: float, count: int, steps: int) -> list[float]:
+def geometric_frequencies(theta: float, count: int, steps: int) -> list[float]:
+    """Each is theta ** (1 / steps) times slower than the last: (16, 3, 4) gives 1, 0.5, 0.25."""
     return [theta ** (-i / steps) for i in range(count)]
 
 
 def scheme_axes(scheme: str | None, sections: Shape) -> list[int]:
-    """The coordinate that each pair turns with."""
+    """The axis that each pair follows.
+
+    Sections (3, 2, 1) give [0, 0, 0, 1, 1, 2], or if interleaved [0, 1, 2, 0, 1, 0].
+    """
     if scheme != "mrope_interleaved":
         return [axis for axis, size in enumerate(sections) for _ in range(size)]
     if len(sections) != 3:
@@ -38,16 +45,18 @@ def scheme_axes(scheme: str | None, sections: Shape) -> list[int]:
 
 
 def scheme_frequencies(scheme: str | None, sections: Shape, theta: float) -> list[float]:
+    """One geometric series over all pairs, or for the image schemes a new one in each section."""
     if scheme not in ("max_section", "axial"):
-        return ladder(theta, sum(sections), sum(sections))
+        return geometric_frequencies(theta, sum(sections), sum(sections))
     return [
         f
         for size in sections
-        for f in ladder(theta, size, size if scheme == "axial" else max(sections))
+        for f in geometric_frequencies(theta, size, size if scheme == "axial" else max(sections))
     ]
 
 
-def _scaling_kind(scaling: Mapping[str, Any]) -> str:
+def scaling_kind(scaling: Mapping[str, Any]) -> str:
+    """One of `SCALINGS`, under whichever of its names the dict uses."""
     kind = scaling.get("rope_type") or scaling.get("type")
     if kind is None and scaling.get("factor") is not None:
         raise ArgumentError(
@@ -63,11 +72,13 @@ def _scaling_kind(scaling: Mapping[str, Any]) -> str:
 class Scaling:
     """A `rope_scaling` dict.
 
-    Each kind has a method, which scales the frequencies and gives a factor for sines and cosines.
+    A scaling lets a model read sequences longer than those it was trained on, by slowing some or
+    all pairs. Each kind has a method of its name, which returns the new frequencies and the
+    attention factor, by which the sines and cosines are multiplied.
     """
 
     def __init__(self, parameters: Mapping[str, Any], theta: float, length: int | None) -> None:
-        self.kind = _scaling_kind(parameters)
+        self.kind = scaling_kind(parameters)
         self._parameters = {name: value for name, value in parameters.items() if value is not None}
         for name in _UNSUPPORTED_PARAMETERS:
             if name in self._parameters:
@@ -76,14 +87,16 @@ class Scaling:
         self._length = length or 0
 
     @property
-    def needs_plain_ladder(self) -> bool:
+    def derives_from_theta(self) -> bool:
+        """Whether it assumes the frequencies theta ** (-j / pairs), and fits no others."""
         return self.kind in ("dynamic", "yarn")
 
-    def apply(self, frequencies: list[float]) -> tuple[list[float], float]:
-        scaled: tuple[list[float], float] = getattr(self, f"_{self.kind}")(frequencies)
+    def apply(self, frequencies: list[float]) -> Scaled:
+        scaled: Scaled = getattr(self, f"_{self.kind}")(frequencies)
         return scaled
 
     def _number(self, *names: str, default: float | None = None) -> float:
+        """The first of these parameters that is stated."""
         for name in names:
             if name in self._parameters:
                 return positive_number("Rope", name, self._parameters[name])
@@ -94,34 +107,46 @@ class Scaling:
     def _trained_length(self) -> float:
         return self._number("original_max_position_embeddings", "max_position_embeddings")
 
-    def _stretch(self) -> float:
+    def _extension(self) -> float:
+        """How many times longer than the trained length the context is."""
         if "factor" in self._parameters or "max_position_embeddings" not in self._parameters:
             return self._number("factor")
         return self._number("max_position_embeddings") / self._trained_length()
 
-    def _default(self, frequencies: list[float]) -> tuple[list[float], float]:
+    def _default(self, frequencies: list[float]) -> Scaled:
         return frequencies, 1.0
 
-    def _linear(self, frequencies: list[float]) -> tuple[list[float], float]:
+    def _linear(self, frequencies: list[float]) -> Scaled:
         return [f / self._number("factor") for f in frequencies], 1.0
 
-    def _dynamic(self, frequencies: list[float]) -> tuple[list[float], float]:
+    def _proportional(self, frequencies: list[float]) -> Scaled:
+        """Only the fastest share of the pairs turns, as in Gemma 4."""
+        turning = int(self._number("partial_rotary_factor", default=1) * len(frequencies))
+        factor = self._number("factor", default=1)
+        return [f / factor if j < turning else 0.0 for j, f in enumerate(frequencies)], 1.0
+
+    def _dynamic(self, frequencies: list[float]) -> Scaled:
+        """Raises theta once the sequence is longer than the context (NTK-aware scaling)."""
         factor, pairs = self._number("factor"), len(frequencies)
         limit = self._number("max_position_embeddings", "original_max_position_embeddings")
         growth = factor * max(self._length, limit) / limit - factor + 1
-        return ladder(self._theta * growth ** (pairs / max(pairs - 1, 1)), pairs, pairs), 1.0
+        theta = self._theta * growth ** (pairs / max(pairs - 1, 1))
+        return geometric_frequencies(theta, pairs, pairs), 1.0
 
-    def _llama3(self, frequencies: list[float]) -> tuple[list[float], float]:
+    def _llama3(self, frequencies: list[float]) -> Scaled:
+        """Slows the pairs that turned only a few times over the trained length, and no others."""
         low, high = self._number("low_freq_factor"), self._number("high_freq_factor")
         turns = [self._trained_length() * f / (2 * math.pi) for f in frequencies]
         high = max(high, math.nextafter(low, math.inf))  # with equal factors the ramp is a step
         slowed = [1 - _ramp(count, low, high) for count in turns]
         return _interpolate(frequencies, slowed, self._number("factor")), 1.0
 
-    def _yarn(self, frequencies: list[float]) -> tuple[list[float], float]:
-        factor, pairs = self._stretch(), len(frequencies)
+    def _yarn(self, frequencies: list[float]) -> Scaled:
+        """As llama3, but the ramp runs over the pairs' indices, and attention is sharpened."""
+        factor, pairs = self._extension(), len(frequencies)
 
         def pair_with(turns: float) -> float:
+            """The index of the pair that turns so many times over the trained length."""
             return pairs * math.log(self._trained_length() / (2 * math.pi * turns), self._theta)
 
         low = pair_with(self._number("beta_fast", default=32))
@@ -129,9 +154,12 @@ class Scaling:
         if self._parameters.get("truncate", True):
             low, high = math.floor(low), math.ceil(high)
         low, high = max(low, 0), min(high, 2 * pairs - 1)
-        slowed = [_ramp(i, low, high + 0.001 * (high == low)) for i in range(pairs)]
+        if high == low:
+            high += 0.001  # as transformers does, so that the ramp has a slope
+        slowed = [_ramp(i, low, high) for i in range(pairs)]
 
         def gain(weight: float) -> float:
+            """The YaRN paper's fit of the attention factor, 1 + 0.1 ln(factor)."""
             return 1 + 0.1 * weight * math.log(max(factor, 1))
 
         scale = gain(1)
@@ -140,7 +168,8 @@ class Scaling:
         scale = self._number("attention_factor", default=scale)
         return _interpolate(frequencies, slowed, factor), scale
 
-    def _longrope(self, frequencies: list[float]) -> tuple[list[float], float]:
+    def _longrope(self, frequencies: list[float]) -> Scaled:
+        """Slows each pair by a listed factor. Short and long sequences have a list each."""
         name = "long_factor" if self._length > self._trained_length() else "short_factor"
         factors = self._parameters.get(name)
         if not isinstance(factors, (list, tuple)) or len(factors) != len(frequencies):
@@ -152,12 +181,14 @@ class Scaling:
         ]
         if "attention_factor" in self._parameters:
             return scaled, self._number("attention_factor")
-        return scaled, math.sqrt(1 + math.log(max(self._stretch(), 1), self._trained_length()))
+        return scaled, math.sqrt(1 + math.log(max(self._extension(), 1), self._trained_length()))
 
 
 def _ramp(x: float, low: float, high: float) -> float:
+    """0 up to `low`, 1 from `high`, and a straight line between."""
     return min(max((x - low) / (high - low), 0), 1)
 
 
 def _interpolate(frequencies: list[float], slowed: list[float], factor: float) -> list[float]:
+    """Moves each frequency f towards f / factor, by its share in `slowed`, from 0 to 1."""
     return [f * (1 - share + share / factor) for f, share in zip(frequencies, slowed, strict=True)]

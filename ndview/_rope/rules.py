@@ -1,4 +1,4 @@
-"""What both forms of RoPE require of their operands."""
+"""The checks and the instruction that `Rope` shares with the functions that read tables."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def count_pairs(op: str, channels: int, name: str = "the head size") -> int:
 
 
 def resolve_sections(op: str, sections: ShapeLike | None, pairs: int, axes: int) -> Shape:
-    """The pairs that each axis turns, by default an even split."""
+    """How many pairs follow each axis. By default 12 pairs over 3 axes are (4, 4, 4)."""
     if sections is None:
         if axes < 1 or pairs % axes:
             raise ShapeError(
@@ -51,7 +51,12 @@ def plan_rotation(
     runs: Iterable[tuple[int, int]],
     scale: float = 1.0,
 ) -> Plan:
-    """`pos` is (tokens, axes) or (batch, tokens, axes), and a run is (axis, number of pairs)."""
+    """Plans the rotation of x, which is (..., heads, tokens, head_dim).
+
+    `pos` is (tokens, axes) or (batch, tokens, axes). `angles` is the frequencies alone, or the sine
+    and cosine tables. `runs` says which axis each pair follows: [(0, 16), (1, 24)] turns the first
+    16 pairs by axis 0 and the next 24 by axis 1.
+    """
     require_dtype(op, x.dtype, FLOATS)
     if pos.dtype.kind not in "iu":
         raise DTypeError(f"{op}: positions must be integers, not {pos.dtype}")
@@ -69,5 +74,5 @@ def plan_rotation(
         pos = pos.with_unit_axis(1)
     inputs = [x, pos.broadcast_to(op, x.shape[:-1] + pos.shape[-1:]), *angles]
     attributes = [_PAIRINGS[pairing], real_word(scale)]
-    attributes += [word for run in runs if run[1] for word in run]
+    attributes += [word for axis, pairs in runs if pairs for word in (axis, pairs)]
     return single(lib.NDV_OP_ROPE, result_layout(op, out, x.shape, x.dtype), inputs, attributes)

@@ -23,11 +23,12 @@ from .._dtypes import (
     require_dtype,
 )
 from .._errors import DTypeError, RangeError, ShapeError
+from .._native.float_mode import in_default_float_mode
 from .._ops import elementwise
 from .._ops.gather import take
 from .._view.creation import arange, asarray
 from .._view.views import SharedView
-from .frequencies import ladder, positive_number
+from .frequencies import geometric_frequencies, positive_number
 from .rules import count_pairs, plan_rotation, require_pairing, resolve_sections
 
 
@@ -159,10 +160,12 @@ def pos_2d_qwen2vl_vit(size: ShapeLike, patch: int, dtype: DTypeLike = int32) ->
             "patches"
         )
     rows, cols = (side // patch for side in pixels)
+    # Split each axis into (block, place in the block), then visit block after block.
     blocks = np.indices((rows, cols)).reshape(2, rows // 2, 2, cols // 2, 2)
     return _frozen_positions(op, blocks.transpose(1, 3, 2, 4, 0).reshape(rows * cols, 2), dtype)
 
 
+@in_default_float_mode
 def sin_cos_nd(
     shape: ShapeLike,
     grid: ShapeLike,
@@ -187,7 +190,8 @@ def sin_cos_nd(
             f"{dims}"
         )
     widest = max(resolve_sections(op, rope_section, count_pairs(op, dims[-1]), len(extents)))
-    frequencies = asarray(ladder(positive_number(op, "theta", theta), widest, widest), float64)
+    theta = positive_number(op, "theta", theta)
+    frequencies = asarray(geometric_frequencies(theta, widest, widest), float64)
     angles = arange(max(extents), dtype=float64)[:, None] * frequencies
     sin, cos = (
         f(angles).astype(arithmetic_dtype(dtype)).freeze()
@@ -208,5 +212,8 @@ def rope_permute(weight: Tensor, heads: int, *, to: str) -> Any:
     if not weight.ndim or heads < 1 or weight.shape[0] % heads:
         raise ShapeError(f"{op}: the rows of shape {weight.shape} do not make {heads} heads")
     pairs = count_pairs(op, weight.shape[0] // heads)
+    # Adjacent pairs are a (pairs, 2) grid of rows and half pairs a (2, pairs) one, so transposing
+    # the grid of row numbers converts either to the other.
     rows = arange(weight.shape[0]).reshape((heads, pairs, 2) if to == "half" else (heads, 2, pairs))
-    return take(weight, rows.mT.reshape(-1).freeze(), 0)  # frozen, so that weight decides the kind
+    # Frozen indices have no say in whether the result is a view or an array, so `weight` decides.
+    return take(weight, rows.mT.reshape(-1).freeze(), 0)

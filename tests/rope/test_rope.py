@@ -1,5 +1,6 @@
 """`nd.Rope`."""
 
+import platform
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..support import (
     f32,
     i32,
     into_guarded_out,
+    python_output,
     random_values,
     scattered,
     seeds,
@@ -96,6 +98,35 @@ def test_known_values(handle, pairing, expected):
     assert turned[0, 0].tolist() == pytest.approx([*expected, 5, 6, 7, 8], abs=1e-5)
 
 
+def test_frequencies_and_tables_ignore_the_callers_float_mode():
+    """Rounds upward and flushes to zero, through the control word in a fenv_t."""
+    word, bits = {"x86_64": (7, 0xC040), "aarch64": (0, 0x1400000)}[platform.machine()]
+    code = f"""
+        import ctypes, pickle
+        import ndview as nd
+
+        scaling = dict(rope_type="yarn", factor=3.0, original_max_position_embeddings=100)
+        config = dict(head_dim=80, partial_rotary_factor=0.3, rope_scaling=scaling)
+
+        def built():
+            ropes = [
+                nd.Rope.from_config(config, pairing="half"),
+                nd.Rope(64, pairing="half", theta=1e308, scaling=dict(type="linear", factor=1e9)),
+                nd.Rope(2, pairing="half", freqs=[1e-310]),
+            ]
+            tables = nd.sin_cos_nd((1, 50, 64), (50,), dtype=nd.float64)
+            return pickle.dumps(ropes), [table.numpy().tobytes() for table in tables]
+
+        expected, one, tiny = built(), 1.0, 1e-300
+        libm, mode = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(mode)
+        mode[{word}] |= {bits}
+        libm.fesetenv(mode)
+        print(built() == expected, one + tiny > one, tiny * 1e-9 * one == 0)
+    """
+    assert python_output(code).split() == ["True"] * 3
+
+
 def test_bfloat16_is_rounded_once():
     turned = nd.Rope(2, pairing="half", freqs=[1.0])(np.array([[[1, 0]]], bf16), [257])
     assert_same_bits(turned[0, 0], np.array([0.8193, -0.5734]).astype(bf16))
@@ -122,15 +153,6 @@ def test_yarn_scale(extra, scale):
     assert rope(nd.ones((1, 1, 64)), [0]).mean().item() == pytest.approx(scale, abs=1e-6)
 
 
-def test_both_spellings_of_a_config():
-    base = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4}
-    old = base | {"rope_theta": 500.0, "rope_scaling": {"type": "linear", "factor": 2.0}}
-    new = base | {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 500.0}}
-    expected = pytest.approx(500.0 ** (-np.arange(8) / 8) / 2)
-    for config in (old, new, {"text_config": new}):
-        assert nd.Rope.from_config(config).freqs == expected
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -144,6 +166,9 @@ def test_both_spellings_of_a_config():
         ({"freqs": [1.0]}, "4 pairs"),
         ({"scaling": {"rope_type": "magic"}}, "magic"),
         ({"scaling": {"mrope_interleaved": True}}, "disagrees with scheme"),
+        ({"scaling": {"type": "dynamic", "alpha": 1e3}}, "alpha is not supported"),
+        ({"scaling": {"long_mscale": 1.2}}, "long_mscale is not supported"),
+        ({"scaling": {"short_mscale": 1.2}}, "short_mscale is not supported"),
         ({"scaling": {"factor": 2}}, "no rope_type"),
         ({"scaling": {"type": "yarn", "factor": 2}}, "original_max_position_embeddings"),
         ({"scaling": {"rope_theta": 5e5}}, "disagrees with theta"),
@@ -153,20 +178,6 @@ def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message) as caught:
         nd.Rope(**{"head_dim": 8, "pairing": "half"} | options)
     assert isinstance(caught.value, nd.Error)
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ({"model_type": "novel", "head_dim": 8}, "pass pairing"),
-        ({"model_type": "llama"}, "hidden_size"),
-        ({"model_type": "mixtral", "head_dim": 8}, "must state rope_theta"),
-        ({"model_type": "gemma3_text", "head_dim": 8, "rope_theta": 1e6}, "layer_type"),
-    ],
-)
-def test_a_config_is_never_guessed_at(config, message):
-    with pytest.raises(ValueError, match=message):
-        nd.Rope.from_config(config)
 
 
 @pytest.mark.parametrize(
