@@ -18,7 +18,7 @@ from ._errors import (
     ThreadOwnershipError,
     TraceError,
 )
-from ._files import load, save
+from ._files import load, load_metadata, save
 from ._ops.attention import attention
 from ._ops.callbacks import elementwise
 from ._ops.concat import concat, split
@@ -118,6 +118,7 @@ __all__ = [
     "library_path",
     "linear",
     "load",
+    "load_metadata",
     "locked",
     "log",
     "log_softmax",

@@ -7,15 +7,18 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from .._core.handle import Tensor
+from .._view.weight import Weight
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-def load(path: PathLike, *, mmap: bool = True) -> Any:
-    """Reads .npy as a view; .npz, safetensors, a sharded index or a model folder as a dict of them.
+def load(path: PathLike, *, mmap: bool = True, strict: bool = True) -> Any:
+    """Reads .npy as a view, and .npz, safetensors, GGUF or a model folder as a dict of tensors.
 
-    The views are frozen. They map the file, which must not be rewritten in place while they live,
-    unless `mmap=False` reads it into memory. Nothing is ever unpickled.
+    The views are frozen, and GGUF's quantised tensors are `Weight`s. They map the file, which must
+    not be rewritten in place while they live, unless `mmap=False` reads it into memory. With
+    `strict=False`, members that ndview cannot hold are left out with a warning. Nothing is ever
+    unpickled.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -23,15 +26,37 @@ def load(path: PathLike, *, mmap: bool = True) -> Any:
     ...     nd.load(f"{folder}/x.npy").tolist()
     [0, 1, 2]
     """
-    from .loading import load_path
+    from .loading import load_tensors
 
-    return load_path(os.fsdecode(path), mmap)
+    return load_tensors(os.fsdecode(path), mmap, strict)
 
 
-def save(path: PathLike, view_or_dict: Tensor | Mapping[str, Tensor]) -> None:
-    """Writes one tensor to .npy, or a dict of them to .npz or .safetensors, as the suffix says.
+def load_metadata(path: PathLike) -> dict[str, Any]:
+    """A GGUF file's keys, or a safetensors file's `__metadata__`. NumPy's formats have none.
+
+    GGUF's numbers come as NumPy scalars and arrays of their stored type, and its text as `str`.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     nd.save(f"{folder}/model.gguf", {}, metadata={"layers": 2, "tokens": ["a", "b"]})
+    ...     nd.load_metadata(f"{folder}/model.gguf")
+    {'layers': np.uint32(2), 'tokens': ['a', 'b']}
+    """
+    from .loading import read_metadata
+
+    return read_metadata("load_metadata", os.fsdecode(path))
+
+
+def save(
+    path: PathLike,
+    view_or_dict: Tensor | Weight | Mapping[str, Tensor | Weight],
+    *,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes one tensor to .npy, or a dict of them to .npz, .safetensors or .gguf.
 
     The file holds the tensors as they were at one moment. It replaces the old one only when whole.
+    Safetensors takes `metadata` of strings, and GGUF of strings, numbers and lists of either.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -41,4 +66,4 @@ def save(path: PathLike, view_or_dict: Tensor | Mapping[str, Tensor]) -> None:
     """
     from .saving import save_path
 
-    save_path(os.fsdecode(path), view_or_dict)
+    save_path(os.fsdecode(path), view_or_dict, {} if metadata is None else metadata)

@@ -1,4 +1,7 @@
-"""NumPy's .npy format. Its own code parses and prints the header."""
+"""NumPy's .npy format: a magic string, a version, a header that is a Python dict, and the data.
+
+NumPy's own code parses and prints the dict.
+"""
 
 from __future__ import annotations
 
@@ -9,88 +12,118 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as numpy_format
 
-from .._dtypes import as_dtype
+from .._dtypes import DType, as_dtype
 from .._errors import DTypeError, FormatError
 from .._view.views import SharedView, View
-from .streams import Reader, declared_layout, frozen_view, write_data
+from .reading import (
+    Reader,
+    Unsupported,
+    declared_layout,
+    declared_shape,
+    frozen_view,
+    too_many_axes,
+)
+from .writing import Savable, element_dtype, write_data
 
 MAGIC = numpy_format.MAGIC_PREFIX
 
-_MOST_HEADER_CHARACTERS = 10_000  # np.load's limit
-#: The width of the header's length, and the header's encoding.
+_MAX_HEADER_CHARACTERS = 10_000  # np.load's limit
+_MAX_PADDING = 100  # the spaces that NumPy adds to a header, at most
+#: For each version, the bytes that hold the header's length, and the header's encoding.
 _VERSIONS = {(1, 0): (2, "latin-1"), (2, 0): (4, "latin-1"), (3, 0): (4, "utf-8")}
+#: What NumPy's parser raises for one bad header or another.
 _PARSER_ERRORS = (
     *(ValueError, TypeError, LookupError, OverflowError),
     *(SyntaxError, tokenize.TokenError, RecursionError, MemoryError),
 )
 
 
-def _read_header(reader: Reader) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    if reader.read(len(MAGIC), "the magic string") != MAGIC:
+def read(reader: Reader) -> SharedView | Unsupported:
+    extents, column_major, stored = _parse_header(_read_header(reader))
+    shape = declared_shape(extents)
+    if reason := _unsupported_dtype(stored) or too_many_axes(shape):
+        return Unsupported(reason, str(stored), shape, reader.left)
+    native = stored.newbyteorder("=")
+    layout = declared_layout(shape[::-1] if column_major else shape, as_dtype(native))
+    if stored == native:
+        view = reader.read_view(layout)
+    else:
+        swapped = reader.read_data(layout.nbytes).view(stored).astype(native)
+        view = frozen_view(swapped, layout, is_mapped=False)
+    return view.T if column_major else view
+
+
+def _read_header(reader: Reader) -> str:
+    if reader.read(min(len(MAGIC), reader.left), "the magic string") != MAGIC:
         raise FormatError("it does not start as a .npy file does")
     major, minor = reader.read(2, "the version")
     if (major, minor) not in _VERSIONS:
         raise FormatError(f".npy version {major}.{minor} is unknown")
     width, encoding = _VERSIONS[major, minor]
     length = int.from_bytes(reader.read(width, "the header's length"), "little")
-    oversized = FormatError(
-        f"its header claims {length:,} bytes, and NumPy allows {_MOST_HEADER_CHARACTERS:,}"
+    if length <= 4 * _MAX_HEADER_CHARACTERS:  # a character of UTF-8 takes up to four bytes
+        try:
+            text = reader.read(length, "the header").decode(encoding)
+        except UnicodeError as error:
+            raise FormatError(f"the header is not valid: {error}") from None
+        if len(text) <= _MAX_HEADER_CHARACTERS:
+            return text
+    raise FormatError(
+        f"its header claims {length:,} bytes, and NumPy allows {_MAX_HEADER_CHARACTERS:,}"
     )
-    if length > 4 * _MOST_HEADER_CHARACTERS:
-        raise oversized
-    encoded = reader.read(length, "the header")
+
+
+def _parse_header(text: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the data is column-major, and the dtype."""
+    # NumPy has no public reader for version 3, which differs from version 2 only in being UTF-8.
+    # Writing the other characters as escapes, such as \u03bb, makes any header one of version 2.
+    escaped = text.encode("latin-1", "backslashreplace")
+    header = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
     try:
-        text = encoded.decode(encoding)
-        if len(text) <= _MOST_HEADER_CHARACTERS:
-            # NumPy has no public reader of version 3. With escapes, its header is one of version 2.
-            escaped = text.encode("latin-1", "backslashreplace")
-            header = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
-            return numpy_format.read_array_header_2_0(header, len(escaped))
+        return numpy_format.read_array_header_2_0(header, len(escaped))
     except _PARSER_ERRORS as error:
         raise FormatError(f"the header is not valid: {error!s:.200}") from None
-    raise oversized
 
 
-def read(reader: Reader) -> SharedView:
-    shape, column_major, stored = _read_header(reader)
-    if stored.hasobject:
-        raise FormatError("it holds Python objects as a pickle, and ndview never unpickles")
-    native = stored.newbyteorder("=")
+def _unsupported_dtype(dtype: np.dtype[Any]) -> str | None:
+    """The reason why no view can have this dtype, if there is one."""
+    if dtype.hasobject:
+        return "it holds Python objects as a pickle, and ndview never unpickles"
     try:
-        dtype = as_dtype(native)
+        as_dtype(dtype)
     except DTypeError:
-        raise FormatError(f"dtype {stored} is unsupported") from None
-    layout = declared_layout(shape[::-1] if column_major else shape, dtype)
-    data = reader.read_data(layout.nbytes)
-    if stored != native:
-        data = data.view(stored).astype(native)
-    view = frozen_view(data, layout)
-    return view.T if column_major else view
+        return f"dtype {dtype} is unsupported"
+    return None
 
 
-class _Escaped(list[Any]):
-    """Fields that print in ASCII, so that a header of version 1 can hold any name."""
+def write(file: IO[bytes], tensor: Savable) -> None:
+    description = _describe(element_dtype(tensor))
+    fields = {"descr": description, "fortran_order": False, "shape": tensor.shape}
+    if isinstance(tensor, View) and not tensor.is_contiguous and tensor.T.is_contiguous:
+        fields["fortran_order"], tensor = True, tensor.T
+    if len(repr(fields)) > _MAX_HEADER_CHARACTERS - _MAX_PADDING:
+        raise DTypeError("save: the dtype has too many fields for a header that NumPy would read")
+    numpy_format.write_array_header_1_0(file, fields)
+    write_data(file, tensor)
+
+
+class _AsciiFields(list[Any]):
+    """A structured dtype's fields. They print with escapes, as a header of version 1 is Latin-1."""
 
     def __repr__(self) -> str:
         return ascii(list(self))
 
 
-def _describe(dtype: Any) -> Any:
+def _describe(dtype: DType) -> Any:
+    """The header's "descr". NumPy describes dtypes of other packages wrongly, so it is checked."""
     try:
         description = numpy_format.dtype_to_descr(dtype) if isinstance(dtype, np.dtype) else None
         exact = description is not None and numpy_format.descr_to_dtype(description) == dtype
     except (TypeError, ValueError):
         exact = False
     if not exact:
-        advice = "use .safetensors, or " * (dtype == "bfloat16") + "convert with .astype()"
-        raise DTypeError(f"save: .npy and .npz cannot describe {dtype}; {advice}")
-    return _Escaped(description) if isinstance(description, list) else description
-
-
-def write(file: IO[bytes], view: View) -> None:
-    column_major = not view.is_contiguous and view.T.is_contiguous
-    fields = {"descr": _describe(view.dtype), "fortran_order": column_major, "shape": view.shape}
-    if len(repr(fields)) > _MOST_HEADER_CHARACTERS - 100:  # NumPy's padding takes the rest
-        raise DTypeError("save: the dtype has too many fields for a header that NumPy would read")
-    numpy_format.write_array_header_1_0(file, fields)
-    write_data(file, view.T if column_major else view)
+        alternative = "use .safetensors, or " if dtype == "bfloat16" else ""
+        raise DTypeError(
+            f"save: .npy and .npz cannot describe {dtype}; {alternative}convert with .astype()"
+        )
+    return _AsciiFields(description) if isinstance(description, list) else description

@@ -10,77 +10,100 @@ from typing import IO
 
 from .._core.handle import Array
 from .._errors import ArgumentError, FormatError
-from .._view.views import SharedView, View
 from . import npy
-from .streams import Reader, naming
+from .reading import Member, Reader, Unsupported, errors_in
+from .writing import Savable
 
-MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # a member; the end of an empty archive
+#: An archive starts with a member's header or, if it is empty, with its closing record.
+MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
-#: A member's own header, which ends with the lengths of the name and the extra field after it.
+#: Before a member's data come this header, its name and its extra fields. The header ends with the
+#: lengths of the other two.
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_EXTRA_HEADER = struct.Struct("<HH")
-_ZIP64_EXTRA_BYTES = 20
-_PADDING_ID = 0xD935  # as Android's zipalign has it
-_MOST_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_EXTRA_HEADER = struct.Struct("<HH")  # an extra field's id and length
+_ZIP64_EXTRA_BYTES = 20  # the extra field in which zipfile puts 64-bit sizes
+_PADDING_ID = 0xD935  # the extra field that Android's zipalign pads with
+_ENCRYPTED = 1  # a bit of a member's flags
+#: The most bytes that one byte of the archive can stand for. 1032 is deflate's best case.
+_MAX_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, RuntimeError)
 
 
-def read(reader: Reader) -> dict[str, SharedView]:
+class _Archive(zipfile.ZipFile):
+    """A ZipFile with no finaliser. It needs none, since the caller owns the file beneath it.
+
+    ZipFile's finaliser is Python code, which can receive a Ctrl-C and would lose it. `object`
+    serves as a function that is written in C and does nothing.
+    """
+
+    __del__ = staticmethod(object)  # type: ignore[assignment]
+
+
+def read(reader: Reader) -> dict[str, Member]:
     try:
-        with zipfile.ZipFile(reader.file) as archive:
-            return _read_members(archive, reader)
+        return _read_members(_Archive(reader.file), reader)
     except _ZIP_ERRORS as error:
         raise FormatError(f"its ZIP archive is truncated or damaged: {error!s:.200}") from None
 
 
-def _read_members(archive: zipfile.ZipFile, whole: Reader) -> dict[str, SharedView]:
-    if any(name.endswith("data.pkl") for name in archive.namelist()):
+def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
+    if any(name.rpartition("/")[2] == "data.pkl" for name in archive.namelist()):
         raise FormatError("it is a PyTorch pickle, and ndview never unpickles; use safetensors")
-    views = {}
-    for member in archive.infolist():
-        if member.filename.endswith("/"):
+    members = {}
+    unclaimed_bytes = whole.size
+    for info in archive.infolist():
+        if info.filename.endswith("/"):
             continue
-        name = member.filename.removesuffix(".npy")
-        with naming(f"member {member.filename!r:.100}"):
-            if name in views:
+        name = info.filename.removesuffix(".npy")
+        with errors_in(f"member {info.filename!r:.100}"):
+            if name in members:
                 raise FormatError("it is there twice")
-            _require_plausible(member, whole.left)
-            with archive.open(member) as file:
-                reader = Reader(file, member.file_size, _mapped(member, whole.mapped))
-                views[name] = npy.read(reader)
-    return views
+            if not 0 <= info.header_offset <= whole.size - info.compress_size:
+                raise FormatError("it lies outside the archive")
+            # Members that shared their bytes could fill any amount of memory.
+            unclaimed_bytes -= info.compress_size
+            if unclaimed_bytes < 0:
+                raise FormatError("it overlaps another member")
+            members[name] = _read_member(archive, info, whole.mapped)
+    return members
 
 
-def _require_plausible(member: zipfile.ZipInfo, archive_size: int) -> None:
-    """A size that is a lie must not get as far as an allocation."""
-    if member.flag_bits & 1 or member.compress_type not in _MOST_EXPANSION:
-        raise FormatError("it is encrypted, or compressed otherwise than by deflate")
-    if not 0 <= member.header_offset <= archive_size - member.compress_size:
-        raise FormatError("it lies outside the archive")
-    if member.file_size > member.compress_size * _MOST_EXPANSION[member.compress_type]:
-        raise FormatError(f"{member.compress_size:,} bytes cannot hold {member.file_size:,}")
+def _read_member(archive: _Archive, info: zipfile.ZipInfo, mapped: Array | None) -> Member:
+    if info.flag_bits & _ENCRYPTED or info.compress_type not in _MAX_EXPANSION:
+        return Unsupported("it is encrypted, or compressed otherwise than by deflate")
+    # Memory is allocated for the size that the member claims, so a false one must stop here.
+    if info.file_size > info.compress_size * _MAX_EXPANSION[info.compress_type]:
+        raise FormatError(f"{info.compress_size:,} bytes cannot hold {info.file_size:,}")
+    with archive.open(info) as file:
+        if not file.peek(len(npy.MAGIC)).startswith(npy.MAGIC):  # type: ignore[attr-defined]
+            return Unsupported("it is not a .npy file", nbytes=info.file_size)
+        return npy.read(Reader(file, info.file_size, _mapped_data(info, mapped)))
 
 
-def _mapped(member: zipfile.ZipInfo, archive: Array | None) -> Array | None:
-    if archive is None or member.compress_type != zipfile.ZIP_STORED:
+def _mapped_data(info: zipfile.ZipInfo, archive: Array | None) -> Array | None:
+    """A member's bytes within the mapped archive, unless they are compressed."""
+    if archive is None or info.compress_type != zipfile.ZIP_STORED:
         return None
-    lengths = _LOCAL_HEADER.unpack_from(archive.data, member.header_offset)
-    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-    if start + member.file_size > len(archive):
+    name_length, extra_length = _LOCAL_HEADER.unpack_from(archive.data, info.header_offset)
+    start = info.header_offset + _LOCAL_HEADER.size + name_length + extra_length
+    if start + info.file_size > len(archive):
         raise FormatError("it lies outside the archive")
-    return archive[start : start + member.file_size]
+    return archive[start : start + info.file_size]
 
 
-def write(file: IO[bytes], views: Mapping[str, View]) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, view in views.items():
-            member = zipfile.ZipInfo(f"{name}.npy")
-            length = len(member.filename.encode())
-            if member.filename != f"{name}.npy" or length > 0xFFFF:
-                raise ArgumentError(f"save: a ZIP archive cannot hold the name {name!r:.100}")
-            # Padding aligns the data for whoever maps it.
-            headers = _LOCAL_HEADER.size + length + _EXTRA_HEADER.size + _ZIP64_EXTRA_BYTES
-            padding = -(file.tell() + headers) % 64
-            member.extra = _EXTRA_HEADER.pack(_PADDING_ID, padding) + bytes(padding)
-            with archive.open(member, "w", force_zip64=True) as stream:
-                npy.write(stream, view)
+def write(file: IO[bytes], tensors: Mapping[str, Savable]) -> None:
+    # There is no `with` here. After a failure the file is thrown away, and closing an archive in
+    # the middle of a member would raise a ValueError that hides the cause, such as a Ctrl-C.
+    archive = _Archive(file, "w")
+    for name, tensor in tensors.items():
+        info = zipfile.ZipInfo(f"{name}.npy")
+        length = len(info.filename.encode())
+        if info.filename != f"{name}.npy" or length > 0xFFFF:
+            raise ArgumentError(f"save: a ZIP archive cannot hold the name {name!r:.100}")
+        # An extra field of padding starts the member on a cache line, for whoever maps it.
+        headers = _LOCAL_HEADER.size + length + _EXTRA_HEADER.size + _ZIP64_EXTRA_BYTES
+        padding = -(file.tell() + headers) % 64
+        info.extra = _EXTRA_HEADER.pack(_PADDING_ID, padding) + bytes(padding)
+        with archive.open(info, "w", force_zip64=True) as stream:
+            npy.write(stream, tensor)
+    archive.close()

@@ -2,13 +2,21 @@
 
 import io
 import json
+import struct
+import warnings
+import zipfile
 
 import numpy as np
 import pytest
 
 import ndview as nd
+from ndview._core.formats import FORMATS
+
+from ..support import bf16
 
 PAIR = np.array([1.5, -2], "<f4")
+GGUF_DTYPES = ["i1", "i2", "i4", "i8", "f2", "f4", "f8", bf16]
+QUANTISED_FORMATS = [name for name, layout in FORMATS.items() if layout.block_elements > 1]
 
 
 def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
@@ -24,6 +32,48 @@ def npy_bytes(array, version=None):
     file = io.BytesIO()
     np.lib.format.write_array(file, array, version)
     return file.getvalue()
+
+
+def archive(*members, compression=zipfile.ZIP_STORED, **lies):
+    """A ZIP archive of (name, bytes) pairs. `lies` replace fields of the first one's record."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as zipped, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a repeated name
+        for name, content in members:
+            zipped.writestr(name, content)
+        for field, value in lies.items():
+            setattr(zipped.filelist[0], field, value)
+    return file.getvalue()
+
+
+def gguf_string(text):
+    return struct.pack("<Q", len(text)) + text
+
+
+def gguf_key(name, code, value):
+    return gguf_string(name) + struct.pack("<I", code) + value
+
+
+def gguf_array(code, count, elements=b""):
+    return struct.pack("<IQ", code, count) + elements
+
+
+def gguf_entry(name=b"x", extents=(2,), code=0, offset=0):
+    fields = struct.pack(f"<I{len(extents)}QIQ", len(extents), *extents, code, offset)
+    return gguf_string(name) + fields
+
+
+def gguf_bytes(keys=(), entries=(), data=b"", alignment=32, version=3, counts=None):
+    counts = counts or (len(entries), len(keys))
+    header = b"".join([b"GGUF", struct.pack("<IQQ", version, *counts), *keys, *entries])
+    return header + bytes(-len(header) % alignment) + bytes(data)
+
+
+def random_blocks(rng, shape, format):
+    """Random bytes for a quantised tensor. With bit 6 clear, every float16 scale is finite."""
+    layout = FORMATS[format]
+    row_bytes = shape[-1] // layout.block_elements * layout.block_bytes
+    return rng.integers(0, 256, (*shape[:-1], row_bytes), np.uint8) & 0xBF
 
 
 def written(path, content):

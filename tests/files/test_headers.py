@@ -1,11 +1,9 @@
 """Every valid spelling loads, and anything else is a FormatError that names its cause."""
 
 import contextlib
-import io
 import json
 import os
 import pickle
-import warnings
 import zipfile
 
 import numpy as np
@@ -14,9 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ndview as nd
+from ndview._files import json_headers
 
+from ..support import python_output
 from .samples import (
     PAIR,
+    archive,
     assert_loaded,
     assert_refused,
     entry,
@@ -31,17 +32,6 @@ ENTRY = json.dumps(entry()).encode()
 def npy_with(descr="'<f4'", shape="(2,)", text=None):
     text = text or f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}"
     return b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode() + PAIR.tobytes()
-
-
-def archive(*members, compression=zipfile.ZIP_STORED, **lies):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", compression) as zipped, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a repeated name
-        for name, content in members:
-            zipped.writestr(name, content)
-        for field, value in lies.items():
-            setattr(zipped.filelist[0], field, value)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("mmap", [True, False])
@@ -156,7 +146,11 @@ REFUSALS = {
     "npz": [
         (archive(MEMBER)[:-5], "truncated"),
         (archive(MEMBER, MEMBER), "twice"),
-        (archive(MEMBER, ("notes.txt", b"about these arrays")), "'notes.txt'"),
+        (archive(MEMBER, ("notes.txt", b"about these arrays")), "'notes.txt': it is not a .npy"),
+        (archive(MEMBER, ("notes.json", b"{}")), "'notes.json': it is not a .npy"),
+        (archive(MEMBER, ("metadata.pkl", b"")), "'metadata.pkl': it is not a .npy"),
+        (archive(MEMBER, ("y.npy", npy_with()[:-1])), "'y.npy': it is truncated"),
+        (archive(MEMBER, ("y.npy", npy_with() * 9), compress_size=800), "overlaps"),
         (archive(("x.npy", npy_bytes(np.array([{}])))), "pickle"),
         (archive(MEMBER, flag_bits=1), "encrypted"),
         (archive(MEMBER, compress_size=2**50), "outside"),
@@ -179,6 +173,31 @@ REFUSALS = {
 )
 def test_refusals(tmp_path, suffix, content, cause):
     assert_refused(written(tmp_path / f"x.{suffix}", content), cause)
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "json"])
+def test_a_header_of_endless_lists_is_refused_before_they_are_built(tmp_path, suffix):
+    """Parsed, these 24 MB would take 600 MB."""
+    text = b'{"a\\"\\\\":[' + b"[]," * 8_000_000 + b"[]]}"
+    path = written(tmp_path / f"x.{suffix}", text if suffix == "json" else safetensors_bytes(text))
+    code = f"""
+        import ndview as nd
+        try:
+            nd.load("{path}")
+        except nd.FormatError as error:
+            peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+            print("JSON items" in str(error), int(peak) >> 10 < 175)
+    """
+    assert python_output(code) == "True True"
+
+
+def test_tensors_and_the_text_of_strings_do_not_count_as_json_items(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_headers, "MAX_ITEMS", 20)
+    tensors, path = {f'"{index}\\': PAIR for index in range(30)}, tmp_path / "x.safetensors"
+    nd.save(path, tensors, metadata={"tags": json.dumps([["a\\"]] * 30)})
+    assert list(nd.load(path)) == list(tensors)
+    with pytest.raises(ValueError, match="more keys"):
+        nd.save(path, {}, metadata=dict.fromkeys(tensors, ""))
 
 
 def test_a_pipe_is_refused_without_waiting(tmp_path):

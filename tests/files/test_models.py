@@ -43,6 +43,25 @@ def test_shards_by_folder_or_index(model, monkeypatch):
     assert_is_the_model(nd.load(INDEX))
 
 
+def test_a_tensor_that_the_index_omits_or_misplaces_loads_as_in_transformers(model):
+    nd.save(model / SHARDS["a"], {"extra": 2 * PAIR, "b": -PAIR})
+    nd.save(model / SHARDS["b"], {"extra": 3 * PAIR, "a": PAIR})
+    loaded = nd.load(model)
+    assert_loaded(loaded.pop("extra"), 3 * PAIR)
+    assert_is_the_model(loaded)
+
+
+def test_the_index_decides_between_two_shards_that_hold_one_name(model):
+    nd.save(model / SHARDS["a"], {"a": PAIR, "b": 0 * PAIR})
+    nd.save(model / SHARDS["b"], {"a": 0 * PAIR, "b": -PAIR})
+    assert_is_the_model(nd.load(model))
+
+
+def test_the_metadata_of_shards_is_the_first_ones(model):
+    nd.save(model / SHARDS["a"], {"a": PAIR}, metadata={"format": "mlx"})
+    assert nd.load_metadata(model) == nd.load_metadata(model / INDEX) == {"format": "mlx"}
+
+
 def test_a_hugging_face_cache(model, tmp_path):
     (tmp_path / "blobs").mkdir()
     snapshot = tmp_path / "snapshots/main"
@@ -74,6 +93,7 @@ def test_which_file_a_folder_means(tmp_path, name, others):
     [
         (["config.json"], "no *.safetensors"),
         (["pytorch_model.bin"], "pickle"),
+        (["a.bin", "q4.gguf"], "name a GGUF file in it, such as q4.gguf"),
         (["a.safetensors", "b.safetensors"], "a.safetensors, b.safetensors"),
         ([SHARDS["a"]], "no *.safetensors.index.json"),
         (["model-00001-of-00010.safetensors"], "no *.safetensors.index.json"),
@@ -131,7 +151,7 @@ def test_mapping_gigabytes_takes_no_memory(tmp_path):
     assert_loaded(loaded["x"], PAIR)
 
 
-@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+@pytest.mark.parametrize("suffix", ["npz", "safetensors", "gguf"])
 def test_a_mapping_holds_no_descriptor_and_lasts_as_long_as_its_arrays(tmp_path, suffix):
     path, descriptors = tmp_path / f"x.{suffix}", len(os.listdir("/proc/self/fd"))
     nd.save(path, {"x": PAIR})

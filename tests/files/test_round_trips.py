@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ndview as nd
-from ndview._files import streams
+from ndview._files import reading, writing
 
 from ..support import bf16, python_output, random_values, scattered, seeds
-from .samples import PAIR, assert_loaded
+from .samples import GGUF_DTYPES, PAIR, assert_loaded, safetensors_bytes
 
 COMMON = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8"]
 NUMPY_ONLY = ["c16", "M8[s]", "U3", "S2", "i1,f8", np.dtype("i1,f8", align=True), [("λ", "i2")]]
@@ -26,7 +26,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def tiny_chunks(monkeypatch):
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 24)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 24)
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 24)
 
 
 def sample(rng, shape, dtype):
@@ -42,11 +43,15 @@ def test_npy(folder, tiny_chunks, seed, shape, dtype, mmap):
     np.testing.assert_array_equal(np.load(folder / "x.npy"), array, strict=True)
 
 
-@pytest.mark.parametrize(("suffix", "dtypes"), [("npz", NUMPY_ONLY), ("safetensors", [bf16])])
+@pytest.mark.parametrize(
+    ("suffix", "dtypes"),
+    [("npz", COMMON + NUMPY_ONLY), ("safetensors", [*COMMON, bf16]), ("gguf", GGUF_DTYPES)],
+    ids=["npz", "safetensors", "gguf"],
+)
 @settings(max_examples=60)
 @given(seed=seeds, data=st.data(), mmap=st.booleans())
 def test_dicts(folder, tiny_chunks, suffix, dtypes, seed, data, mmap):
-    kinds = st.tuples(shapes, st.sampled_from(COMMON + dtypes))
+    kinds = st.tuples(shapes, st.sampled_from(dtypes))
     rng, path = np.random.default_rng(seed), folder / f"x.{suffix}"
     drawn = data.draw(st.dictionaries(names, kinds, max_size=4))
     arrays = {name: sample(rng, *kind) for name, kind in drawn.items()}
@@ -81,11 +86,50 @@ def test_both_ways_with_the_safetensors_package(tmp_path):
     arrays |= {"empty": np.zeros((0, 3), "f2"), "scalar": np.array(7.0)}
     peer.save_file(arrays, tmp_path / "theirs.safetensors", {"note": "x"})
     loaded = nd.load(tmp_path / "theirs.safetensors")
-    nd.save(tmp_path / "ours.safetensors", {name: view.T for name, view in loaded.items()})
+    assert nd.load_metadata(tmp_path / "theirs.safetensors") == {"note": "x"}
+    transposed = {name: view.T for name, view in loaded.items()}
+    nd.save(tmp_path / "ours.safetensors", transposed, metadata={"é": "y"})
+    with peer.safe_open(tmp_path / "ours.safetensors", "numpy") as file:
+        assert file.metadata() == {"format": "pt", "é": "y"}
     returned = peer.load_file(tmp_path / "ours.safetensors")
     for name, array in arrays.items():
         assert_loaded(loaded[name], array)
         np.testing.assert_array_equal(returned[name], array.T, strict=True)
+
+
+def test_the_bytes_of_a_safetensors_file(tmp_path):
+    nd.save(tmp_path / "x.safetensors", {"a": np.uint8([7]), "b": PAIR})
+    header = (
+        b'{"__metadata__":{"format":"pt"},"a":{"dtype":"U8","shape":[1],"data_offsets":[8,9]},'
+        b'"b":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
+    )
+    expected = safetensors_bytes(header.ljust(184), PAIR.tobytes() + b"\7")
+    assert (tmp_path / "x.safetensors").read_bytes() == expected
+
+
+@settings(max_examples=20)
+@given(st.dictionaries(st.text(max_size=5), st.text(), max_size=3))
+def test_safetensors_metadata(folder, metadata):
+    nd.save(folder / "x.safetensors", {"x": PAIR}, metadata=metadata)
+    assert nd.load_metadata(folder / "x.safetensors") == {"format": "pt", **metadata}
+
+
+def test_numpys_formats_have_no_metadata(tmp_path):
+    nd.save(tmp_path / "x.npy", PAIR, metadata={})
+    nd.save(tmp_path / "x.npz", {"x": PAIR})
+    assert nd.load_metadata(tmp_path / "x.npy") == nd.load_metadata(tmp_path / "x.npz") == {}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype"),
+    [("npz", np.float32), ("npz", np.float16), ("safetensors", bf16), ("gguf", np.float16)],
+)
+def test_a_float_weight_is_saved_as_its_values(tmp_path, suffix, dtype):
+    values = random_values(np.random.default_rng(0), (19, 7), dtype)
+    nd.save(tmp_path / f"x.{suffix}", {"w": nd.pack(values), "x": PAIR})
+    loaded = nd.load(tmp_path / f"x.{suffix}")
+    assert_loaded(loaded["w"], values)
+    assert_loaded(loaded["x"], PAIR)
 
 
 def test_a_column_major_tensor_in_safetensors(tmp_path, handle):

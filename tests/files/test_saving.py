@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview._files import streams
+from ndview._files import writing
 
 from ..support import in_threads, python_output
 from .samples import PAIR, assert_loaded, written
+
+QUANTISED = nd.pack(nd.ones((1, 32)), "q8_0")
+ENDLESS = []
+ENDLESS.append(ENDLESS)
 
 
 def assert_untouched(path):
@@ -34,6 +38,12 @@ def assert_untouched(path):
         ("x.safetensors", {"\ud800": PAIR}, ValueError, "Unicode"),
         ("x.safetensors", {"__metadata__": PAIR}, ValueError, "reserves"),
         ("x.safetensors", {"a": np.ones(2, "c16")}, nd.DTypeError, "complex128"),
+        ("x.safetensors", {"a": QUANTISED}, nd.DTypeError, r"'a'.*q8_0; use \.gguf.*unpack"),
+        ("x.npy", QUANTISED, nd.DTypeError, r"use \.gguf"),
+        ("x.gguf", {"a": np.ones(2, "u1")}, nd.DTypeError, "'a', of uint8"),
+        ("x.gguf", {"a": np.ones((1,) * 5)}, nd.ShapeError, "allows 4"),
+        ("x.gguf", {"é" * 32: PAIR}, ValueError, "at most 63 bytes"),
+        ("x.gguf", {"a\0b": PAIR}, ValueError, "no NUL"),
         ("x.pt", {"a": PAIR}, nd.FormatError, "must end in"),
     ],
 )
@@ -44,7 +54,37 @@ def test_a_refusal_leaves_the_old_file(tmp_path, name, content, error, cause):
     assert_untouched(path)
 
 
-@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+@pytest.mark.parametrize(
+    ("suffix", "metadata", "cause"),
+    [
+        ("npz", {"a": "b"}, "holds no metadata"),
+        ("safetensors", {"step": 3}, "'step'.*only strings"),
+        ("safetensors", {"a": "\ud800"}, "Unicode"),
+        ("gguf", [("a", 1)], "must be a dict"),
+        ("gguf", {1: 1}, "strings"),
+        ("gguf", {"": 1}, "empty"),
+        ("gguf", {"a": "\ud800"}, "'a' is not valid Unicode"),
+        ("gguf", {"a": None}, "'a'.*NoneType"),
+        ("gguf", {"a": b"bytes"}, "not bytes"),
+        ("gguf", {"a": [1, "b"]}, "int and str"),
+        ("gguf", {"a": [np.int8(1), np.float32(2)]}, "float32 and int8"),
+        ("gguf", {"a": np.float16(1)}, "no type for float16"),
+        ("gguf", {"a": np.ones((2, 2))}, "one axis"),
+        ("gguf", {"a": 2**63}, "np.uint64"),
+        ("gguf", {"a": 1e39}, "np.float64"),
+        ("gguf", {"a": ENDLESS}, "nested"),
+        ("gguf", {"a": [[]] * 100_001}, "could not be loaded again"),
+        *[("gguf", {"general.alignment": x}, "power of two") for x in (0, 48, 2**31, 32.0, True)],
+    ],
+)
+def test_refused_metadata_leaves_the_old_file(tmp_path, suffix, metadata, cause):
+    path = written(tmp_path / f"x.{suffix}", b"old")
+    with pytest.raises(nd.Error, match=cause):
+        nd.save(path, {"x": PAIR}, metadata=metadata)
+    assert_untouched(path)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "safetensors", "gguf"])
 def test_an_interruption_leaves_the_old_file_and_no_lock(tmp_path, monkeypatch, suffix):
     def interrupt(*arguments):
         raise KeyboardInterrupt
@@ -58,8 +98,9 @@ def test_an_interruption_leaves_the_old_file_and_no_lock(tmp_path, monkeypatch, 
         pass
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    path = written(tmp_path / "x.npz", b"old")
+@pytest.mark.parametrize("suffix", ["npz", "gguf"])
+def test_a_failed_write_leaves_the_old_file(tmp_path, suffix):
+    path = written(tmp_path / f"x.{suffix}", b"old")
     code = f"""
         import resource, ndview as nd
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -97,7 +138,7 @@ def test_permissions_are_kept_and_a_links_target_is_spared(tmp_path):
 
 
 def test_shared_views_are_saved_as_of_one_moment(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 64)
     views, done = {name: nd.zeros(500).share() for name in "ab"}, threading.Event()
 
     def count():
