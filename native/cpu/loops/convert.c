@@ -2,20 +2,21 @@
 
 #include <string.h>
 
-enum { LONG_ROW_BYTES = 256 };
+enum { LONG_ROW_BYTES = 256 }; /* a contiguous row this long is left to memmove */
 
+/* Loads `from` as scalars and stores them to `to`, skipping a half that has nothing to do. */
 static void convert(const ndv_kernels *kernels, const ndv_matrix *to, const ndv_matrix *from,
                     int64_t rows, int64_t cols, char *scratch) {
     if (ndv_is_rows(kernels, to)) {
         kernels->load(ndv_rows_of(*to), from, rows, cols);
         return;
     }
-    ndv_rows lanes = ndv_rows_of(*from);
+    ndv_rows scalars = ndv_rows_of(*from);
     if (!ndv_is_rows(kernels, from)) {
-        lanes = (ndv_rows){scratch, cols * kernels->scalar_size};
-        kernels->load(lanes, from, rows, cols);
+        scalars = (ndv_rows){scratch, cols * kernels->scalar_size};
+        kernels->load(scalars, from, rows, cols);
     }
-    kernels->store(to, lanes, rows, cols);
+    kernels->store(to, scalars, rows, cols);
 }
 
 /* The arithmetic type that a cast passes through. It either holds every value of `from` or is `to`
@@ -61,7 +62,7 @@ void ndv_cast_block(const ndv_kernels *const *kernels, const ndv_matrix *to, con
 }
 
 /* The integer dtype that moves items of this size unchanged, if there is one. */
-static ndv_dtype carrier(int64_t size) {
+static ndv_dtype integer_of_size(int64_t size) {
     switch (size) {
     case 1: return NDV_UINT8;
     case 2: return NDV_UINT16;
@@ -73,7 +74,7 @@ static ndv_dtype carrier(int64_t size) {
 
 void ndv_copy_block(const ndv_kernels *const *kernels, int64_t size, ndv_matrix to, ndv_matrix from,
                     int64_t rows, int64_t cols, char *scratch) {
-    to.dtype = from.dtype = carrier(size);
+    to.dtype = from.dtype = integer_of_size(size);
     bool dense = to.col == size && from.col == size;
     if (dense && to.row == cols * size && from.row == to.row) cols *= rows, rows = 1;
     if (to.dtype != NDV_OPAQUE && !(dense && (size < 4 || cols * size >= LONG_ROW_BYTES))) {

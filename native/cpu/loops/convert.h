@@ -3,7 +3,8 @@
 
 #include "cpu/kernels/api.h"
 
-/* `scratch` has room for the block as doubles. */
+/* Casts rows x cols elements. `kernels` are those of every arithmetic type, and `scratch` has
+ * room for the block as doubles. */
 void ndv_cast_block(const ndv_kernels *const *kernels, const ndv_matrix *to, const ndv_matrix *from,
                     int64_t rows, int64_t cols, char *scratch);
 

@@ -2,15 +2,19 @@
 #include "cpu/loops/product.h"
 #include "cpu/runtime/pool.h"
 
-enum { DOTS_PER_TASK = 256 };
+enum {
+    DOTS_PER_TASK = 256, /* at most */
+    TERMS_PER_CYCLE = 2, /* about what transposing both operands allows */
+};
 
 typedef struct {
     const ndv_product *first;
     const ndv_axes *batch;
-    ndv_axis across;
-    int64_t width, tasks_across;
+    ndv_axis across;             /* the batch axis that the vectors run along */
+    int64_t width, tasks_across; /* the products in a task, and the tasks along that axis */
 } dots_job;
 
+/* Neighbouring products become the columns of two k x width matrices, a and b. */
 static void run_dots(const void *context, int64_t task, char *sums) {
     const dots_job *job = context;
     const int64_t *steps = job->across.strides;
@@ -33,7 +37,7 @@ static void run_dots(const void *context, int64_t task, char *sums) {
 }
 
 int ndv_multiply_dots(const ndv_product *p, ndv_axes *batch) {
-    int threads = ndv_threads_for((double)ndv_axes_volume(batch) * (double)p->k / 2);
+    int threads = ndv_threads_for((double)ndv_axes_volume(batch) * (double)p->k / TERMS_PER_CYCLE);
     dots_job job = {p, batch, .across = ndv_take_axis(batch, batch->rank - 1)};
     job.width =
         min64(even_piece(job.across.extent, threads, p->kernels->panel_cols), DOTS_PER_TASK);

@@ -2,32 +2,47 @@
 
 #include "cpu/runtime/pool.h"
 
+enum { X, OUT };
+
+/* How many lines make a group. */
 enum {
-    X,
-    OUT,
-    L1_ELEMENTS = 4096,
-    STREAMS = 4,
-    MOST_LINES_ALONG = 256,
-    MOST_LINES_DOWN = 512,
-    LONG_RUN_BYTES = 8 << 10,
-    LINE_GROUP = 16, /* the widest vector, and a cache line of float32 */
-    SHORT_LINE = 8,  /* fills so little of a vector that transposing pays */
+    L1_ELEMENTS = 4096, /* in a horizontal group: 16 KB of float32, half of a small L1 */
+    STREAMS = 4,        /* the horizontal lines that the fold kernel reads side by side */
+    MOST_HORIZONTAL_LINES = 256,
+    MOST_VERTICAL_LINES = 512, /* a block of them, in float32, is 2 MB: about an L2 */
+    LONG_RUN_BYTES = 8 << 10,  /* contiguous bytes that memory delivers at its full rate */
+    WIDEST_VECTOR = 16,        /* in lanes; it is also a cache line of float32 */
+    FEWEST_VERTICAL_LINES = 4, /* fewer would leave most of each vector empty */
+    SHORT_LINE = 8, /* a line this short fills so little of a vector that transposing pays */
+};
+
+/* How many blocks of NDV_SUM_BLOCK elements make a horizontal segment. A vertical one has one. */
+enum {
     SEGMENT_BLOCKS = 8,
-    LONE_SEGMENT_BLOCKS = 128,   /* its quarters are long enough runs to be prefetched */
+    SINGLE_SEGMENT_BLOCKS = 128, /* for a single line, so that each quarter is a long run */
     NESTED_SEGMENT_BLOCKS = 128, /* enough rows of a transposed operand to use whole cache lines */
-    ROUND_BYTES = 1 << 20,       /* of folded blocks that wait to be merged in order */
+};
+
+enum {
+    ROUND_BYTES = 1 << 20, /* of folded blocks that may wait to be merged in order */
+    LINE_OVERHEAD = 8,     /* the fixed cost of a line, as a number of elements */
+    GROUPS_PER_THREAD = 2, /* with fewer, whole groups would balance badly */
 };
 
 typedef struct ndv_line_plan {
     const ndv_line_job *job;
-    ndv_axes outer, along;
-    ndv_axis across, inner;
-    bool vertical, split; /* split: the threads share each group */
+    ndv_axes along;  /* the axes of a line */
+    ndv_axis inner;  /* the innermost of those */
+    ndv_axis across; /* the axis from one line of a group to the next */
+    ndv_axes outer;  /* all other axes */
+    bool vertical;
+    bool split; /* the threads share each group */
     int threads;
-    int64_t length, segment_length, group_lines, groups_across, groups, groups_per_task;
-    int64_t line_row;     /* bytes for a lane per line */
-    int64_t round_blocks; /* folded at a time */
-    int64_t partials_offset, buffer_bytes;
+    int64_t length, segment_length;
+    int64_t group_lines, groups_across, groups, groups_per_task;
+    int64_t line_row;     /* the bytes of a scalar for each line of a group, padded */
+    int64_t round_blocks; /* blocks that are folded before they are merged */
+    int64_t partials_offset, buffer_bytes; /* a buffer is a segment, then the fold's partials */
 } plan;
 
 static ndv_rows buffer_rows(const ndv_line_group *group, int64_t length, char *buffer) {
@@ -41,7 +56,9 @@ static void load_range(const ndv_line_group *group, ndv_rows to, const ndv_matri
                          group->vertical ? group->lines : length);
 }
 
-/* A line over axes that do not merge is a series of runs along the innermost. */
+/* Loads elements `start` to `end` of lines whose axes do not merge into one stride, as in
+ * x.sum((0, 2)). Such a line is a series of runs along its innermost axis. Where it can, this
+ * loads several whole runs of a line as one matrix. */
 static void load_nested(const ndv_line_group *group, ndv_rows to, int64_t start, int64_t end) {
     const plan *p = group->plan;
     const ndv_axis *runs = ndv_axis_at(&p->along, p->along.rank - 2);
@@ -98,6 +115,7 @@ void ndv_store_segment(const ndv_line_group *group, int64_t start, int64_t lengt
                           group->vertical ? group->lines : length);
 }
 
+/* Elements `start` to `end` of a group's lines, to be visited in segments. */
 typedef struct {
     const ndv_line_group *group;
     ndv_segment_visitor visit;
@@ -129,6 +147,8 @@ int ndv_for_each_segment(const ndv_line_group *group, ndv_segment_visitor visit,
     return visit_range((range){group, visit, context, 0, group->length});
 }
 
+/* Threads may fold blocks in any order, but the results must be merged in order. So a long line
+ * is taken in rounds: fold some blocks into `group->folded`, merge those, and go on. */
 typedef struct {
     const ndv_fold *fold;
     int64_t start;
@@ -165,7 +185,7 @@ int ndv_fold_group(const ndv_line_group *group, const ndv_fold *fold, void *tota
 }
 
 static int64_t totals_bytes(const plan *p) {
-    return round_up(p->group_lines, LINE_GROUP) * sizeof(double);
+    return round_up(p->group_lines, WIDEST_VECTOR) * sizeof(double);
 }
 
 /* A group's scratch is its buffer, its three arrays of totals, and its folded values and positions.
@@ -174,8 +194,9 @@ static int64_t group_bytes(const plan *p) {
     return p->buffer_bytes + 3 * totals_bytes(p) + 2 * p->round_blocks * p->line_row;
 }
 
-static ndv_matrix place(const plan *p, const ndv_tensor *t, int operand, const int64_t *offsets,
-                        int64_t first) {
+/* One operand's part of the group whose first line is number `first` along the `across` axis. */
+static ndv_matrix lines_of(const plan *p, const ndv_tensor *t, int operand, const int64_t *offsets,
+                           int64_t first) {
     int64_t step = p->inner.extent > 1 ? p->inner.strides[operand] : t->item_size;
     ndv_matrix lines = {t->data + offsets[operand], p->across.strides[operand], step, t->dtype};
     lines = ndv_matrix_at(lines, first, 0);
@@ -193,8 +214,8 @@ static int visit_group(const plan *p, int64_t index, char *scratch) {
         .length = p->length,
         .vertical = p->vertical,
         .one_segment = !p->split && p->length <= p->segment_length,
-        .x = place(p, job->x, X, offsets, first),
-        .out = place(p, job->out, OUT, offsets, first),
+        .x = lines_of(p, job->x, X, offsets, first),
+        .out = lines_of(p, job->out, OUT, offsets, first),
         .totals = {totals, totals + totals_bytes(p), totals + 2 * totals_bytes(p)},
         .buffer = scratch,
         .plan = p,
@@ -207,26 +228,27 @@ static void visit_groups(const void *context, int64_t task, char *scratch) {
     const plan *p = context;
     int64_t first = task * p->groups_per_task, end = min64(first + p->groups_per_task, p->groups);
     for (int64_t index = first; index < end; index++)
-        visit_group(p, index, scratch); /* only a split can fail */
+        visit_group(p, index, scratch); /* it can fail only if `split` */
 }
 
-/* Neighbouring lines are those closest in x, unless that would scatter them over `out`, which costs
- * more than gathering them. */
+/* Chooses the axis along which lines are grouped. That is the one with the least stride in x,
+ * unless another is contiguous in `out` and stays within a cache line in x: scattered writes
+ * cost more than scattered reads. */
 static int choose_across(const ndv_axes *outer, int64_t item_size) {
     const int closest = outer->rank - 1;
     for (int position = 0; position < closest; position++) {
         const ndv_axis *axis = ndv_axis_at(outer, position);
-        if (axis->strides[OUT] == item_size && axis->extent >= LINE_GROUP &&
+        if (axis->strides[OUT] == item_size && axis->extent >= WIDEST_VECTOR &&
             abs64(axis->strides[X]) <= NDV_CACHE_LINE)
             return position;
     }
     return closest;
 }
 
-static bool should_run_down(const plan *p) {
+static bool should_be_vertical(const plan *p) {
     int64_t across = abs64(p->across.strides[X]), along = abs64(p->inner.strides[X]);
-    if (p->length <= SHORT_LINE) return p->across.extent >= LINE_GROUP;
-    return p->across.extent >= 4 && across != 0 && across < along;
+    if (p->length <= SHORT_LINE) return p->across.extent >= WIDEST_VECTOR;
+    return p->across.extent >= FEWEST_VERTICAL_LINES && across != 0 && across < along;
 }
 
 static bool is_read_in_place(const plan *p) {
@@ -235,14 +257,16 @@ static bool is_read_in_place(const plan *p) {
            (p->vertical ? p->across : p->inner).strides[X] == job->kernels->scalar_size;
 }
 
-/* A group that would not stay in the cache anyway is made wide, since memory favours long runs. */
-static int64_t most_lines_down(const plan *p) {
+/* A group that is read more than once should stay in the cache, and so should a buffer. Any
+ * other is made wide, since memory favours long runs. */
+static int64_t most_vertical_lines(const plan *p) {
     const bool stays = !p->job->one_pass && p->length <= NDV_SUM_BLOCK;
-    if (stays || !is_read_in_place(p)) return MOST_LINES_DOWN;
+    if (stays || !is_read_in_place(p)) return MOST_VERTICAL_LINES;
     return LONG_RUN_BYTES / p->job->kernels->scalar_size;
 }
 
-/* A reduction stores no segments, and other ops store in place what is laid out as x is. */
+/* No buffer is needed if x is read in place, and `out` either gets no segments or is laid out
+ * as x is. */
 static bool needs_a_buffer(const plan *p) {
     const ndv_axis *run = p->vertical ? &p->across : &p->inner;
     const bool written_in_place =
@@ -250,34 +274,49 @@ static bool needs_a_buffer(const plan *p) {
     return !is_read_in_place(p) || !(p->job->one_pass || written_in_place);
 }
 
-static void size_groups(plan *p) {
-    int64_t lines = p->across.extent, outer = ndv_axes_volume(&p->outer),
-            length = max64(p->length, 1);
-    /* Lines that are read only once need not fit in L1, and a few together read faster. */
-    int64_t fewest = p->job->one_pass && p->along.rank == 1 ? STREAMS : 1;
-    /* If `out` is transposed, fewer would each write a part of every cache line. */
+/* The fewest horizontal lines that should be grouped, however long they are. */
+static int64_t fewest_lines(const plan *p) {
+    /* If `out` is transposed, a smaller group would write only a part of each cache line. */
     if (within(abs64(p->across.strides[OUT]), 1, abs64(p->inner.strides[OUT]) - 1))
-        fewest = LINE_GROUP;
-    int64_t most = p->vertical ? most_lines_down(p)
-                               : min64(max64(L1_ELEMENTS / length, fewest), MOST_LINES_ALONG);
-    int64_t parts = ceil_div(lines, most), wanted = p->threads == 1 ? 1 : 2 * p->threads;
-    if (outer * parts < wanted) {
+        return WIDEST_VECTOR;
+    /* Lines that are read only once need not fit in L1, and a few together are read faster. */
+    return p->job->one_pass && p->along.rank == 1 ? STREAMS : 1;
+}
+
+/* Cuts the `across` axis evenly into groups that suit the cache. If that leaves too few for the
+ * threads, they share each group if its lines are long, and otherwise the groups are made smaller.
+ *
+ * For a softmax on four threads, 1000 lines of 512 elements make 125 groups of 8. Three lines of
+ * 100000 make three groups, each of which is shared. */
+static void size_groups(plan *p) {
+    const int64_t lines = p->across.extent, outer = ndv_axes_volume(&p->outer);
+    const int64_t length = max64(p->length, 1), fewest = fewest_lines(p);
+    const int64_t most = p->vertical
+                             ? most_vertical_lines(p)
+                             : min64(max64(L1_ELEMENTS / length, fewest), MOST_HORIZONTAL_LINES);
+    int64_t parts = ceil_div(lines, most);
+    if (outer * parts < (p->threads == 1 ? 1 : GROUPS_PER_THREAD * p->threads)) {
         p->split = !p->job->sequential && length >= p->threads * NDV_SUM_BLOCK;
         if (!p->split) parts = round_up(parts, ceil_div(p->threads, outer));
     }
-    p->group_lines = min64(
-        even_piece(lines, parts, p->vertical || fewest == LINE_GROUP ? LINE_GROUP : 1), lines);
+    const int64_t multiple = p->vertical || fewest == WIDEST_VECTOR ? WIDEST_VECTOR : 1;
+    p->group_lines = min64(even_piece(lines, parts, multiple), lines);
     p->groups_across = ceil_div(lines, p->group_lines);
     p->groups = outer * p->groups_across;
 }
 
+static int64_t segment_blocks(const plan *p) {
+    if (p->vertical) return 1;
+    if (p->along.rank > 1) return NESTED_SEGMENT_BLOCKS;
+    const bool single = p->group_lines == 1 && p->job->one_pass && is_read_in_place(p);
+    return single ? SINGLE_SEGMENT_BLOCKS : SEGMENT_BLOCKS;
+}
+
+/* Chooses the length of a segment, and lays out the buffer that holds one. */
 static void size_segments(plan *p) {
-    int64_t size = p->job->kernels->scalar_size;
-    int64_t blocks = p->vertical ? 1 : p->along.rank > 1 ? NESTED_SEGMENT_BLOCKS : SEGMENT_BLOCKS;
-    if (!p->vertical && p->group_lines == 1 && p->job->one_pass && is_read_in_place(p))
-        blocks = LONE_SEGMENT_BLOCKS;
+    const int64_t size = p->job->kernels->scalar_size, blocks = segment_blocks(p);
     p->segment_length = blocks * NDV_SUM_BLOCK;
-    p->line_row = round_up(p->group_lines, LINE_GROUP) * size;
+    p->line_row = round_up(p->group_lines, WIDEST_VECTOR) * size;
     int64_t segment_row = !needs_a_buffer(p) ? 0
                           : p->vertical      ? p->line_row
                                              : p->group_lines * size;
@@ -295,11 +334,11 @@ int ndv_for_each_group(const ndv_line_job *job) {
     ndv_collapse_axes(&p.outer, operands, 2, job->axes);
     ndv_collapse_axes_in(&p.along, operands, 2, ~job->axes, job->any_order, NULL);
     p.length = ndv_axes_volume(&p.along);
-    p.threads = ndv_threads_for((double)ndv_axes_volume(&p.outer) * (double)(p.length + 8) *
-                                job->cycles_per_element);
+    p.threads = ndv_threads_for((double)ndv_axes_volume(&p.outer) *
+                                (double)(p.length + LINE_OVERHEAD) * job->cycles_per_element);
     p.across = ndv_take_axis(&p.outer, choose_across(&p.outer, job->out->item_size));
     p.inner = *ndv_axis_at(&p.along, p.along.rank - 1);
-    p.vertical = should_run_down(&p);
+    p.vertical = should_be_vertical(&p);
     size_groups(&p);
     size_segments(&p);
 

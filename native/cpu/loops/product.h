@@ -1,4 +1,4 @@
-/* A batch of matrix products, turned whichever way suits the kernels. */
+/* A batch of matrix products. ops/matmul.c may have transposed them to suit the kernels. */
 #pragma once
 
 #include "core/axes.h"
@@ -9,7 +9,7 @@ typedef struct {
     const ndv_kernels *kernels;
     ndv_matrix out, a, b, c; /* c.data is null if there is no c */
     int64_t m, n, k;
-    const void *alpha, *beta; /* lanes; null if there is nothing to scale or add */
+    const void *alpha, *beta; /* scalars; null if there is nothing to scale or add */
     bool transposed;          /* a and b have changed places */
 } ndv_product;
 
@@ -23,11 +23,11 @@ ndv_product ndv_product_at(const ndv_product *first, const ndv_axes *batch, int6
 void ndv_finish_product(const ndv_product *p, ndv_rows sums, int64_t top, int64_t left,
                         int64_t rows, int64_t cols);
 
-/* About how long one product takes one core. */
+/* About how many cycles one product takes one core. */
 double ndv_product_cycles(const ndv_product *p);
 
 /* Computes the batch in cache-sized tiles, on the pool. */
 int ndv_multiply_tiles(const ndv_product *first, const ndv_axes *batch);
 
-/* The same for products of one element each. It takes an axis out of `batch`. */
+/* The same for products whose result is one element. It removes an axis from `batch`. */
 int ndv_multiply_dots(const ndv_product *first, ndv_axes *batch);

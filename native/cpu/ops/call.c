@@ -4,6 +4,8 @@
 #include "cpu/loops/tiles.h"
 #include "cpu/ops/ops.h"
 
+/* Calls f, which takes `arity` arguments of type T and returns one. places[0] gets the result, and
+ * the other places hold the arguments. */
 #define DEFINE_CALLER(T)                                                                           \
     static void call_##T(void (*f)(void), int arity, char *const *places) {                        \
         T x[NDV_MAX_CALL_ARGUMENTS], y;                                                            \

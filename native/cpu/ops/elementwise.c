@@ -1,4 +1,9 @@
-/* Runs the elementwise bytecode, one step at a time over a tile that stays in L1. */
+/* Runs the elementwise bytecode, one step at a time over a tile that stays in L1.
+ *
+ * Each register of the bytecode has a slot in scratch that holds one tile. For out = a * b + c,
+ * the first step reads tiles of a and b in place and writes a slot, and the second reads that
+ * slot and c and writes `out`. An operand whose strides the kernels cannot take passes through
+ * its own slot. */
 #include "core/attributes.h"
 #include "cpu/loops/convert.h"
 #include "cpu/loops/tiles.h"
@@ -6,28 +11,34 @@
 #include "cpu/runtime/settings.h"
 
 enum {
-    L1_ELEMENTS = 8192,
-    FEWEST_TILE_ELEMENTS = 512,
-    ROW_QUANTUM = 32,             /* a step takes about this many elements of a row at a time */
-    SHORTEST_UNCACHED_ROW = 1024, /* so that few lines are written in part */
+    L1_ELEMENTS = 8192,              /* in all the slots of intermediate values: 32 KB of float32 */
+    FEWEST_TILE_ELEMENTS = 512,      /* in a smaller tile, starting each step would dominate */
+    TILE_MULTIPLE = 256,             /* a tile's size is a multiple of this */
+    STEP_WIDTH = 32,                 /* a step takes about this many elements of a row at a time */
+    SHORTEST_NONTEMPORAL_ROW = 1024, /* so that few cache lines are written in part */
 };
+
+/* For each byte of a step's result. With 32-byte vectors they are 2.5 and 16 cycles a vector. */
+static const double QUICK_STEP_CYCLES = 0.08, SLOW_STEP_CYCLES = 0.5;
 
 /* Which part of an input was last copied into its slot. A scalar or a bias is copied only once. */
 typedef struct {
     const char *data;
     int64_t rows, cols;
-} staging;
+} slot_contents;
 
-/* Scratch holds the stagings, then a slot for each register, then a spare one. */
+/* Scratch holds a slot_contents for each operand, then a slot for each register, and then one
+ * more slot that casts use. */
 typedef struct {
     const ndv_kernels *const *kernels;
     const ndv_instruction *in;
     const ndv_bytecode *code;
     int64_t steps, slots_offset, slot_bytes;
     bool nontemporal;
-} machine;
+} interpreter;
 
-static ndv_matrix slot(const machine *m, const ndv_tile *tile, int64_t number, ndv_dtype dtype) {
+static ndv_matrix slot(const interpreter *m, const ndv_tile *tile, int64_t number,
+                       ndv_dtype dtype) {
     int64_t size = ndv_dtype_size(dtype);
     return (ndv_matrix){tile->scratch + m->slots_offset + number * m->slot_bytes, tile->cols * size,
                         size, dtype};
@@ -37,66 +48,72 @@ static bool is_dense(const ndv_tile *tile, const ndv_matrix *x) {
     return x->col == ndv_dtype_size(x->dtype) && (tile->rows == 1 || x->row == tile->cols * x->col);
 }
 
-static void cast(const machine *m, const ndv_tile *tile, const ndv_matrix *to,
+static void cast(const interpreter *m, const ndv_tile *tile, const ndv_matrix *to,
                  const ndv_matrix *from) {
     ndv_cast_block(m->kernels, to, from, tile->rows, tile->cols,
                    slot(m, tile, m->code->registers, NDV_FLOAT64).data);
 }
 
-/* Rows that would waste much of their last quantum are better gathered into one. */
+/* Whether rounding a row up to STEP_WIDTH adds no more than a quarter. Otherwise it is quicker
+ * to copy the rows end to end, and take them as one. */
 static bool has_long_rows(const ndv_tile *tile) {
-    return tile->rows == 1 || (-tile->cols & (ROW_QUANTUM - 1)) <= tile->cols / 4;
+    return tile->rows == 1 || (-tile->cols & (STEP_WIDTH - 1)) <= tile->cols / 4;
 }
 
-/* A step can take such an operand where it is. */
-static bool is_in_reach(const ndv_tile *tile, const ndv_matrix *x) {
+/* Whether a step can read or write this operand where it is. */
+static bool is_usable_in_place(const ndv_tile *tile, const ndv_matrix *x) {
     return is_dense(tile, x) || (x->col == ndv_dtype_size(x->dtype) && has_long_rows(tile));
 }
 
-/* Halves are widened on the way, since that is how they are gathered. */
-static ndv_matrix staged(const machine *m, const ndv_tile *tile, int64_t number) {
+/* Copies an input's tile to its slot, unless it is there already. Halves are widened on the
+ * way, since the load kernel does that at no extra cost. */
+static ndv_matrix copied_to_slot(const interpreter *m, const ndv_tile *tile, int64_t number) {
     const ndv_matrix *input = &tile->operands[number];
     ndv_matrix own = slot(m, tile, number, ndv_is_half(input->dtype) ? NDV_FLOAT32 : input->dtype);
-    staging *last = (staging *)tile->scratch + number;
+    slot_contents *last = (slot_contents *)tile->scratch + number;
     if (last->data != input->data || last->rows != tile->rows || last->cols != tile->cols) {
         cast(m, tile, &own, input);
-        *last = (staging){input->data, tile->rows, tile->cols};
+        *last = (slot_contents){input->data, tile->rows, tile->cols};
     }
     return own;
 }
 
-/* An input with one value for each row needs only that value, as a lane. */
-static ndv_matrix column(const machine *m, const ndv_tile *tile, int64_t number) {
+/* An input with one value for each row needs only that value, as a scalar. */
+static ndv_matrix broadcast_column(const interpreter *m, const ndv_tile *tile, int64_t number) {
     const ndv_matrix *input = &tile->operands[number];
     if (!ndv_is_half(input->dtype)) return *input;
     ndv_matrix own = slot(m, tile, number, NDV_FLOAT32), across = ndv_transposed(*input);
     m->kernels[NDV_FLOAT32]->load(ndv_rows_of(own), &across, 1, input->row ? tile->rows : 1);
-    ((staging *)tile->scratch)[number].data = NULL;
+    ((slot_contents *)tile->scratch)[number].data = NULL;
     return (ndv_matrix){own.data, input->row ? own.col : 0, 0, own.dtype};
 }
 
-static ndv_matrix source(const machine *m, const ndv_tile *tile, int64_t number, ndv_dtype dtype) {
+/* Where a step should read register `number`. */
+static ndv_matrix source(const interpreter *m, const ndv_tile *tile, int64_t number,
+                         ndv_dtype dtype) {
     if (number >= m->in->count) return slot(m, tile, number, dtype);
     const ndv_matrix *input = &tile->operands[number];
     if (input->col == 0 && dtype != NDV_BOOL && (input->row == 0 || has_long_rows(tile)))
-        return column(m, tile, number);
-    /* A short row that every tile repeats is better staged, once. */
+        return broadcast_column(m, tile, number);
+    /* A short row that every tile repeats, such as a bias, is better copied out once. */
     bool repeats = input->row == 0 && tile->rows > 1 && tile->cols < NDV_LONG_ROW;
-    return is_in_reach(tile, input) && !repeats ? *input : staged(m, tile, number);
+    return is_usable_in_place(tile, input) && !repeats ? *input : copied_to_slot(m, tile, number);
 }
 
-static void compute(const machine *m, const ndv_tile *tile, const ndv_step *step, ndv_matrix out,
-                    bool nontemporal) {
+/* Runs one step over the tile. If all of its operands are dense, the tile is one long row. */
+static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *step,
+                    ndv_matrix out, bool nontemporal) {
     ndv_step_tile t;
     t.out = out, t.rows = tile->rows, t.cols = tile->cols;
     bool flat = out.row == tile->cols * out.col;
     for (int i = 0; i < 3; i++) {
-        bool is_first = i > 0 && step->sources[i] == step->sources[0];
-        t.sources[i] = is_first ? t.sources[0] : source(m, tile, step->sources[i], step->dtype);
+        bool repeats_first = i > 0 && step->sources[i] == step->sources[0];
+        t.sources[i] =
+            repeats_first ? t.sources[0] : source(m, tile, step->sources[i], step->dtype);
         flat &= t.sources[i].row == tile->cols * t.sources[i].col;
     }
     if (flat) t.cols *= t.rows, t.rows = 1;
-    t.nontemporal = nontemporal && t.cols >= SHORTEST_UNCACHED_ROW;
+    t.nontemporal = nontemporal && t.cols >= SHORTEST_NONTEMPORAL_ROW;
     if (step->dtype == NDV_BOOL)
         m->kernels[NDV_INT32]->combine_masks(step->code, &t);
     else
@@ -104,11 +121,12 @@ static void compute(const machine *m, const ndv_tile *tile, const ndv_step *step
 }
 
 static void run_tile(const void *context, const ndv_tile *tile) {
-    const machine *m = context;
+    const interpreter *m = context;
     const int operands = m->in->count;
-    for (int i = 0; tile->fresh && i < operands; i++) ((staging *)tile->scratch)[i].data = NULL;
+    for (int i = 0; tile->fresh && i < operands; i++)
+        ((slot_contents *)tile->scratch)[i].data = NULL;
 
-    uint8_t dtypes[NDV_MAX_REGISTERS];
+    uint8_t dtypes[NDV_MAX_REGISTERS]; /* what each register holds now */
     for (const ndv_step *step = m->code->steps; step < m->code->steps + m->steps; step++) {
         ndv_matrix own = slot(m, tile, step->target, step->dtype);
         const ndv_matrix *target = step->target < operands ? &tile->operands[step->target] : &own;
@@ -118,7 +136,7 @@ static void run_tile(const void *context, const ndv_tile *tile) {
                 number < operands ? tile->operands[number] : slot(m, tile, number, dtypes[number]);
             cast(m, tile, target, &from);
         } else {
-            bool direct = is_in_reach(tile, target);
+            bool direct = is_usable_in_place(tile, target);
             if (!direct && ndv_is_half(own.dtype)) own = slot(m, tile, step->target, NDV_FLOAT32);
             compute(m, tile, step, direct ? *target : own,
                     m->nontemporal && direct && step->target == 0);
@@ -128,20 +146,24 @@ static void run_tile(const void *context, const ndv_tile *tile) {
     }
 }
 
-/* As many as keep the intermediate values in L1. Operands only pass through. */
-static int64_t tile_elements(const machine *m, int64_t elements) {
-    if (elements <= NDV_TINY_TILE) return NDV_TINY_TILE; /* whose scratch fits on the stack */
+/* The size of a tile: as large as keeps the intermediate values in L1. Operands only pass
+ * through, so they count as one value together. Four bools take the room of one float32. */
+static int64_t tile_elements(const interpreter *m, int64_t elements) {
+    if (elements <= NDV_TINY_TILE) return NDV_TINY_TILE; /* its scratch fits on the stack */
     int64_t widest = 1;
     for (int i = 0; i < m->in->count; i++) widest = max64(widest, m->in->operands[i].item_size);
     int64_t values = m->code->registers - m->in->count + 1;
-    return max64((widest == 1 ? 4 : 1) * L1_ELEMENTS / values & -256, FEWEST_TILE_ELEMENTS);
+    return max64((widest == 1 ? 4 : 1) * L1_ELEMENTS / values & -TILE_MULTIPLE,
+                 FEWEST_TILE_ELEMENTS);
 }
 
-/* Whether to write the first output past the cache. If it is also read, it is there anyway. */
+/* Whether to write the first output with non-temporal stores. That pays if the op moves too
+ * much data for the cache, unless the output is also an input, and so is read anyway. */
 static bool should_bypass_cache(const ndv_instruction *in, int64_t elements) {
     const ndv_tensor *out = in->operands;
+    /* A quick test first: a typical op has three operands of the output's size. */
     const bool could_stay = elements * out->item_size < NDV_NONTEMPORAL_FROM_BYTES / 3;
-    if (could_stay || out->item_size < 4) return false; /* only lanes are written so */
+    if (could_stay || out->item_size < 4) return false; /* only scalars are written so */
     int64_t moved = 0, shape[NDV_MAX_RANK], strides[NDV_MAX_RANK];
     for (const ndv_tensor *x = out; x < out + in->count; x++) {
         if (x != out && x->data == out->data) return false;
@@ -154,15 +176,16 @@ static bool should_bypass_cache(const ndv_instruction *in, int64_t elements) {
 }
 
 static double step_cycles(const ndv_step *step) {
-    return (ndv_is_slow_step(step->code) ? 0.5 : 0.08) * (double)ndv_dtype_size(step->dtype);
+    return (ndv_is_slow_step(step->code) ? SLOW_STEP_CYCLES : QUICK_STEP_CYCLES) *
+           (double)ndv_dtype_size(step->dtype);
 }
 
 int ndv_cpu_elementwise(const ndv_instruction *in) {
-    machine m = {ndv_current_kernels(), in, (const ndv_bytecode *)in->attributes,
-                 ndv_step_count(in)};
+    interpreter m = {ndv_current_kernels(), in, (const ndv_bytecode *)in->attributes,
+                     ndv_step_count(in)};
     const int64_t all = ndv_element_count(in->operands), elements = tile_elements(&m, all);
     m.nontemporal = should_bypass_cache(in, all);
-    m.slots_offset = round_up(in->count * sizeof(staging), NDV_CACHE_LINE);
+    m.slots_offset = round_up(in->count * sizeof(slot_contents), NDV_CACHE_LINE);
     m.slot_bytes = elements * sizeof(double) + NDV_CACHE_LINE; /* staggers their cache sets */
     ndv_tile_job job = {run_tile, &m, elements,
                         m.slots_offset + (m.code->registers + 1) * m.slot_bytes,

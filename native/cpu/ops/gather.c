@@ -1,4 +1,9 @@
-/* Gather and scatter. */
+/* Gather, dense = indexed[i, j, ...], and scatter, indexed[i, j, ...] = dense.
+ *
+ * A pick is one position in the index tensors. For a table of shape (1000, 64) and indices of
+ * shape (8, 30), there are 240 picks, and each selects a run of 64 elements. A task turns a
+ * chunk of picks into byte offsets, and then moves their data: a run at a time if the runs are
+ * long, and otherwise one item of each pick at a time. */
 #include <string.h>
 
 #include "core/attributes.h"
@@ -9,7 +14,16 @@
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
-enum { CHUNK = 256, DENSE = 0, INDEXED = 1, LONG_RUN = 16, COPY_ELEMENTS = 2048 };
+enum { DENSE, INDEXED };
+
+enum {
+    CHUNK = 256,          /* the most picks in a task, and the most runs */
+    LONG_RUN = 16,        /* elements that repay a call of the copy kernel */
+    COPY_ELEMENTS = 2048, /* of a run, copied at a time */
+};
+
+/* For each element. A run is copied in vectors, but single items are loaded one by one. */
+static const double RUN_CYCLES = 0.25, ITEM_CYCLES = 2;
 
 /* `picks` runs over the indices, with the dense tensor as operand 0 and the index tensors after it.
  * `rest` runs over what each pick selects, in the dense and in the indexed tensor. */
@@ -18,11 +32,13 @@ typedef struct {
     const ndv_tensor *dense, *indexed, *indices;
     bool scatter;
     ndv_axes picks, rest;
-    ndv_axis pick, run; /* the innermost of each */
-    int64_t chunk, chunks_across, runs, runs_per_task, run_parts;
+    ndv_axis pick, run;                     /* the innermost of each */
+    int64_t chunk, chunks_across;           /* the picks in a task, and the tasks along `pick` */
+    int64_t runs, runs_per_task, run_parts; /* the runs of one pick, and how tasks share them */
 } move_job;
 
-/* Byte offsets in the indexed tensor for `count` picks. */
+/* Finds the byte offsets in the indexed tensor of `count` picks, from number `first` along the
+ * innermost axis on. `starts` are the operands' offsets on the outer axes. */
 static void locate(const move_job *job, const int64_t *starts, int64_t first, int64_t count,
                    int64_t *offsets) {
     int64_t values[CHUNK];
@@ -101,6 +117,27 @@ static ndv_tensor trailing(ndv_tensor t, int first) {
     return t;
 }
 
+/* Chooses between runs and items, and runs the tasks. A scatter stays on one thread, because two
+ * picks may write one place. */
+static int share_out(move_job *job, int64_t elements) {
+    const ndv_axis *inner = ndv_axis_at(&job->rest, job->rest.rank - 1);
+    const bool nearly_contiguous = abs64(inner->strides[INDEXED]) <= 2 * job->dense->item_size;
+    const bool by_runs =
+        inner->extent >= LONG_RUN && (job->pick.extent < LONG_RUN || nearly_contiguous);
+    job->run = ndv_take_axis(&job->rest, by_runs ? job->rest.rank - 1 : -1);
+
+    const double cycles = (double)elements * (by_runs ? RUN_CYCLES : ITEM_CYCLES);
+    const int threads = job->scatter ? 1 : ndv_threads_for(cycles);
+    job->runs = ndv_axes_volume(&job->rest);
+    job->runs_per_task = min64(job->runs, CHUNK);
+    job->run_parts = ceil_div(job->runs, job->runs_per_task);
+    job->chunk = by_runs ? min64(ceil_div(job->pick.extent, threads), CHUNK) : CHUNK;
+    job->chunks_across = ceil_div(job->pick.extent, job->chunk);
+    const int64_t tasks = ndv_axes_volume(&job->picks) * job->chunks_across * job->run_parts;
+    return ndv_run_job(
+        &(ndv_job){move_chunk, job, tasks, threads, by_runs ? COPY_ELEMENTS * sizeof(double) : 0});
+}
+
 static int move(const ndv_instruction *in, bool scatter) {
     move_job job;
     job.kernels = ndv_current_kernels(), job.scatter = scatter;
@@ -123,21 +160,7 @@ static int move(const ndv_instruction *in, bool scatter) {
     job.pick = ndv_take_axis(&job.picks, job.picks.rank - 1);
     ndv_tensor parts[] = {trailing(*job.dense, pick_rank), trailing(*job.indexed, axes)};
     ndv_collapse_axes(&job.rest, parts, 2, 0);
-    const ndv_axis *inner = ndv_axis_at(&job.rest, job.rest.rank - 1);
-    bool by_runs =
-        inner->extent >= LONG_RUN &&
-        (job.pick.extent < LONG_RUN || abs64(inner->strides[INDEXED]) <= 2 * job.dense->item_size);
-    job.run = ndv_take_axis(&job.rest, by_runs ? job.rest.rank - 1 : -1);
-
-    int threads = scatter ? 1 : ndv_threads_for((double)elements * (by_runs ? 0.25 : 2));
-    job.runs = ndv_axes_volume(&job.rest);
-    job.runs_per_task = min64(job.runs, CHUNK);
-    job.run_parts = ceil_div(job.runs, job.runs_per_task);
-    job.chunk = by_runs ? min64(ceil_div(job.pick.extent, threads), CHUNK) : CHUNK;
-    job.chunks_across = ceil_div(job.pick.extent, job.chunk);
-    int64_t tasks = ndv_axes_volume(&job.picks) * job.chunks_across * job.run_parts;
-    return ndv_run_job(
-        &(ndv_job){move_chunk, &job, tasks, threads, by_runs ? COPY_ELEMENTS * sizeof(double) : 0});
+    return share_out(&job, elements);
 }
 
 int ndv_cpu_gather(const ndv_instruction *in) { return move(in, false); }

@@ -6,12 +6,12 @@
 #include "cpu/loops/tiles.h"
 #include "cpu/runtime/settings.h"
 
-enum { CHUNK = 256 };
+enum { CHUNK = 256 }; /* indices that are checked at a time */
 
 typedef struct {
     int64_t least, end;
     bool found;
-    int64_t stray;
+    int64_t stray; /* the first index found outside [least, end) */
 } range_check;
 
 static void check_tile(const void *context, const ndv_tile *tile) {
@@ -20,6 +20,7 @@ static void check_tile(const void *context, const ndv_tile *tile) {
     ndv_current_kernels()[NDV_INT64]->load((ndv_rows){(char *)values, tile->cols * 8},
                                            tile->operands, tile->rows, tile->cols);
     const uint64_t least = check->least, count = check->end - check->least;
+    /* This loop has no branch, so it vectorises. The next one runs only if it found something. */
     uint64_t strays = 0;
     for (int64_t i = 0; i < tile->rows * tile->cols; i++) strays |= values[i] - least >= count;
     for (int64_t i = 0; strays && !check->found; i++)
@@ -30,6 +31,7 @@ int ndv_check_indices(const ndv_instruction *in, int operand) {
     ndv_bounds bounds;
     if (!ndv_index_bounds(in, operand, &bounds)) return NDV_OK;
     const ndv_tensor *indices = &in->operands[operand];
+    /* A broadcast axis repeats its values, so they are checked only once. */
     int64_t shape[NDV_MAX_RANK];
     ndv_tensor distinct = *indices;
     for (int axis = 0; axis < distinct.rank; axis++) {

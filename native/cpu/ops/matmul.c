@@ -1,5 +1,12 @@
-/* Restates a matmul instruction in the form that runs fastest. No form changes the result's bits.
- */
+/* Restates a matmul instruction in the form that runs fastest. No form changes the result's
+ * bits.
+ *
+ * Batch axes are merged into the rows or the columns where they can be, and the product is
+ * transposed if that suits the kernels. Then it goes one of three ways:
+ *
+ *   a small output and a long k   split-k: the chains become a batch      multiply_split_k
+ *   many 1 x 1 outputs            vectors run across the batch            loops/dots.c
+ *   anything else                 tiles of the output                     loops/product.c */
 #include "cpu/loops/product.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
@@ -10,10 +17,17 @@ enum {
     A = NDV_PRODUCT_A,
     B = NDV_PRODUCT_B,
     C = NDV_PRODUCT_C,
-    FEWEST_DOTS = 4,
-    DEEP_MOST_ELEMENTS = 65536, /* a larger output has tiles enough for the threads */
-    DEEP_FEWEST_CHAINS = 4,
-    DEEP_CHAINS_BYTES = 8 << 20,
+};
+
+enum { FEWEST_DOTS = 4 }; /* fewer would leave most of each vector empty */
+
+/* When k is split among the threads. */
+enum {
+    SPLIT_K_MOST_ELEMENTS = 65536, /* a larger output has tiles enough for the threads, */
+    SPLIT_K_PANELS_PER_THREAD = 4, /* and so has one with a side of this many panels each */
+    SPLIT_K_FEWEST_CHAINS = 4,
+    SPLIT_K_CHAINS_PER_THREAD = 2, /* at least */
+    SPLIT_K_BYTES = 8 << 20,       /* of chains that may wait to be added */
 };
 
 static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int count,
@@ -26,8 +40,9 @@ static ndv_matrix last_two_axes(const ndv_tensor *t) {
                         shape[1] > 1 ? strides[1] : t->item_size, t->dtype};
 }
 
-/* Products that share b and whose rows follow on from each other are one taller product. */
-static void fold_batch_into_rows(ndv_product *p, ndv_axes *batch) {
+/* Products that share b, and whose rows are evenly spaced from one to the next, are one taller
+ * product: (8, 5, 64) @ (64, 32) becomes (40, 64) @ (64, 32). */
+static void merge_batch_into_rows(ndv_product *p, ndv_axes *batch) {
     for (int position = batch->rank - 1; position >= 0; position--) {
         const ndv_axis *axis = ndv_axis_at(batch, position);
         int64_t c_step = p->c.data ? axis->strides[C] : 0;
@@ -57,7 +72,8 @@ static void transpose(ndv_product *p) {
                        !p->transposed};
 }
 
-/* The kernels vectorise along n, and stream b when m is small. */
+/* The kernels vectorise along n, and have streaming forms for a small m. So a tall product of a
+ * few columns is transposed, and so is a tall one whose output is column-major. */
 static bool is_better_transposed(const ndv_product *p) {
     bool a_by_cols = abs64(p->a.row) < abs64(p->a.col);
     int64_t few = a_by_cols ? NDV_ROW_STREAM_ROWS : NDV_COL_STREAM_ROWS;
@@ -65,7 +81,8 @@ static bool is_better_transposed(const ndv_product *p) {
     return p->m > NDV_ROW_STREAM_ROWS && abs64(p->out.row) < abs64(p->out.col);
 }
 
-/* `count` chains of `length` terms each, from term `start` on, as a batch of products. */
+/* Computes `count` chains of `length` terms each, from term `start` on, as a batch of products.
+ * `results` gets a dense m x n matrix for each. */
 static int multiply_chains(const ndv_product *p, char *results, int64_t start, int64_t count,
                            int64_t length) {
     int64_t size = p->kernels->scalar_size;
@@ -80,9 +97,10 @@ static int multiply_chains(const ndv_product *p, char *results, int64_t start, i
     return multiply(p->kernels, operands, NDV_LENGTH(operands), NULL, NULL);
 }
 
-/* A small output with a long k has no tiles to share out, but its chains are independent. They are
- * computed as a batch, many at a time, and then added in order. */
-static int multiply_deep(const ndv_product *p, char *buffer, int64_t capacity) {
+/* A small output with a long k has no tiles to share out, but its chains are independent. They
+ * are computed as a batch, up to `capacity` at a time, and then added in order. `buffer` has
+ * room for the total, followed by those chains. */
+static int multiply_split_k(const ndv_product *p, char *buffer, int64_t capacity) {
     int64_t elements = p->m * p->n, bytes = elements * p->kernels->scalar_size;
     for (int64_t start = 0; start < p->k;) {
         int64_t length = min64(NDV_CHAIN_LENGTH, p->k - start);
@@ -96,25 +114,27 @@ static int multiply_deep(const ndv_product *p, char *buffer, int64_t capacity) {
     return NDV_OK;
 }
 
-static bool is_deep(const ndv_product *p, int64_t products) {
+static bool should_split_k(const ndv_product *p, int64_t products) {
     int64_t chains = p->k / NDV_CHAIN_LENGTH, elements = p->m * p->n;
-    if (chains < DEEP_FEWEST_CHAINS || elements > DEEP_MOST_ELEMENTS) return false;
+    if (chains < SPLIT_K_FEWEST_CHAINS || elements > SPLIT_K_MOST_ELEMENTS) return false;
+    /* Even on one thread, a dot product's chains can fill the lanes that a small batch cannot. */
     if (elements == 1) return products < p->kernels->lanes;
     int threads = ndv_threads_for(ndv_product_cycles(p));
-    if (products >= threads || chains < 2 * threads) return false;
-    /* A thread that streams whole rows of b reads memory in order. */
+    if (products >= threads || chains < SPLIT_K_CHAINS_PER_THREAD * threads) return false;
+    /* Cutting a row-major b along k leaves each thread one contiguous part of it. */
     bool streams_rows = p->m <= NDV_ROW_STREAM_ROWS && abs64(p->b.col) < abs64(p->b.row);
-    return streams_rows || max64(p->m, p->n) < 4 * threads * p->kernels->panel_cols;
+    return streams_rows ||
+           max64(p->m, p->n) < SPLIT_K_PANELS_PER_THREAD * threads * p->kernels->panel_cols;
 }
 
-static int multiply_each_deep(const ndv_product *first, const ndv_axes *batch) {
+static int multiply_each_split_k(const ndv_product *first, const ndv_axes *batch) {
     int64_t bytes = first->m * first->n * first->kernels->scalar_size;
-    int64_t capacity = min64(DEEP_CHAINS_BYTES / bytes, first->k / NDV_CHAIN_LENGTH);
+    int64_t capacity = min64(SPLIT_K_BYTES / bytes, first->k / NDV_CHAIN_LENGTH);
     char *buffer = ndv_allocate((capacity + 1) * bytes, false);
     int status = buffer ? NDV_OK : NDV_ERROR_MEMORY;
     for (int64_t i = 0; i < ndv_axes_volume(batch) && status == NDV_OK; i++) {
         ndv_product p = ndv_product_at(first, batch, i);
-        status = multiply_deep(&p, buffer, capacity);
+        status = multiply_split_k(&p, buffer, capacity);
     }
     ndv_free(buffer);
     return status;
@@ -137,15 +157,16 @@ static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int 
     ndv_collapse_axes(&batch, operands, count, UINT64_C(3) << row);
 
     if (batch.rank > 0) {
-        fold_batch_into_rows(&p, &batch);
+        /* Into the rows and then, by way of the transpose, into the columns. */
+        merge_batch_into_rows(&p, &batch);
         transpose(&p);
-        fold_batch_into_rows(&p, &batch);
+        merge_batch_into_rows(&p, &batch);
         transpose(&p);
     }
     if (is_better_transposed(&p)) transpose(&p);
 
     int64_t products = ndv_axes_volume(&batch);
-    if (is_deep(&p, products)) return multiply_each_deep(&p, &batch);
+    if (should_split_k(&p, products)) return multiply_each_split_k(&p, &batch);
     if (p.m * p.n == 1 && p.k > 0 && products >= FEWEST_DOTS) return ndv_multiply_dots(&p, &batch);
     return ndv_multiply_tiles(&p, &batch);
 }

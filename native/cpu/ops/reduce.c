@@ -6,6 +6,11 @@
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/settings.h"
 
+enum {
+    FOLD_CYCLES_PER_VECTOR = 2,    /* bound by loads from L2 or beyond */
+    CUMSUM_CYCLES_PER_ELEMENT = 2, /* each addition waits for the one before it */
+};
+
 static const ndv_fold_kind FOLDS[] = {
     [NDV_SUM] = NDV_FOLD_SUM, [NDV_MEAN] = NDV_FOLD_SUM,      [NDV_MAX] = NDV_FOLD_MAX,
     [NDV_MIN] = NDV_FOLD_MIN, [NDV_ARGMAX] = NDV_FOLD_ARGMAX, [NDV_ARGMIN] = NDV_FOLD_ARGMIN,
@@ -13,8 +18,8 @@ static const ndv_fold_kind FOLDS[] = {
 
 typedef struct {
     ndv_reduction reduction;
-    const ndv_kernels *writer; /* whose lanes the finished totals are */
-} reducing;
+    const ndv_kernels *writer; /* the kernels whose scalars have the totals' type */
+} reduce_job;
 
 /* Turns each line's sum into its mean. A sum can overflow where the mean would not, so those that
  * are not finite are computed again from scaled terms. */
@@ -35,7 +40,7 @@ static int divide_sums(const ndv_line_group *group, double *sums) {
 }
 
 static int reduce_group(const void *context, const ndv_line_group *group) {
-    const reducing *r = context;
+    const reduce_job *r = context;
     void *totals = group->totals[0], *indices = group->totals[1];
     if (group->length == 0) memset(totals, 0, group->lines * sizeof(double));
     NDV_TRY(ndv_fold_group(group, &(ndv_fold){FOLDS[r->reduction]}, totals, indices));
@@ -48,7 +53,7 @@ static int reduce_group(const void *context, const ndv_line_group *group) {
 }
 
 /* Integers are summed as int64. */
-static ndv_dtype summing_lanes(ndv_dtype dtype) {
+static ndv_dtype summing_type(ndv_dtype dtype) {
     return ndv_is_float(dtype) ? ndv_arithmetic_type(dtype) : NDV_INT64;
 }
 
@@ -58,23 +63,23 @@ int ndv_cpu_reduce(const ndv_instruction *in) {
     const ndv_reduction reduction = in->attributes[0];
     const uint64_t axes = in->attributes[1];
 
+    /* The loops want operands of one shape, so `out` is broadcast along the reduced axes. */
     ndv_tensor out = in->operands[0];
     int64_t strides[NDV_MAX_RANK];
     for (int axis = 0; axis < out.rank; axis++)
         strides[axis] = axes >> axis & 1 ? 0 : out.strides[axis];
     out.shape = x->shape, out.strides = strides;
 
-    ndv_dtype lanes = ndv_arithmetic_type(x->dtype),
-              written = reduction >= NDV_ARGMAX ? NDV_INT64 : lanes;
-    if (reduction <= NDV_MEAN) {
-        lanes = summing_lanes(x->dtype);
-        written = ndv_is_float(x->dtype) ? NDV_FLOAT64 : NDV_INT64;
-    }
-    bool any_order = reduction <= NDV_MEAN ? !ndv_is_float(x->dtype) : reduction < NDV_ARGMAX;
-    reducing r = {reduction, kernels[written]};
-    return ndv_for_each_group(&(ndv_line_job){reduce_group, &r, kernels[lanes], x, &out, axes,
-                                              2.0 / kernels[lanes]->lanes, .one_pass = true,
-                                              .any_order = any_order});
+    const bool sums = reduction == NDV_SUM || reduction == NDV_MEAN;
+    const bool indexes = reduction == NDV_ARGMAX || reduction == NDV_ARGMIN;
+    const bool sums_floats = sums && ndv_is_float(x->dtype);
+    const ndv_dtype type = sums ? summing_type(x->dtype) : ndv_arithmetic_type(x->dtype);
+    const ndv_dtype totals_type = sums_floats ? NDV_FLOAT64 : indexes ? NDV_INT64 : type;
+    const reduce_job job = {reduction, kernels[totals_type]};
+    return ndv_for_each_group(
+        &(ndv_line_job){reduce_group, &job, kernels[type], x, &out, axes,
+                        .cycles_per_element = (double)FOLD_CYCLES_PER_VECTOR / kernels[type]->lanes,
+                        .one_pass = true, .any_order = !sums_floats && !indexes});
 }
 
 static void accumulate_segment(const void *context, const ndv_line_group *group, int64_t start,
@@ -87,15 +92,17 @@ static void accumulate_segment(const void *context, const ndv_line_group *group,
 }
 
 static int accumulate_group(const void *context, const ndv_line_group *group) {
-    /* For floats this is -0.0, adding to which keeps any sign. */
-    const int64_t nothing = ndv_is_float(group->x.dtype) ? INT64_MIN : 0;
-    for (int64_t j = 0; j < group->lines; j++) ((int64_t *)group->totals[0])[j] = nothing;
+    /* The totals start at zero. For floats these are the bits of -0.0, so that a line that starts
+     * with -0.0 keeps its sign. */
+    const int64_t zero = ndv_is_float(group->x.dtype) ? INT64_MIN : 0;
+    for (int64_t j = 0; j < group->lines; j++) ((int64_t *)group->totals[0])[j] = zero;
     return ndv_for_each_segment(group, accumulate_segment, context);
 }
 
 int ndv_cpu_cumsum(const ndv_instruction *in) {
     const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
-    return ndv_for_each_group(&(ndv_line_job){
-        accumulate_group, NULL, ndv_current_kernels()[summing_lanes(x->dtype)], x, out,
-        UINT64_C(1) << in->attributes[0], .cycles_per_element = 2, .sequential = true});
+    return ndv_for_each_group(
+        &(ndv_line_job){accumulate_group, NULL, ndv_current_kernels()[summing_type(x->dtype)], x,
+                        out, UINT64_C(1) << in->attributes[0],
+                        .cycles_per_element = CUMSUM_CYCLES_PER_ELEMENT, .sequential = true});
 }

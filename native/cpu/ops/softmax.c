@@ -3,17 +3,20 @@
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/settings.h"
 
-/* A larger group leaves the cache between passes, and then exp is cheaper than memory. */
+/* The second pass can leave its exponentials in `out` for the third to scale. A group larger
+ * than this would leave the cache in between, and computing exp again is cheaper than memory. */
 enum { MOST_KEPT_BYTES = 4 << 20 };
+
+enum { CYCLES_PER_VECTOR = 12 }; /* mostly the dozen or so multiply-adds of exp */
 
 typedef struct {
     ndv_softmax_end how;
     const char *shifts, *factors;
-} ending;
+} last_pass;
 
-static void end_segment(const void *context, const ndv_line_group *group, int64_t start,
-                        int64_t length, char *buffer) {
-    const ending *end = context;
+static void finish_segment(const void *context, const ndv_line_group *group, int64_t start,
+                           int64_t length, char *buffer) {
+    const last_pass *end = context;
     ndv_rows target = ndv_segment_target(group, start, length, buffer);
     ndv_segment segment = {target, group->lines, length, group->vertical};
     if (end->how != NDV_SCALE_EXPS) segment = ndv_load_segment(group, start, length, buffer);
@@ -40,11 +43,11 @@ static int softmax_group(const void *context, const ndv_line_group *given) {
     NDV_TRY(ndv_fold_group(&group, &exp_sum, sums, NULL));
 
     kernels->softmax_factors(factors, sums, group.lines, logarithms);
-    ending end = {logarithms  ? NDV_SUBTRACT_LOGS
-                  : keep_exps ? NDV_SCALE_EXPS
-                              : NDV_SCALE_INPUTS,
-                  shifts, factors};
-    return ndv_for_each_segment(&group, end_segment, &end);
+    last_pass end = {logarithms  ? NDV_SUBTRACT_LOGS
+                     : keep_exps ? NDV_SCALE_EXPS
+                                 : NDV_SCALE_INPUTS,
+                     shifts, factors};
+    return ndv_for_each_segment(&group, finish_segment, &end);
 }
 
 int ndv_cpu_softmax(const ndv_instruction *in) {
@@ -52,5 +55,5 @@ int ndv_cpu_softmax(const ndv_instruction *in) {
     const ndv_kernels *kernels = ndv_current_kernels()[ndv_arithmetic_type(x->dtype)];
     return ndv_for_each_group(&(ndv_line_job){softmax_group, &in->attributes[1], kernels, x, out,
                                               UINT64_C(1) << in->attributes[0],
-                                              12.0 / kernels->lanes});
+                                              (double)CYCLES_PER_VECTOR / kernels->lanes});
 }

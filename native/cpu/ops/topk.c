@@ -1,4 +1,7 @@
-/* The k greatest of each line, greatest first. Of equal elements, the earlier wins. */
+/* The k greatest elements of each line, greatest first. Of equal elements, the earlier wins.
+ *
+ * The best k so far are kept in a heap whose root is the weakest, so most elements cost only
+ * one comparison with it. Emptying the heap then gives them from last to first. */
 #include <string.h>
 
 #include "core/axes.h"
@@ -6,7 +9,14 @@
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
-enum { VALUES, INDICES, X, CHUNK = 512, ELEMENTS_PER_TASK = 16384 };
+enum { VALUES, INDICES, X };
+
+enum {
+    CHUNK = 512, /* elements that are turned into keys at a time */
+    ELEMENTS_PER_TASK = 16384,
+    CYCLES_PER_ELEMENT = 2,  /* to make its key and compare it */
+    CYCLES_PER_RESULT = 100, /* for the mispredicted branches of a few trips through the heap */
+};
 
 typedef struct {
     int64_t key, index;
@@ -23,8 +33,8 @@ static bool loses_to(entry a, entry b) {
     return a.key < b.key || (a.key == b.key && a.index > b.index);
 }
 
-/* Puts `moving` at `place` of a heap whose root is its weakest entry, or below. */
-static void sink(entry *heap, int64_t count, int64_t place, entry moving) {
+/* Puts `moving` in the heap at `place`, or below it if it beats the entries there. */
+static void sift_down(entry *heap, int64_t count, int64_t place, entry moving) {
     for (int64_t child; (child = 2 * place + 1) < count; place = child) {
         child += child + 1 < count && loses_to(heap[child + 1], heap[child]);
         if (!loses_to(heap[child], moving)) break;
@@ -35,17 +45,17 @@ static void sink(entry *heap, int64_t count, int64_t place, entry moving) {
 
 static void select_best(const ndv_kernels *kernels, ndv_matrix line, int64_t length, entry *heap,
                         int64_t k) {
-    int64_t lanes[CHUNK], keys[CHUNK];
+    int64_t scalars[CHUNK], keys[CHUNK];
     for (int64_t start = 0; start < length; start += CHUNK) {
         int64_t count = min64(CHUNK, length - start), j = 0;
         ndv_matrix chunk = ndv_matrix_at(line, 0, start);
-        kernels->load((ndv_rows){(char *)lanes}, &chunk, 1, count);
-        kernels->sort_keys(keys, (const char *)lanes, count);
+        kernels->load((ndv_rows){(char *)scalars}, &chunk, 1, count);
+        kernels->sort_keys(keys, (const char *)scalars, count);
         /* Filling from the back leaves each new entry above a finished heap. */
         for (; j < count && start + j < k; j++)
-            sink(heap, k, k - 1 - start - j, (entry){keys[j], start + j});
+            sift_down(heap, k, k - 1 - start - j, (entry){keys[j], start + j});
         for (; j < count; j++)
-            if (keys[j] > heap[0].key) sink(heap, k, 0, (entry){keys[j], start + j});
+            if (keys[j] > heap[0].key) sift_down(heap, k, 0, (entry){keys[j], start + j});
     }
 }
 
@@ -67,7 +77,7 @@ static void run_lines(const void *context, int64_t task, char *scratch) {
                    line.data + index * line.col, x->item_size);
             memcpy(indices->data + offsets[INDICES] + rank * indices->strides[last], &index,
                    sizeof index);
-            sink(heap, rank, 0, heap[rank]);
+            sift_down(heap, rank, 0, heap[rank]);
         }
     }
 }
@@ -81,7 +91,8 @@ int ndv_cpu_topk(const ndv_instruction *in) {
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
     job.lines = ndv_axes_volume(&job.outer);
     job.lines_per_task = ceil_div(ELEMENTS_PER_TASK, length);
-    int threads = ndv_threads_for((double)job.lines * (double)(2 * length + 100 * k));
+    int threads = ndv_threads_for((double)job.lines *
+                                  (double)(CYCLES_PER_ELEMENT * length + CYCLES_PER_RESULT * k));
     return ndv_run_job(&(ndv_job){run_lines, &job, ceil_div(job.lines, job.lines_per_task), threads,
                                   k * (int64_t)sizeof(entry)});
 }

@@ -1,4 +1,5 @@
-/* The little that baseline code needs to know about the processor. */
+/* What code outside the kernels needs from the processor: the floating-point mode, a pause for
+ * spin loops (ndv_relax), and a fence after non-temporal stores (ndv_finish_stores). */
 #pragma once
 
 #include <stdint.h>
@@ -13,7 +14,7 @@ enum { NDV_DEFAULT_FP_MODE = 0x1f80, NDV_FP_FLAGS = 0x3f };
 static inline uint64_t ndv_get_fp_mode(void) { return _mm_getcsr(); }
 static inline void ndv_set_fp_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void ndv_relax(void) { _mm_pause(); }
-static inline void ndv_finish_stores(void) { _mm_sfence(); } /* those past the cache */
+static inline void ndv_finish_stores(void) { _mm_sfence(); }
 
 #elif defined(__aarch64__)
 

@@ -1,8 +1,11 @@
 /* One job at a time owns the workers; any other caller runs its job alone.
  *
  * The owner posts its job, starts on it at once, and waits only for the workers that joined in
- * time, so a worker that is slow to wake costs nothing. Each thread begins on its own share of the
- * tasks, which keeps data in the same core's cache from call to call, and then helps the others. */
+ * time, so a worker that is slow to wake costs nothing. Each thread begins on its own share of
+ * the tasks, which keeps data in the same core's cache from call to call, and then helps the
+ * others.
+ *
+ * The owner is thread 0 of its job, and the workers have the ids from 1 up. */
 #include "cpu/runtime/pool.h"
 
 #include <limits.h>
@@ -17,11 +20,15 @@
 
 #include "cpu/runtime/machine.h"
 
-/* A thread's share must outweigh the couple of microseconds that it costs to hand over. */
+/* A thread's share must outweigh the couple of microseconds that it costs to hand over. A job
+ * smaller than two such shares gets a second thread only if that one is likely to be awake. */
 static const double CYCLES_PER_THREAD = 20000, CYCLES_FOR_AN_AWAKE_WORKER = 16000;
 
-/* Bridges the gaps between the ops of a Python loop, without burning an idle core. */
+/* How long an idle worker spins before it sleeps. That bridges the gaps between the ops of a
+ * Python loop, without burning an idle core. */
 static const int64_t SPIN_NANOSECONDS = 100000;
+
+enum { SPINS_PER_CLOCK_READ = 64 };
 
 /* A word that threads wait on: first spinning, then asleep. */
 typedef struct {
@@ -29,6 +36,7 @@ typedef struct {
     atomic_uint sleepers;
 } signal_word;
 
+/* The tasks from `next` to `end` that are left of one thread's share. Any thread may take one. */
 typedef struct {
     _Alignas(NDV_CACHE_LINE) _Atomic int64_t next;
     int64_t end;
@@ -41,9 +49,9 @@ static struct {
     int workers; /* started so far */
     ndv_job job;
     char *scratch;
-    atomic_int callers;                  /* with a job that could use workers */
+    atomic_int callers;                  /* threads whose job could use workers */
     signal_word joined;                  /* workers inside the job, plus OPEN while more may join */
-    signal_word posted[NDV_MAX_THREADS]; /* by seat: counts the jobs offered to that worker */
+    signal_word posted[NDV_MAX_THREADS]; /* by id: counts the jobs offered to that worker */
     share shares[NDV_MAX_THREADS];
 } pool;
 
@@ -53,12 +61,13 @@ static int64_t now(void) {
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
+/* Waits until the word is no longer `seen`, and returns its new value. */
 static unsigned await_change(signal_word *word, unsigned seen) {
     unsigned value;
     int64_t deadline = 0;
     for (unsigned spins = 1; (value = word->value) == seen; spins++) {
         ndv_relax();
-        if (spins % 64) continue;
+        if (spins % SPINS_PER_CLOCK_READ) continue;
         if (!deadline) deadline = now() + SPIN_NANOSECONDS;
         if (now() < deadline) continue;
         word->sleepers++;
@@ -75,21 +84,21 @@ static void add_and_wake(signal_word *word, int change) {
         syscall(SYS_futex, &word->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-/* Workers give their cores to callers that arrive meanwhile. The owner, in seat 0, never leaves. */
-static bool has_a_core(int seat) {
-    return seat == 0 || seat + pool.callers <= ndv_get_num_threads();
-}
+/* Whether this thread should take another task. Each caller that arrives during the job needs a
+ * core, so the worker with the highest id leaves. The owner never does. */
+static bool has_a_core(int id) { return id == 0 || id + pool.callers <= ndv_get_num_threads(); }
 
-static void work(int seat) {
+static void run_tasks(int id) {
     const ndv_job *job = &pool.job;
-    char *scratch = pool.scratch ? pool.scratch + seat * job->scratch_bytes : NULL;
+    char *scratch = pool.scratch ? pool.scratch + id * job->scratch_bytes : NULL;
     for (int i = 0; i < job->threads; i++) {
-        share *s = &pool.shares[(seat + i) % job->threads];
-        for (int64_t task; s->next < s->end && has_a_core(seat) && (task = s->next++) < s->end;)
+        share *s = &pool.shares[(id + i) % job->threads];
+        for (int64_t task; s->next < s->end && has_a_core(id) && (task = s->next++) < s->end;)
             job->run(job->context, task, scratch);
     }
 }
 
+/* Enters the job, unless its owner has already closed it. */
 static bool join(void) {
     unsigned state = pool.joined.value;
     while (state & OPEN)
@@ -98,13 +107,13 @@ static bool join(void) {
 }
 
 static void *worker_main(void *argument) {
-    int seat = (int)(intptr_t)argument;
+    int id = (int)(intptr_t)argument;
     ndv_enter_default_fp_mode();
     pthread_setname_np(pthread_self(), "ndview");
     for (unsigned seen = 0;;) {
-        seen = await_change(&pool.posted[seat], seen);
+        seen = await_change(&pool.posted[id], seen);
         if (!join()) continue;
-        if (seat < pool.job.threads) work(seat); /* a late worker may find a later, smaller job */
+        if (id < pool.job.threads) run_tasks(id); /* a late worker may find a later, smaller job */
         add_and_wake(&pool.joined, -1);
     }
     return NULL;
@@ -130,20 +139,22 @@ static void run_with_workers(const ndv_job *job, char *scratch) {
     pool.job = *job;
     pool.job.threads = threads;
     pool.scratch = scratch;
-    for (int seat = 0; seat < threads; seat++) {
-        atomic_store_explicit(&pool.shares[seat].next, ceil_div(job->tasks * seat, threads),
+    for (int id = 0; id < threads; id++) {
+        atomic_store_explicit(&pool.shares[id].next, ceil_div(job->tasks * id, threads),
                               memory_order_relaxed);
-        pool.shares[seat].end = ceil_div(job->tasks * (seat + 1), threads);
+        pool.shares[id].end = ceil_div(job->tasks * (id + 1), threads);
     }
     pool.joined.value = OPEN;
-    for (int seat = 1; seat < threads; seat++) add_and_wake(&pool.posted[seat], 1);
+    for (int id = 1; id < threads; id++) add_and_wake(&pool.posted[id], 1);
 
-    work(0);
+    run_tasks(0);
+    /* Every task has been taken. Close the job, and wait for the workers that are still in it. */
     for (unsigned inside = atomic_fetch_and(&pool.joined.value, ~OPEN) - OPEN; inside;)
         inside = await_change(&pool.joined, inside);
 }
 
-/* Smaller jobs are worth sharing with a worker that is awake, or that a tight loop will keep so. */
+/* Whether the first worker is spinning now, or this thread's calls come so close together that
+ * it will be from the next one on. */
 static bool expects_an_awake_worker(void) {
     static _Thread_local int64_t previous;
     int64_t before = previous;
@@ -159,9 +170,10 @@ int ndv_threads_for(double cycles) {
     return cycles >= most * CYCLES_PER_THREAD ? most : (int)(cycles / CYCLES_PER_THREAD);
 }
 
-enum { STACK_SCRATCH_BYTES = 3 << 10 }; /* less than a page, so that it needs no probe */
+enum { STACK_SCRATCH_BYTES = 3 << 10 }; /* under a page, so it needs no stack probe */
 
-/* Not inlined, so that larger jobs do not carry this frame. */
+/* A small job takes its scratch from the stack, to save an allocation. This is not inlined, so
+ * that larger jobs do not carry its frame. */
 static __attribute__((noinline)) int run_on_the_stack(const ndv_job *job) {
     _Alignas(NDV_CACHE_LINE) char scratch[STACK_SCRATCH_BYTES];
     memset(scratch, 0, sizeof(int64_t));

@@ -1,4 +1,4 @@
-/* The thread pool. */
+/* The thread pool. A job is a number of independent tasks, which may run in any order. */
 #pragma once
 
 #include "core/base.h"
