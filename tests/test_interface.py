@@ -8,6 +8,7 @@ import re
 import pytest
 
 import ndview as nd
+from ndview import models
 
 from .support import ROOT, assert_examples_hold
 
@@ -48,11 +49,14 @@ THINGS = {
     **{f"{name}.{x}": getattr(cls, x) for name, cls in CLASSES.items() for x in public(cls)},
     "Rope.__call__": nd.Rope.__call__,
 }
+# Their examples need published models, so tests/models/real runs them.
+MODELS = {f"models.{name}": getattr(models, name) for name in models.__all__}
+MODELS |= {f"{name}.{x}": getattr(cls, x) for name, cls in MODELS.items() for x in public(cls)}
 
 
 def test_the_python_names_and_signatures():
     listed = (ROOT / "tests/fixtures/interface.txt").read_text().splitlines()
-    assert [described(*pair) for pair in THINGS.items()] == listed
+    assert [described(*pair) for pair in (THINGS | MODELS).items()] == listed
     assert public(GRAPH) == ["ops", "peak_bytes", "to_dot"]
 
 

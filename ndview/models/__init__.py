@@ -3,4 +3,11 @@
 This package imports only ndview's public names, so whatever it does, a user's model can do too.
 """
 
-__all__: list[str] = []
+from ._generation.generator import Generator
+from ._generation.requests import Completion
+
+__all__ = ["Completion", "Generator"]
+
+# Pickles, and tracebacks, then name only what is public.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

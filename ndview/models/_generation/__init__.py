@@ -1,0 +1,1 @@
+"""Text generation. docs/models.md has a map of these modules."""

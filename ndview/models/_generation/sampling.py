@@ -1,0 +1,91 @@
+"""Chooses the next token, in transformers' order: penalty, temperature, top-k, top-p, min-p."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ndview as nd
+
+from .._errors import ModelError
+from .options import Settings
+
+Floats: TypeAlias = "NDArray[np.float32]"
+
+_LEAST_TEMPERATURE = 1e-6  # below it, only a tie in float32 could be drawn
+_BLOCK = 256
+
+
+class Sampler:
+    """Each reply has its own, so its random numbers do not depend on the rest of the batch."""
+
+    def __init__(self, settings: Settings, prompt: Sequence[int], vocabulary: int) -> None:
+        self._settings = settings
+        self._random = random.Random(settings.seed)  # Python keeps its sequence across versions
+        self._is_greedy = (
+            settings.temperature < _LEAST_TEMPERATURE or settings.top_k == 1 or settings.top_p == 0
+        )
+        self._seen: NDArray[np.bool_] | None = None
+        if settings.repetition_penalty != 1:
+            self._seen = np.zeros(vocabulary, bool)
+            self._seen[prompt] = True
+
+    def choose(self, logits: Floats) -> int:
+        """It may overwrite the logits."""
+        if self._seen is not None:
+            seen, penalty = np.flatnonzero(self._seen), self._settings.repetition_penalty
+            before = logits[seen]
+            logits[seen] = np.where(before > 0, before / penalty, before * penalty)
+        token = int(logits.argmax())  # or the first NaN
+        if not math.isfinite(greatest := float(logits[token])):
+            raise ModelError(
+                f"the model gave a logit of {greatest}: its weights are damaged, or its keys and "
+                "values need cache_dtype=nd.float32"
+            )
+        if not self._is_greedy:
+            token = self._sample(logits, greatest)
+        if self._seen is not None:
+            self._seen[token] = True
+        return token
+
+    def _sample(self, logits: Floats, greatest: float) -> int:
+        settings, candidates = self._settings, None
+        if settings.top_k and settings.top_k < len(logits):
+            kth_best = np.partition(logits, -settings.top_k)[-settings.top_k]
+            candidates = np.flatnonzero(logits >= kth_best)
+            logits = logits[candidates]
+        # Unlike NumPy's exp, ndview's gives the same bits on every CPU. The best odds are 1.
+        odds = nd.exp((logits - greatest) / settings.temperature)
+        if least := max(_least_in_nucleus(odds, settings.top_p), settings.min_p):
+            odds *= odds >= least
+        drawn = _draw(odds, self._random)
+        return drawn if candidates is None else int(candidates[drawn])
+
+
+def _least_in_nucleus(odds: Floats, top_p: float) -> float:
+    """The odds of the token that takes the total, from the likeliest down, to `top_p` of all."""
+    if top_p == 1:
+        return 0
+    total = float(nd.sum(odds))
+    # Tokens below this add up to less than the share that is cut, so they need no sorting.
+    likeliest_first = np.sort(odds[odds >= (1 - top_p) * total / len(odds)])[::-1]
+    crossing = np.searchsorted(np.cumsum(likeliest_first, dtype=np.float64), top_p * total)
+    return float(likeliest_first[min(int(crossing), len(likeliest_first) - 1)])
+
+
+def _draw(odds: Floats, source: random.Random) -> int:
+    """An index, in proportion to its odds.
+
+    A running total over a whole vocabulary is slow, as each sum waits for the last. So this draws
+    a block by its sum, and then an index within it.
+    """
+    if len(odds) > _BLOCK:
+        start = _BLOCK * _draw(np.add.reduceat(odds, range(0, len(odds), _BLOCK)), source)
+        return start + _draw(odds[start : start + _BLOCK], source)
+    totals = np.cumsum(odds, dtype=np.float64)
+    return int(np.searchsorted(totals, (1 - source.random()) * totals[-1]))

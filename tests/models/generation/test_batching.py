@@ -1,0 +1,260 @@
+"""A reply is the same in any batch and from any cache, and callers cannot harm each other."""
+
+import gc
+import os
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+
+import ndview as nd
+from ndview.models import Generator
+from ndview.models._generation import runner, sampling
+
+from ...support import assert_same_bits, in_threads, python_output
+from . import stress
+from .tiny import config_of, random_tokens, write_folder
+
+PAGE_BYTES = 2 * 4 * 16 * 8 * 4  # layers, heads of keys and values, tokens, head_dim, float32
+CONFIG = config_of("mistral", max_position_embeddings=100_000)
+ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_folder(tmp_path_factory.mktemp("model"), CONFIG)
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    with Generator(folder) as model:
+        yield model
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The number of sequences in each step from now on."""
+    sizes, run = [], runner.Runner.run
+
+    def counting(self, chunks):
+        sizes.append(len(chunks))
+        return run(self, chunks)
+
+    monkeypatch.setattr(runner.Runner, "run", counting)
+    return sizes
+
+
+def is_alone(model, steps):
+    """Whether a new reply has the model to itself, once any that was cancelled has left."""
+    model.generate([5], max_tokens=2, ignore_eos=True)
+    return steps[-1] == 1
+
+
+def worker_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "ndview-generator"}
+
+
+@pytest.mark.parametrize("format", [None, "q4_0"])
+def test_threads_get_the_replies_that_they_would_alone(folder, format, steps):
+    jobs = stress.random_jobs(24, CONFIG["vocab_size"], longest=150)
+    model = Generator(folder, format=format)
+    expected = [stress.alone(model, job) for job in jobs]
+    stress.assert_threads_agree(Generator(folder, format=format), jobs, expected, threads=8)
+    assert max(steps) > 1
+
+
+def test_a_prompt_gets_the_same_bits_however_it_is_cut_into_steps(model):
+    tokens = random_tokens(300)
+    whole = model.logits(tokens)
+    with model.stream([7], **ENDLESS):  # which takes one token of each step
+        assert_same_bits(model.logits(tokens), whole)
+        assert_same_bits(model.logits(tokens[:3]), whole[:3])
+
+
+def test_more_prompts_than_a_batch_holds_come_back_in_order(model, steps):
+    prompts = [[token] for token in range(3, 3 + runner.MOST_SEQUENCES + 6)]
+    replies = model.generate_many(prompts, max_tokens=4, ignore_eos=True)
+    assert max(steps) == runner.MOST_SEQUENCES
+    for place in 0, -1:
+        assert replies[place] == model.generate(prompts[place], max_tokens=4, ignore_eos=True)
+
+
+def test_a_shared_prefix_is_reused_with_no_change_in_the_reply(folder):
+    model, tokens = Generator(folder), random_tokens(70)
+    first = model.generate(tokens, max_tokens=12, ignore_eos=True)
+    assert first.cached_tokens == 0
+    for prompt, cached in [
+        (tokens, 64),
+        (tokens[:48], 32),  # its last token must be computed, for the logits
+        ([*tokens[:40], 1, *tokens[41:]], 32),
+        (tokens[16:], 0),  # the same pages, but at other positions
+        (tokens + first.tokens, 80),
+    ]:
+        reply = model.generate(prompt, max_tokens=4, ignore_eos=True)
+        rows = model.logits(prompt + reply.tokens[:-1])[-4:]  # which reuses nothing
+        assert (reply.cached_tokens, reply.tokens) == (cached, rows.argmax(1).tolist())
+
+
+def test_requests_take_turns_at_a_small_cache(folder, model, steps):
+    prompts = [random_tokens(10 + 3 * seed, seed) for seed in range(6)]
+    options = {"max_tokens": 50, "ignore_eos": True, "temperature": 1.0, "seed": 1}
+    replies = Generator(folder, cache_bytes=6 * PAGE_BYTES).generate_many(prompts, **options)
+    assert 1 < max(steps) < len(prompts)
+    assert [x.tokens for x in replies] == [model.generate(x, **options).tokens for x in prompts]
+
+
+def test_the_cache_keeps_its_contents_as_it_grows(folder, model, monkeypatch):
+    monkeypatch.setattr(runner, "_FIRST_HOST_BYTES", PAGE_BYTES)
+    options = {"max_tokens": 70, "ignore_eos": True}
+    assert Generator(folder).generate([9], **options) == model.generate([9], **options)
+
+
+@pytest.mark.parametrize("limit", [{"context": 32}, {"cache_bytes": 2 * PAGE_BYTES + 9}], ids=str)
+def test_a_reply_ends_at_the_context_and_a_longer_prompt_is_refused(folder, limit):
+    model = Generator(folder, **limit)
+    for length in 29, 32:
+        reply = model.generate(random_tokens(length), ignore_eos=True)
+        assert (len(reply.tokens), reply.finish_reason) == (32 - length, "length")
+    for call in model.generate, model.stream, model.logits:
+        with pytest.raises(ValueError, match=rf"has 33 tokens, but .*{next(iter(limit))}.* 32"):
+            call(random_tokens(33))
+
+
+def test_a_stream_that_is_closed_or_dropped_frees_its_place(model, steps):
+    closed, dropped = model.stream([5], **ENDLESS), model.stream([6], **ENDLESS)
+    closed.close()
+    assert not is_alone(model, steps)
+    del dropped
+    assert is_alone(model, steps) and list(closed) == [] and closed.completion is None
+
+
+def test_a_stream_keeps_its_generator_alive_and_no_longer(folder):
+    before, model = worker_threads(), Generator(folder)
+    stream, reference = model.stream([5], max_tokens=20, ignore_eos=True), weakref.ref(model)
+    (thread,) = worker_threads() - before
+    del model
+    assert list(stream) == [] and len(stream.completion.tokens) == 20
+    del stream
+    thread.join(10)
+    assert reference() is None and not thread.is_alive()
+
+
+def test_an_error_in_one_reply_leaves_the_others_running(model, monkeypatch):
+    options = {"max_tokens": 30, "ignore_eos": True}
+    expected = model.generate([5], **options)
+    monkeypatch.setattr(sampling.Sampler, "_sample", lambda *arguments: 1 / 0)
+    healthy = model.stream([5], **options)
+    with pytest.raises(ZeroDivisionError):
+        model.generate([5], temperature=1.0)
+    assert list(healthy) == [] and healthy.completion == expected
+
+
+@pytest.mark.parametrize("method", ["__init__", "run"])
+def test_the_model_outlives_a_failure_of_its_worker(folder, monkeypatch, method):
+    def fail(*arguments):
+        raise MemoryError("out of memory")
+
+    model = Generator(folder)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(runner.Runner, method, fail)
+        model.generate([5])
+    assert len(model.generate([5], max_tokens=2, ignore_eos=True).tokens) == 2
+
+
+def test_closing_ends_the_replies_that_are_under_way(folder):
+    model = Generator(folder)
+    stream = model.stream([5], **ENDLESS)
+
+    def read():
+        with pytest.raises(nd.Error, match="is closed"):
+            list(stream)
+
+    in_threads(read, model.close)
+    model.close()
+    with pytest.raises(ValueError, match="is closed"):
+        model.generate([5])
+
+
+def test_an_idle_model_s_thread_sleeps(folder):
+    before, model = worker_threads(), Generator(folder)
+    model.generate([5], max_tokens=2)
+    (thread,) = worker_threads() - before
+    clock = time.pthread_getcpuclockid(thread.ident)
+    time.sleep(0.05)
+    used = time.clock_gettime(clock)
+    time.sleep(0.15)
+    assert time.clock_gettime(clock) - used < 0.01
+
+
+def test_ctrl_c_at_random_moments_harms_no_other_caller(model, steps):
+    jobs = stress.random_jobs(4, CONFIG["vocab_size"], longest=40)
+    expected = [stress.alone(model, job) for job in jobs]
+    stress.assert_interrupts_are_harmless(model, jobs, expected, count=100, within=0.003)
+    gc.collect()
+    assert is_alone(model, steps)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_generates_while_the_parent_goes_on(model):
+    options = {"max_tokens": 5, "ignore_eos": True}
+    expected = model.generate([5], **options)
+    with model.stream([6], **ENDLESS) as under_way:
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                with pytest.raises(nd.Error, match="begun before a fork"):
+                    next(under_way)
+                status = model.generate([5], **options) != expected
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0 and model.generate([5], **options) == expected
+
+
+def test_a_program_may_end_in_the_middle_of_a_reply(folder):
+    program = f"""
+        from ndview.models import Generator
+        model = Generator({str(folder)!r})
+        stream = model.stream([5], **{ENDLESS})
+        print(model.logits([5]).shape)
+    """
+    assert python_output(program) == "(1, 400)"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "cause"),
+    [
+        ([], {}, "the prompt is empty"),
+        ([5, 400], {}, "token 400 is outside a vocabulary of 400"),
+        ([-1], {}, "token -1 is outside"),
+        (["one", "two"], {}, "token ids must be integers"),
+        ({"role": "user"}, {}, "a prompt is a str, .*, not dict"),
+        (b"one", {}, "not bytes"),
+        ([5], {"max_new_tokens": 5}, "max_new_tokens is not one of the options: max_tokens"),
+        ([5], {"max_tokens": -1}, "max_tokens must be at least 0"),
+        ([5], {"temperature": np.nan}, "temperature must be from 0"),
+        ([5], {"top_p": 90}, "top_p must be from 0 to 1"),
+        ([5], {"top_k": 0.5}, "top_k must be an integer"),
+        ([5], {"repetition_penalty": 0}, "repetition_penalty must be from"),
+        ([5], {"stop": [2]}, "stop must be a str"),
+        ([5], {"stop": ""}, "stop holds an empty string"),
+    ],
+)
+def test_a_bad_request_is_refused_at_the_call(model, prompt, options, cause):
+    with pytest.raises(nd.Error, match=cause):
+        model.stream(prompt, **options)
+
+
+@pytest.mark.parametrize(
+    "option", [{"format": "q4_k"}, {"context": 0}, {"cache_dtype": "int32"}, {"cache_bytes": 100}]
+)
+def test_a_bad_argument_of_the_constructor_is_named(folder, option):
+    with pytest.raises(nd.Error, match=next(iter(option))):
+        Generator(folder, **option)
+
+
+def test_an_empty_list_gives_an_empty_result(model):
+    assert model.generate_many([]) == [] and model.logits([]).shape == (0, 400)
+    with pytest.raises(TypeError, match="prompts must be a list, not str"):
+        model.generate_many("one")

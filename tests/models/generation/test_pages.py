@@ -1,0 +1,46 @@
+"""The books of the paged cache, against a simulated cache that records what each page holds."""
+
+import random
+
+import pytest
+
+from ndview.models._generation.pages import PAGE, PageTable
+
+
+@pytest.mark.parametrize(("limit", "keep"), [(8, 8), (30, 10)])
+def test_a_page_holds_what_its_sequence_expects_and_none_is_lost(limit, keep):
+    rng, table = random.Random(0), PageTable(limit, keep)
+    contents, held, reused = {}, [], 0
+    for _ in range(1500):
+        if len(held) > rng.randrange(4):
+            table.release(held.pop(rng.randrange(len(held)))[0])
+        tokens = [x for _ in range(rng.randint(1, 5)) for x in [rng.randrange(2)] * PAGE]
+        tokens = tokens[: -rng.randint(1, PAGE - 1)]
+        lease = table.reuse(tokens)
+        cached = len(lease.pages)
+        if not table.extend(lease, len(tokens)):
+            table.release(lease)
+            continue
+        reused += cached
+        for place in range(cached, len(lease.pages)):
+            contents[lease.pages[place]] = tokens[: (place + 1) * PAGE]
+        table.publish(lease, tokens, len(tokens))
+        held.append((lease, tokens))
+        for lease, tokens in held:
+            for place, page in enumerate(lease.pages):
+                assert contents[page] == tokens[: (place + 1) * PAGE]
+    for lease, _ in held:
+        table.release(lease)
+    assert reused > 500 and table.size <= limit
+    assert table.extend(table.reuse([]), limit * PAGE)
+
+
+def test_old_prompts_alone_do_not_grow_the_cache_past_keep():
+    table = PageTable(limit=100, keep=4)
+    for token in range(20):
+        tokens = [token] * 3 * PAGE
+        table.extend(lease := table.reuse(tokens), len(tokens))
+        table.publish(lease, tokens, len(tokens))
+        table.release(lease)
+    assert table.size == 4
+    assert [len(table.reuse([token] * 3 * PAGE).pages) for token in (17, 18, 19)] == [0, 1, 3]
