@@ -1,9 +1,12 @@
 """Generates text with a Llama-architecture model from Hugging Face.
 
 python docs/examples/llama.py "Why is the sky blue?" --temperature 0.7
+
+It shows how to build a decoder from the kernels. To just run one, use ndview.models.Generator.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import sys
@@ -17,6 +20,7 @@ import numpy as np
 import ndview as nd
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+INDEX = "model.safetensors.index.json"
 CHUNK = 256  # tokens of a prompt that are read at a time, which bounds the activations' memory
 
 
@@ -70,7 +74,9 @@ class Llama:
             x = x + self.attend(f"{layer}.self_attn", normed, pos, end, self.cache[index])
             normed = self.norm(f"{layer}.post_attention_layernorm", x)
             x = x + self.feed_forward(f"{layer}.mlp", normed)
-        head = "model.embed_tokens" if self.config.get("tie_word_embeddings") else "lm_head"
+        # As in transformers, a checkpoint's own head is used even if the config ties it.
+        is_tied = self.config.get("tie_word_embeddings") and "lm_head.weight" not in self.weights
+        head = "model.embed_tokens" if is_tied else "lm_head"
         return self.linear(head, self.norm("model.norm", x[-1]))
 
     def prefill(self, prompt: Sequence[int]) -> nd.View:
@@ -89,8 +95,12 @@ class Llama:
             logits = self.decode(token, position)
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    config = read_json(folder / "config.json")
     supported = {"model_type": "llama", "hidden_act": "silu", "quantization_config": None}
     for key, wanted in supported.items():
         if config.get(key) != wanted:
@@ -101,13 +111,28 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def stop_tokens(folder: Path) -> list[int]:
+    """A chat model often lists more of them in generation_config.json than in config.json."""
+    path = folder / "generation_config.json"
+    stops = read_json(path).get("eos_token_id") if path.exists() else None
+    return np.ravel(read_config(folder).get("eos_token_id") if stops is None else stops).tolist()
+
+
 def find_model(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, hf_hub_download
 
-    read_config(Path(snapshot_download(name, allow_patterns="config.json")))  # before gigabytes
-    return Path(snapshot_download(name, allow_patterns=["tokenizer.json", "model*.safetensors*"]))
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    read_config(folder)  # before gigabytes are fetched
+    hf_hub_download(name, "tokenizer.json")
+    for file in ["generation_config.json", "model.safetensors", INDEX]:
+        with contextlib.suppress(errors.EntryNotFoundError):  # a model need not have them all
+            hf_hub_download(name, file)
+    if (folder / INDEX).exists():
+        for shard in set(read_json(folder / INDEX)["weight_map"].values()):
+            hf_hub_download(name, shard)
+    return folder
 
 
 def greedy(logits: nd.View) -> int:
@@ -127,7 +152,7 @@ def sampler(temperature: float, top_k: int, seed: int | None) -> Callable[[nd.Vi
 
 def run(options: argparse.Namespace) -> None:
     folder, text = find_model(options.model), options.prompt
-    stops = np.ravel(read_config(folder).get("eos_token_id"))
+    stops = stop_tokens(folder)
     from tokenizers import Tokenizer, __version__, decoders
 
     if not __version__.startswith("0."):

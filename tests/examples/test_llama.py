@@ -9,6 +9,7 @@ import pytest
 
 import ndview as nd
 
+from ..models.generation import tiny, vocabularies
 from ..support import ROOT, assert_same_bits, run_python
 from .examples import example
 
@@ -92,6 +93,24 @@ def test_biases_an_untied_head_scaled_rope_and_a_prompt_of_two_chunks(tmp_path):
     model = llama.Llama(tmp_path, len(tokens))
     logits = [model.prefill(tokens[:-1]), model.decode(tokens[-1], len(tokens) - 1)]
     np.testing.assert_allclose(logits, logits_of(reference, tokens)[-2:], rtol=0, atol=1e-4)
+
+
+def test_a_head_of_its_own_and_the_stop_tokens_of_generation_config(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config, tokenizer = (
+        tiny.config_of("llama", hidden_act="silu"),
+        vocabularies.tokenizer_of("gpt-2"),
+    )
+    tiny.write_folder(tmp_path, config | {"tie_word_embeddings": True}, tiny.tensors_of(config))
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    tokens = tokenizer.encode("good").ids
+    for _ in range(6):
+        tokens.append(int(logits_of(reference, tokens)[-1].argmax()))
+    *reply, stop = tokens[-6:]
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, stop]}))
+    done = run_program("good", "--model", tmp_path, "--raw")
+    assert done.stdout == tokenizer.decode(reply).rstrip("\ufffd") + "\n" != "\n"
 
 
 def test_the_program_streams_text_in_little_more_memory_than_the_checkpoint(smollm2):
