@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._errors import Error
-from . import _attention, _compile, _elementwise, _llama, _matmul, _report, _softmax_rope, _threads
+from . import (
+    _attention,
+    _compile,
+    _elementwise,
+    _embedding,
+    _llama,
+    _matmul,
+    _report,
+    _softmax_rope,
+    _threads,
+)
 from ._contest import Row, score
 from ._limits import Limits
 
-_PARTS = _matmul, _softmax_rope, _elementwise, _attention, _llama, _compile, _threads
+_PARTS = _matmul, _softmax_rope, _elementwise, _attention, _llama, _embedding, _compile, _threads
 ROWS: dict[str, Row] = {row.name: row for part in _PARTS for row in part.ROWS}
 
 

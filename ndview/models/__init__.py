@@ -3,10 +3,12 @@
 This package imports only ndview's public names, so whatever it does, a user's model can do too.
 """
 
+from ._encoding.embedder import Embedder
+from ._encoding.reranker import Reranker
 from ._generation.generator import Generator
 from ._generation.requests import Completion
 
-__all__ = ["Completion", "Generator"]
+__all__ = ["Completion", "Embedder", "Generator", "Reranker"]
 
 # Pickles, and tracebacks, then name only what is public.
 for _name in __all__:

@@ -1,0 +1,1 @@
+"""`Embedder` and `Reranker`: one encoder, and what sentence-transformers puts around it."""

@@ -1,0 +1,86 @@
+"""Reads the values of a model's JSON files, and refuses by name those that it cannot follow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+import ndview as nd
+
+from .._errors import ModelError
+from .._files import Json
+
+T = TypeVar("T")
+Activation = Callable[[nd.View], nd.View]
+
+_tanh_gelu = functools.partial(nd.gelu, approximate="tanh")
+
+#: By transformers' names, and by those of PyTorch's classes in lower case.
+ACTIVATIONS: Mapping[str, Activation] = {
+    "gelu": nd.gelu,
+    "gelu_new": _tanh_gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
+    "identity": lambda x: x,
+    "relu": nd.relu,
+    "sigmoid": nd.sigmoid,
+    "silu": nd.silu,
+    "swish": nd.silu,
+    "tanh": nd.tanh,
+}
+
+
+class Settings:
+    """One JSON object. `source` names it in errors. A null counts as a missing key."""
+
+    def __init__(self, source: str, values: Json) -> None:
+        self.source = source
+        self._values = {key: value for key, value in values.items() if value is not None}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        value = self._values.get(key, default)
+        if kind is float and type(value) is int:
+            value = float(value)
+        if type(value) is not kind:
+            raise ModelError(f"{self.source}: {key} must be {kind.__name__}, not {value!r:.60}")
+        return value
+
+    def raw(self, key: str, default: Any = None) -> Any:
+        return self._values.get(key, default)
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self._values.get(key, default)
+        if type(value) is not int or value < 1:
+            raise ModelError(f"{self.source}: {key} must be a positive integer, not {value!r:.60}")
+        return value
+
+    def choice(self, key: str, options: Mapping[str, T], default: str = "") -> T:
+        name = self.get(key, str, default)
+        if name not in options:
+            raise self.unsupported(key, f"ndview has {', '.join(options)}")
+        return options[name]
+
+    def torch_activation(self, key: str, default: str) -> Activation:
+        """One that is named by its class, such as "torch.nn.modules.activation.Tanh"."""
+        path = self.get(key, str, f"torch.nn.{default}")
+        name = path.rpartition(".")[2].lower()
+        if not path.startswith("torch.") or name not in ACTIVATIONS:
+            raise self.unsupported(key)
+        return ACTIVATIONS[name]
+
+    def require(self, expected: Json) -> None:
+        """Each key must be absent or have the given value. None stands for any that is empty."""
+        for key, value in expected.items():
+            if key in self and (self._values[key] or None) != value:
+                raise self.unsupported(key)
+
+    def allow_only(self, keys: Collection[str]) -> None:
+        """Any other key must be empty, since it might change the arithmetic."""
+        self.require({key: None for key in self._values if key not in keys})
+
+    def unsupported(self, key: str, hint: str = "") -> ModelError:
+        problem = f"{self.source}: {key} = {self._values.get(key)!r:.80} is not supported"
+        return ModelError(f"{problem}; {hint}" if hint else problem)

@@ -1,0 +1,200 @@
+"""What a caller of `Embedder` and `Reranker` can rely on, whatever the model."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ndview as nd
+from ndview.models import Embedder, Reranker
+
+from ...support import assert_same_bits
+from .tiny import (
+    NORMALIZE,
+    TEXTS,
+    WIDTH,
+    dense,
+    pooling,
+    random_texts,
+    write_json,
+    write_model,
+    write_modules,
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = write_model(tmp_path_factory.mktemp("embedder"), "mpnet")
+    modes = ["mean", "max", "weightedmean"]
+    return write_modules(folder, pooling(pooling_mode=modes), dense(3 * WIDTH), NORMALIZE)
+
+
+@pytest.fixture(scope="module")
+def embedder(folder):
+    return Embedder(folder)
+
+
+@pytest.fixture(scope="module")
+def reranker(tmp_path_factory):
+    return Reranker(write_model(tmp_path_factory.mktemp("reranker"), is_reranker=True))
+
+
+@pytest.mark.parametrize("format", [None, "bfloat16", "q8_0", "q4_0"])
+def test_a_text_has_the_same_bits_alone_and_in_any_batch(folder, embedder, format):
+    model, texts = Embedder(folder, format=format), TEXTS + random_texts(70)
+    together = model.encode(texts)
+    assert (together * embedder.encode(texts)).sum(1).min() > (0.9 if format == "q4_0" else 0.999)
+    for size in (1, 3):
+        parts = [model.encode(texts[i : i + size]) for i in range(0, 18, size)]
+        assert_same_bits(np.concatenate(parts), together[:18])
+
+
+@pytest.mark.skipif(not nd.cuda.is_available(), reason="needs a GPU or the emulator")
+@pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01)])
+def test_on_a_gpu(tmp_path, folder, format, tolerance):
+    write_model(tmp_path, is_reranker=True)
+    for texts in (TEXTS[:2], TEXTS):  # the first batch is compiled, and the second is not
+        vectors, scores = [], []
+        for device in ("cpu", "cuda"):
+            vectors.append(Embedder(folder, format=format, device=device).encode(texts))
+            scores.append(Reranker(tmp_path, format=format, device=device).score("query", texts))
+        np.testing.assert_allclose(*vectors, atol=tolerance)
+        np.testing.assert_allclose(*scores, atol=tolerance)
+
+
+def test_threads_share_a_new_model(folder, reranker):
+    texts = random_texts(48, longest=150)
+    expected = Embedder(folder, format="q8_0").encode(texts), reranker.score("a query", texts)
+    embedder = Embedder(folder, format="q8_0")
+
+    def work(start):
+        chosen = slice(start, start + 1 + start % 3)
+        assert_same_bits(embedder.encode(texts[chosen]), expected[0][chosen])
+        assert_same_bits(reranker.score("a query", texts[chosen]), expected[1][chosen])
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(len(texts))))
+
+
+def test_ever_new_lengths_do_not_keep_tracing(folder):
+    """`nd.compile` warns at its 16th trace, and a warning fails a test."""
+    embedder = Embedder(folder)
+    for length in range(130):
+        vectors = embedder.encode(["a " * length] + [""] * (length % 5))
+        assert np.isfinite(vectors).all()
+
+
+def test_a_dropped_model_is_freed(folder):
+    embedder = Embedder(folder)
+    embedder.encode("traced")
+    encoder = weakref.ref(embedder._encoder)
+    del embedder
+    gc.collect()
+    assert encoder() is None
+
+
+def test_the_shapes_of_results(embedder, reranker):
+    assert embedder.encode("one").shape == (embedder.dim,) == (24,)
+    assert_same_bits(embedder.encode(iter(["one"])), embedder.encode(np.array(["one"])))
+    assert_same_bits(embedder.encode([]), np.empty((0, 24), np.float32))
+    assert_same_bits(reranker.score("query", ()), np.empty(0, np.float32))
+
+
+def test_normalize(embedder):
+    raw, usual = embedder.encode(TEXTS, normalize=False), embedder.encode(TEXTS)
+    lengths = np.linalg.norm(raw, axis=1, keepdims=True)
+    assert lengths.min() > 1.5
+    np.testing.assert_allclose(usual, raw / lengths, rtol=1e-6)
+    assert_same_bits(embedder.encode(TEXTS, normalize=True), usual)
+
+
+def test_only_the_start_of_a_long_text_counts(embedder, reranker):
+    start = " " * 5000 + "sparse words " * 20
+    endless = start + "and more " * 1_000_000
+    assert_same_bits(embedder.encode(endless), embedder.encode(start.strip()))
+    assert_same_bits(reranker.score("query", [endless]), reranker.score("query", [start]))
+
+
+def test_progress_goes_to_stderr(embedder, capsys):
+    pytest.importorskip("tqdm")
+    embedder.encode(TEXTS)
+    assert capsys.readouterr() == ("", "")
+    embedder.encode(TEXTS, progress=True)
+    assert f"{len(TEXTS)}/{len(TEXTS)}" in capsys.readouterr().err
+
+
+def refuses(error, message, call):
+    with pytest.raises(error, match=message) as caught:
+        call()
+    assert isinstance(caught.value, nd.Error)
+
+
+def test_bad_arguments(folder, embedder, reranker):
+    refuses(
+        TypeError, r"texts\[1\] must be a str, not NoneType", lambda: embedder.encode(["", None])
+    )
+    refuses(TypeError, "not bytes", lambda: embedder.encode(b"text"))
+    refuses(ValueError, "surrogate", lambda: embedder.encode("\udc80"))
+    refuses(ValueError, "no prompt 'title'", lambda: embedder.encode("", prompt_name="title"))
+    refuses(TypeError, "documents must be a list", lambda: reranker.score("query", "document"))
+    refuses(TypeError, "query must be a str", lambda: reranker.score(["query"], ["document"]))
+    refuses(ValueError, "format", lambda: Embedder(folder, format="int8"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("model_type", "modernbert"),
+        ("position_embedding_type", "relative_key"),
+        ("hidden_act", "quick_gelu"),
+        ("is_decoder", True),
+        ("pruned_heads", {"0": [1]}),
+        ("auto_map", {"AutoModel": "modeling.Model"}),
+        ("quantization_config", {"bits": 4}),
+        ("num_attention_heads", 5),
+        ("num_hidden_layers", "2"),
+    ],
+)
+def test_a_config_is_refused_by_its_key_before_the_weights_are_read(tmp_path, key, value):
+    (write_model(tmp_path, **{key: value}) / "model.safetensors").unlink()
+    refuses(ValueError, f"config.json: {key}", lambda: Embedder(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("modules", "message"),
+    [
+        ([("WeightedLayerPooling", {}), pooling()], "WeightedLayerPooling"),
+        ([pooling(), ("LayerNorm", {})], "LayerNorm"),
+        ([pooling(pooling_mode="attention")], "pooling_mode"),
+        ([pooling(pooling_mode_median=True)], "pooling_mode_median"),
+        ([pooling(), dense(32)], "in_features"),
+        ([pooling(), dense(activation_function="mine.Tanh")], "activation_function"),
+        ([pooling(), dense(module_input_name="token_embeddings")], "module_input_name"),
+    ],
+)
+def test_a_module_that_is_not_implemented(tmp_path, modules, message):
+    write_modules(write_model(tmp_path), *modules)
+    refuses(ValueError, message, lambda: Embedder(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("tokenizer_config.json", "truncation_side", "left"),
+        ("sentence_bert_config.json", "processing_kwargs", {"text": {"max_length": 8}}),
+        ("sentence_bert_config.json", "transformer_task", "fill-mask"),
+    ],
+)
+def test_an_option_that_is_not_implemented(tmp_path, file, key, value):
+    write_json(write_model(tmp_path) / file, {key: value})
+    refuses(ValueError, f"{file}: {key}", lambda: Embedder(tmp_path))
+
+
+def test_a_model_that_is_no_reranker(tmp_path, folder):
+    refuses(ValueError, "Pooling module", lambda: Reranker(folder))
+    write_model(tmp_path, is_reranker=True, id2label={"0": "no", "1": "yes"})
+    refuses(ValueError, "id2label", lambda: Reranker(tmp_path))
+    write_model(tmp_path, architectures=["BertForMaskedLM"])
+    refuses(ValueError, "architectures", lambda: Reranker(tmp_path))
