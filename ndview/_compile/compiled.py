@@ -3,56 +3,89 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import itertools
-import os
-import traceback
+import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, Generic, NamedTuple, ParamSpec, SupportsIndex, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar
 
-import numpy as np
-
-from .._core.cuda.devices import Device, current
-from .._core.handle import Handle, Tensor, device_of, locate, this_thread
-from .._core.layout import Shape, layout_of
-from .._core.storage import LOCAL
-from .._dispatch.conversion import as_operand, is_tensor
-from .._dtypes import BFloat16, DType
-from .._errors import Error, TraceError
+from .._core.handle import this_thread
+from .._expressions.cache import TraceCache
 from .._expressions.pickling import reduce_decorated
-from .._expressions.settings import Setting, as_setting
 from .graph import Graph
-from .ops import Buffer
-from .recorder import Recorder
-from .replay import Replay, Result
-from .trees import Branch, named_leaves, put_together, take_apart
+from .replay import Result
+from .signature import Signature
+from .tracing import Traced, trace
+from .trees import put_together
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_SIGNATURES = 64
 _WARN_AT_TRACE = 16
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PLAIN_RESULTS = (type(None), int, float, complex, str, bytes, np.generic, np.dtype, BFloat16)
 
 
-class _TensorType(NamedTuple):
-    shape: Shape
-    strides: Shape
-    dtype: DType
-    device: Device
+class _Traces:
+    """Those of one function, or of a method for one instance. It refers to neither."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.cache: TraceCache[Traced] = TraceCache(_MOST_SIGNATURES)
+        self._count = 0
+        self._reads_strides = False
 
-class _BoundMethod(functools.partial[Any]):
-    func: Compiled[..., Any]
-    graph: Callable[..., Graph]
-    __self__: object
+    def call(
+        self, function: Callable[..., R], positional: tuple[Any, ...], named: dict[str, Any]
+    ) -> R:
+        if this_thread.recorder or this_thread.trace:  # it becomes part of the outer function
+            return function(*positional, **named)
+        signature = Signature(self.name, positional, named)
+        replay, form, _ = self._find(signature) or self._trace(
+            function, positional, named, signature
+        )
+        results = replay.run(signature.passed, signature.operands)
+        returned: R
+        if type(form) is Result:
+            returned = results[0]
+        else:
+            unused = iter(results)
+            returned = put_together(form, lambda x: next(unused) if type(x) is Result else x)
+        return returned
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """As Python's methods do, so that a copy is bound to the copy of its instance."""
-        return getattr, (self.__self__, self.func.__name__)
+    def graph(
+        self, function: Callable[..., Any], positional: tuple[Any, ...], named: dict[str, Any]
+    ) -> Graph:
+        signature = Signature(self.name, positional, named)
+        traced = self._find(signature) or self._trace(function, positional, named, signature)
+        return traced.replay.graph
+
+    def _find(self, signature: Signature) -> Traced | None:
+        traced = self.cache.get(tuple(signature.key))
+        if traced is None and self._reads_strides:
+            return self.cache.get((tuple(signature.key), signature.all_strides()))
+        return traced
+
+    def _trace(
+        self,
+        function: Callable[..., Any],
+        positional: tuple[Any, ...],
+        named: dict[str, Any],
+        signature: Signature,
+    ) -> Traced:
+        self._count += 1
+        if self._count == _WARN_AT_TRACE:
+            warnings.warn(
+                f"{self.name} has been traced {_WARN_AT_TRACE} times, once for each layout of its "
+                "tensors and each value of its other arguments; pass what changes as a tensor",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        traced = trace(self.name, function, positional, named, signature.operands)
+        key = tuple(signature.key)
+        if traced.reads_strides:
+            key, self._reads_strides = (key, signature.all_strides()), True
+        self.cache.add(key, traced, traced.replay.nbytes, traced.replay.arrays())
+        return traced
 
 
 class Compiled(Generic[P, R]):
@@ -61,37 +94,27 @@ class Compiled(Generic[P, R]):
     def __init__(self, function: Callable[P, R], decorator: Callable[[Any], Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__ = getattr(function, "__name__", type(function).__name__)
-        self._function: Callable[..., Any] = function
-        self._decorator = decorator  # which pickles name
-        self._replay_for = functools.lru_cache(_MOST_SIGNATURES)(self._trace)
-        self._traces = itertools.count(1)
-        self._parameters = _positional_names(function)
-        self._methods: dict[int, Compiled[..., R]] = {}
+        self._function = function
+        self._decorator = decorator  # `compile` itself, which pickles name
+        self._traces = _Traces(self.__name__)
+        # By the `id` of the instance, with the reference whose callback removes the entry.
+        self._methods: dict[int, tuple[_Traces, weakref.ref[Any]]] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
-        own, arguments = self._for_instance(instance)
-        bound = _BoundMethod(own, *arguments)
-        bound.graph, bound.__self__ = functools.partial(own.graph, *arguments), instance
-        return bound
+        traces, _ = self._methods.get(id(instance)) or self._add_instance(instance)
+        return _BoundMethod(self, instance, traces)
 
-    def _for_instance(self, instance: object) -> tuple[Compiled[..., R], tuple[object, ...]]:
-        """Traces that go when the instance does. Among the class's, it would live for ever."""
-        key, function = id(instance), self._function
-        if key not in self._methods:
-            try:
-                reference = weakref.ref(instance, lambda _: self._methods.pop(key, None))
-            except TypeError:
-                return self, (instance,)
-
-            @functools.wraps(function)
-            def method(*positional: Any, **named: Any) -> Any:
-                return function(reference(), *positional, **named)
-
-            self._methods[key] = Compiled(method, self._decorator)
-            self._methods[key]._parameters = self._parameters[1:]
-        return self._methods[key], ()
+    def _add_instance(self, instance: object) -> tuple[_Traces | None, object]:
+        """Gives an instance traces of its own, unless nothing can tell when it dies."""
+        # The callback runs no Python code, in which a Ctrl-C would be printed and then lost.
+        forget = functools.partial(self._methods.pop, id(instance))
+        try:
+            watcher = weakref.ref(instance, forget)
+        except TypeError:
+            return None, None
+        return self._methods.setdefault(id(instance), (_Traces(self.__name__), watcher))
 
     def __repr__(self) -> str:
         return f"<compiled function {self.__name__}>"
@@ -100,16 +123,7 @@ class Compiled(Generic[P, R]):
         return reduce_decorated(self, self._decorator, protocol)
 
     def __call__(self, *positional: P.args, **named: P.kwargs) -> R:
-        returned: R
-        if this_thread.recorder or this_thread.trace:  # it becomes part of the outer function
-            returned = self._function(*positional, **named)
-            return returned
-        passed: list[Tensor] = []
-        operands: list[Tensor] = []
-        replay, form = self._replay_for(*self._signature(positional, named, passed, operands))
-        results = iter(replay(passed, operands))
-        returned = put_together(form, lambda x: next(results) if type(x) is Result else x)
-        return returned
+        return self._traces.call(self._function, positional, named)
 
     def graph(self, *positional: P.args, **named: P.kwargs) -> Graph:
         """The graph that a call with these arguments runs. It runs nothing.
@@ -117,111 +131,35 @@ class Compiled(Generic[P, R]):
         >>> nd.compile(nd.exp).graph(nd.ones(2)).ops
         [GraphOp(name='exp', shape=(2,))]
         """
-        return self._replay_for(*self._signature(positional, named, [], []))[0].graph
-
-    def _signature(
-        self,
-        positional: tuple[Any, ...],
-        named: dict[str, Any],
-        passed: list[Tensor],
-        operands: list[Tensor],
-    ) -> tuple[Branch, Branch, int]:
-        """The key of a call's trace. It has the current device, which is what "cuda" means.
-
-        Each tensor is appended to `passed` as it is, and to `operands` as a view or an ndarray.
-        """
-
-        def describe(x: Any) -> _TensorType | Setting:
-            if not is_tensor(x):
-                return as_setting(self.__name__, x)
-            passed.append(x)
-            x = as_operand(x)
-            if isinstance(x, Handle):
-                x._check_readable(self.__name__)
-            operands.append(x)
-            layout = locate(x)[0]
-            return _TensorType(layout.shape, layout.strides, layout.dtype, device_of(x))
-
-        return take_apart(positional, describe), take_apart(named, describe), current.device
-
-    def _trace(self, positional: Branch, named: Branch, device: int) -> tuple[Replay, Any]:
-        if next(self._traces) == _WARN_AT_TRACE:
-            warnings.warn(
-                f"{self.__name__} has been traced {_WARN_AT_TRACE} times, once for each layout of "
-                "its tensors and each value of its other arguments; pass what changes as a tensor",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        recorder = Recorder(self.__name__)
-        try:  # no context manager, whose exit Ctrl-C could skip
-            this_thread.recorder = recorder
-            arguments, results, form = self._record(recorder, positional, named)
-        except Error as error:
-            raise _located(error) from None
-        finally:
-            this_thread.recorder = None
-        recorder.finish()
-        return Replay(recorder, arguments, results), form
-
-    def _record(
-        self, recorder: Recorder, positional: Branch, named: Branch
-    ) -> tuple[list[Buffer], list[Result], Any]:
-        stand_ins = [
-            recorder.stand_in(name, layout_of(x.shape, x.strides, x.dtype), x.device)
-            for name, x in self._named_leaves(positional, named)
-            if type(x) is _TensorType
-        ]
-        unused = iter(stand_ins)
-        given = arguments, options = tuple(
-            put_together(form, lambda x: next(unused) if type(x) is _TensorType else x.value)
-            for form in (positional, named)
-        )
-        before = [take_apart(x, id) for x in given]
-        returned = self._function(*arguments, **options)
-        if [take_apart(x, id) for x in given] != before:
-            raise TraceError(
-                f"{self.__name__}: it changes a list or dict that it was given, which a replay "
-                "could not repeat; return a new one"
-            )
-        results: list[Result] = []
-
-        def describe(x: Any) -> Any:
-            if isinstance(x, _PLAIN_RESULTS):
-                return x
-            if not is_tensor(x):
-                raise TraceError(
-                    f"{self.__name__}: it may return tensors, numbers, strings and None, and "
-                    f"tuples, lists and dicts of those, but not {type(x).__name__}"
-                )
-            state = x._storage.state if isinstance(x, Handle) else LOCAL
-            results.append(Result(recorder.result(as_operand(x)), state))
-            return results[-1]
-
-        form = take_apart(returned, describe)
-        return [recorder.access(x).buffer for x in stand_ins], results, form
-
-    def _named_leaves(self, positional: Branch, named: Branch) -> Iterator[tuple[str, Any]]:
-        unnamed = (f"argument{place}" for place in itertools.count(len(self._parameters)))
-        names = itertools.chain(self._parameters, unnamed)
-        for keys, form in [(names, positional), (named.keys or (), named)]:
-            for name, child in zip(keys, form.children, strict=False):
-                yield from named_leaves(child, str(name))
+        return self._traces.graph(self._function, positional, named)
 
 
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+class _BoundMethod:
+    """A compiled method with its instance. One that has no traces of its own is an argument."""
 
+    __slots__ = ("__func__", "__self__", "__weakref__", "__wrapped__", "_traces")
 
-def _located(error: Error) -> Error:
-    """The error, with the user's line in its message."""
-    frames = traceback.extract_tb(error.__traceback__)
-    if isinstance(error.__context__, TraceError):  # a check for an integer took it for a TypeError
-        error = error.__context__.with_traceback(error.__traceback__)
-    frame = next((x for x in reversed(frames) if not x.filename.startswith(_PACKAGE)), None)
-    if frame:
-        error.args = (f"{error}\n  at {frame.filename}, line {frame.lineno}: {frame.line}",)
-    return error
+    def __init__(
+        self, compiled: Compiled[..., Any], instance: object, traces: _Traces | None
+    ) -> None:
+        self.__func__ = compiled
+        self.__self__ = instance
+        self.__wrapped__ = types.MethodType(compiled._function, instance)
+        self._traces = traces
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        if self._traces is None:
+            return self.__func__(self.__self__, *positional, **named)
+        return self._traces.call(self.__wrapped__, positional, named)
+
+    def graph(self, /, *positional: Any, **named: Any) -> Graph:
+        if self._traces is None:
+            return self.__func__.graph(self.__self__, *positional, **named)
+        return self._traces.graph(self.__wrapped__, positional, named)
+
+    def __repr__(self) -> str:
+        return f"<compiled method {self.__func__.__name__} of {self.__self__!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As Python's methods do, so that a copy is bound to the copy of its instance."""
+        return getattr, (self.__self__, self.__func__.__name__)

@@ -7,9 +7,10 @@ every shape rule are the eager ones, and they leave nothing in the recording but
 from __future__ import annotations
 
 import gc
+import weakref
 import zlib
-from collections.abc import Sequence
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,51 +32,85 @@ from .._core.program import Operand, Plan, overlap_check, pack
 from .._core.recorder import Shift
 from .._core.storage import FROZEN, Storage, TracedStorage
 from .._dispatch.scalars import scalar_operand
-from .._dtypes import int64
+from .._dtypes import as_dtype, int64
 from .._errors import TraceError
 from .._native import address_of, check, ffi, lib
 from .._ops.copy import copy_to, private_copy
 from .._view.views import LocalView
-from .ops import Access, Buffer, Op, Role
+from .interruptions import InterruptionDetector
+from .ops import BYTE, SHIFT, Access, Buffer, Op, Role
+
+T = TypeVar("T")
 
 MAX_OPS = 1_000_000
-_WATCHED_BYTES = 4 << 20  # a larger array is taken to be weights
-_CONSTANT_ALIGNMENT = 8
-_INT64 = contiguous((), int64)
+_WATCHED_BYTES = 4 << 20  # a larger array is taken to be weights, and gets no checksum
+_SCALAR_ALIGNMENT = 8
+
+
+class _StandIn(TracedStorage):
+    """A traced storage, and what it stands for: a buffer, or a view that 0-d indices move."""
+
+    __slots__ = ("buffer", "reach", "shift", "trace", "unmoved")
+
+    trace: object  # marks the stand-ins of one recorder
+    buffer: Buffer
+    unmoved: Handle | None  # if there is no buffer: the view as it is when the indices are 0
+    shift: int  # and the number of the run-time offset that moves it
+    reach: list[tuple[int, int]] | None  # of an argument; see `Recorder.reaches`
+
+    def require_inside(self, op: str, low: int, high: int) -> None:
+        """An argument's storage may extend past its elements, so each call checks the real one."""
+        if self.reach is None:
+            super().require_inside(op, low, high)
+        elif low < 0 or high > self.nbytes:
+            first_element = int(self.origin - self.start)
+            self.reach.append((low - first_element, high - first_element))
 
 
 class Recorder:
+    """One run of a function on stand-ins. `_core.recorder` describes the part that ops call."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.ops: list[Op] = []
-        self.scalars = Buffer(Role.FIXED, None, name="scalars", source=bytearray())
-        self.owned_views: dict[Storage, Handle] = {}  # captured, and tied to a thread
-        self.shifts = Buffer(Role.RESULT, None, name="shifts")
         self.kept: list[object] = []
-        # Weak, so that whatever is left in them at the end has escaped from the function.
-        self._buffers: WeakKeyDictionary[Storage, Buffer] = WeakKeyDictionary()
-        self._shifted: WeakKeyDictionary[Storage, tuple[Handle, int]] = WeakKeyDictionary()
+        self.reads_strides = False
+        #: The bytes of every scalar. They share one buffer, so that a call pays for one pointer.
+        self.scalars = Buffer(Role.FIXED, None, name="scalars", source=bytearray())
+        #: The run-time offset of each view that a 0-d index moves. They are numbered from 1.
+        self.shifts = Buffer(Role.RESULT, None, name="shifts")
+        #: For each argument, the ranges of bytes that `as_strided` took outside its elements.
+        self.reaches: dict[Buffer, list[tuple[int, int]]] = {}
+        #: Of the LocalViews that the function closes over, one for each thread that owns any.
+        self.owned_views: dict[object, Handle] = {}
+
+        self._mark = object()
+        # With no callbacks, which would run Python code that could swallow a Ctrl-C.
+        self._stand_ins: list[weakref.ref[_StandIn]] = []
         self._captured: dict[object, Buffer] = {}
         self._written: set[Buffer] = set()
         self._scalar_offsets: dict[object, int] = {}
         self._wrapped: set[Storage] = set()
         self._checksums: list[tuple[Array, int]] = []
+        self._detector = InterruptionDetector(Recorder.run.__code__)
 
     # What the rest of the package calls
 
+    def __bool__(self) -> bool:
+        """False in a `__del__` or a signal handler, whose ops therefore run as with no recorder."""
+        return not self._detector.is_interrupted()
+
     def allocate(self, nbytes: int, device: Device, zeroed: bool) -> Storage:
-        storage = TracedStorage(nbytes, device)
-        buffer = self._buffers[storage] = Buffer(Role.TEMPORARY, device, nbytes)
+        storage = self._new_storage(nbytes, device)
+        storage.buffer = Buffer(Role.TEMPORARY, device, nbytes)
         if zeroed:
-            byte = contiguous((), np.dtype(np.uint8))
-            zero = self._scalar(Constant(byte, ffi.new("uint8_t *")))
-            source = zero._replace(layout=byte.broadcast_to("zeros", (nbytes,)))
-            target = Access(buffer, contiguous((nbytes,), byte.dtype))
+            zero = self._scalar(Constant(BYTE, ffi.new("uint8_t *")))
+            source = zero._replace(layout=BYTE.broadcast_to("zeros", (nbytes,)))
+            target = Access(storage.buffer, contiguous((nbytes,), BYTE.dtype))
             self.ops.append(Op("zeros", (nbytes,), lib.NDV_OP_COPY, [target], [source], ()))
         return storage
 
     def note_wrapped(self, storage: Storage, owner: object) -> None:
-        """The function itself made this view of other memory, so it belongs to no one thread."""
         self._wrapped.add(storage)
         if isinstance(owner, np.ndarray):
             self._watch(owner)
@@ -93,6 +128,7 @@ class Recorder:
             return [slots[x.slot].moved(x.layout, x.offset) for x in operands]
 
         for opcode, outputs, sources, attributes in plan.instructions:
+            # A check of one output has just been made. Whether two overlap depends on the call.
             if opcode != lib.NDV_OP_CHECK or len(outputs) > 1:
                 shape = slots[outputs[0].slot].layout.shape
                 self.ops.append(Op(op, shape, opcode, bind(outputs), bind(sources), (*attributes,)))
@@ -105,34 +141,60 @@ class Recorder:
         return isinstance(x, Handle) and self._captured.get(x._storage) in self._written
 
     def shifted(self, view: H, shifts: Sequence[Shift]) -> H:
-        """The view, moved at run time by 0-d indices."""
+        """Records, for each index, an op that adds `position * stride` to the offset so far."""
         number = self.access(view).shift
         for position, extent, stride in shifts:
             least = 0 if dtype_of(position).kind == "u" else -extent
             if dtype_of(position) != int64 or device_of(position) is not None:
                 position = copy_to("indexing", Handle, position, int64, None)
             earlier = self._shift(number) if number else self._scalar(scalar_operand("", 0, int64))
-            self.shifts.nbytes += _INT64.nbytes
-            number = self.shifts.nbytes // _INT64.nbytes
+            self.shifts.nbytes += SHIFT.nbytes
+            number = self.shifts.nbytes // SHIFT.nbytes
             operands = [self._shift(number)], [self.access(position), earlier]
             self.ops.append(Op("index", (), lib.NDV_OP_SHIFT, *operands, (least, extent, stride)))
-        moved = _stand_in(type(view), view._layout, view._storage.device)
-        self._shifted[moved._storage] = view, number
+        moved, storage = self._movable_view(type(view), view._layout, view._storage.device)
+        storage.unmoved, storage.shift = view, number
         return moved
+
+    def in_native_byte_order(self, array: Array) -> Handle:
+        """Records a copy that reads the bytes of each number backwards."""
+        dtype = array.dtype
+        if dtype.fields:
+            raise TraceError(
+                f"{self.name}: it closes over a byte-swapped array of records; pass that as an "
+                "argument, or convert it to this machine's byte order first"
+            )
+        size = {"c": dtype.itemsize // 2, "U": 4}.get(dtype.kind, dtype.itemsize)
+        raw = array[..., None].view(BYTE.dtype).reshape(*array.shape, dtype.itemsize // size, size)
+        storage = private_copy(self.name, raw[..., ::-1], BYTE.dtype)._storage
+        layout = contiguous(array.shape, as_dtype(dtype))
+        return make_handle(LocalView, storage, storage.start, layout, this_thread.token)
 
     # What `compile` calls
 
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls the function with this as the thread's recorder."""
+        outer = this_thread.recorder  # there is one only if this call is in a signal handler, say
+        try:  # no context manager, whose exit Ctrl-C could skip
+            this_thread.recorder = self
+            return function(*arguments)
+        finally:
+            this_thread.recorder = outer
+
     def stand_in(self, name: str, layout: Layout, device: Device) -> Handle:
-        view = _stand_in(LocalView, layout, device)
-        self._buffers[view._storage] = Buffer(Role.ARGUMENT, device, name=name)
+        """What the function gets for a tensor argument."""
+        view, storage = self._movable_view(LocalView, layout, device)
+        storage.buffer = Buffer(Role.ARGUMENT, device, name=name)
+        storage.reach = self.reaches[storage.buffer] = []
         return view
 
-    def is_as_given(self, x: Tensor) -> bool:
-        return not (isinstance(x, Handle) and x._storage in self._wrapped)
+    def is_callers_view(self, x: Tensor) -> bool:
+        """Whether `x` is a view from before the trace, not an array or a new view of an array."""
+        return isinstance(x, Handle) and x._storage not in self._wrapped
 
     def result(self, x: Tensor) -> Access:
         """An array that was not passed in may have been made by this call, so it is copied."""
-        if self._is_foreign(self.access(x).buffer):
+        if self._is_captured_array(self.access(x).buffer):
             x = private_copy(self.name, x, dtype_of(x))
         return self.access(x)
 
@@ -143,85 +205,98 @@ class Recorder:
                 f"{self.name}: NumPy changed an array that an earlier op had used, which a replay "
                 "could not repeat; use a new array, or change a view with ndview's ops"
             )
-        if self._buffers or self._shifted:
-            gc.collect()
-        if self._buffers or self._shifted:
+        if any(storage() for storage in self._stand_ins):
+            gc.collect()  # they may only be in a cycle
+        if any(storage() for storage in self._stand_ins):
             raise TraceError(
                 f"{self.name}: it stores a traced view outside itself, which a replay could not "
                 "repeat; return it, or write it into an existing view with view[...] = value"
             )
 
     def access(self, x: Tensor) -> Access:
+        """Which buffer an operand lies in, and where."""
         layout, pointer = locate(x)
         storage = x._storage if isinstance(x, Handle) else None
-        if isinstance(storage, TracedStorage):
-            offset = int(pointer - storage.origin)
-            if buffer := self._buffers.get(storage):
-                return Access(buffer, layout, offset)
-            if storage not in self._shifted:
+        if isinstance(storage, _StandIn):
+            if storage.trace is not self._mark:
                 raise storage.escaped(self.name)
-            unmoved, shift = self._shifted[storage]
-            return self.access(unmoved).moved(layout, offset)._replace(shift=shift)
+            offset = int(pointer - storage.origin)
+            if storage.unmoved is None:
+                return Access(storage.buffer, layout, offset)
+            return self.access(storage.unmoved).moved(layout, offset)._replace(shift=storage.shift)
         if type(x) is Constant and not layout.shape:
             return self._scalar(x)
-        if storage and x._owner is not None and self.is_as_given(x):
-            self.owned_views[storage] = x
-        key = storage or (address_of(pointer), layout)
+        buffer = self._capture(x, storage, storage or (address_of(pointer), layout))
+        return Access(buffer, layout, address_of(pointer) - address_of(locate(buffer.source)[1]))
+
+    # The rest
+
+    def _new_storage(
+        self, nbytes: int, device: Device, first_element: int | None = None
+    ) -> _StandIn:
+        storage = _StandIn(nbytes, device, first_element)
+        storage.trace, storage.unmoved, storage.reach = self._mark, None, None
+        self._stand_ins.append(weakref.ref(storage))
+        return storage
+
+    def _movable_view(self, cls: type[H], layout: Layout, device: Device) -> tuple[H, _StandIn]:
+        """A view whose address differs from call to call, on a storage that just spans it."""
+        low, high = layout.span()
+        storage = self._new_storage(high - low, device, first_element=-low)
+        return make_handle(cls, storage, storage.origin, layout, this_thread.token), storage
+
+    def _capture(self, x: Tensor, storage: Storage | None, key: object) -> Buffer:
+        """The buffer for real memory that the function closes over, or has made with NumPy."""
+        if self.is_callers_view(x) and x._owner is not None:
+            self.owned_views[x._owner] = x
         if key not in self._captured:
             is_fixed = type(x) is Constant or (storage and storage.state is FROZEN)
             role = Role.FIXED if is_fixed else Role.CAPTURED
             self._captured[key] = Buffer(role, device_of(x), source=x)
             if isinstance(x, np.ndarray):
                 self._watch(x)
-        buffer = self._captured[key]
-        return Access(buffer, layout, address_of(pointer) - address_of(locate(buffer.source)[1]))
+        return self._captured[key]
 
-    def _is_foreign(self, buffer: Buffer) -> bool:
-        """Whether it was captured as anything but a view that existed before the trace."""
-        source = buffer.source
-        return buffer.role is Role.CAPTURED and not (
-            isinstance(source, Handle) and self.is_as_given(source)
-        )
+    def _is_captured_array(self, buffer: Buffer) -> bool:
+        return buffer.role is Role.CAPTURED and not self.is_callers_view(buffer.source)
 
     def _shift(self, number: int) -> Access:
-        return Access(self.shifts, _INT64, (number - 1) * _INT64.nbytes)
+        return Access(self.shifts, SHIFT, (number - 1) * SHIFT.nbytes)
 
     def _scalar(self, x: Constant) -> Access:
-        """All scalars share one buffer, so that a call pays for one pointer."""
         key, pool = x.contents(), self.scalars.source
         if key not in self._scalar_offsets:
             self._scalar_offsets[key] = len(pool)
             pool += ffi.buffer(x.pointer, x.layout.nbytes)
-            pool += bytes(-len(pool) % _CONSTANT_ALIGNMENT)
+            pool += bytes(-len(pool) % _SCALAR_ALIGNMENT)
         return Access(self.scalars, x.layout, self._scalar_offsets[key])
 
     def _watch(self, array: Array) -> None:
+        """Lets `finish` see whether NumPy changes the array after this use of it."""
         if array.nbytes <= _WATCHED_BYTES:
             self._checksums.append((array, _checksum(array)))
 
     def _access_for_writing(self, op: str, x: Tensor, replaces: bool) -> Access:
-        """A temporary that is wholly replaced gets a new buffer, so most are written only once."""
+        """`replaces` says whether the op writes every element of `x`.
+
+        A temporary that is wholly replaced, as by `y += 1`, gets a new buffer. So most buffers are
+        written only once, which lets their ops be fused.
+        """
         access = self.access(x)
-        if not access.layout.is_contiguous():
+        if not access.layout.is_contiguous():  # it might overlap itself; this touches no memory
             program = pack([True], [overlap_check([Operand(0, access.layout)])])
             check(lib.ndv_run(program, [TracedStorage.NOWHERE]), op)
         old = access.buffer
-        if self._is_foreign(old):
+        if self._is_captured_array(old):
             raise TraceError(
                 f"{op}: {self.name} cannot write to an array that it makes or closes over; pass it "
                 "as an argument, close over a view of it, or use nd.zeros"
             )
         self._written.add(old)
         if replaces and old.role is Role.TEMPORARY and access.covers_buffer():
-            self._buffers[x._storage] = Buffer(Role.TEMPORARY, old.device, old.nbytes)
+            x._storage.buffer = Buffer(Role.TEMPORARY, old.device, old.nbytes)
             return self.access(x)
         return access
-
-
-def _stand_in(cls: type[H], layout: Layout, device: Device) -> H:
-    low, high = layout.span()
-    storage = TracedStorage(high - low, device, argument_offset=-low)
-    return make_handle(cls, storage, storage.origin, layout, this_thread.token)
 
 
 def _checksum(array: Array) -> int:

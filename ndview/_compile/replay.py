@@ -1,132 +1,218 @@
-"""A recording as one native program, and a call of it."""
+"""A finished recording, and a call of it.
+
+All that is the same in every call is worked out once, the pointers to what the function closes over
+included. So a call costs no more for closing over hundreds of frozen weights.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.cuda.devices import Device, device_name
-from .._core.handle import Constant, Handle, Tensor, locate, make_handle, new_storage, this_thread
-from .._core.layout import Layout, contiguous
-from .._core.program import Instruction, Operand, pack
-from .._core.storage import FROZEN, LOCAL, SHARED, Storage
-from .._dispatch.execute import as_target, launch
+from .._core.cuda.devices import Device
+from .._core.handle import (
+    Constant,
+    Handle,
+    Tensor,
+    array_pointer,
+    locate,
+    make_handle,
+    new_storage,
+    this_thread,
+)
+from .._core.layout import Layout
+from .._core.storage import FROZEN, LOCAL, SHARED, BorrowedStorage, Storage
+from .._dispatch.execute import as_target, launch, run_under_locks, run_without_locks
 from .._dispatch.kinds import kind_of_result
 from .._dtypes import numpy_dtype
-from .._errors import DeviceError
-from .._native import ffi
+from .._native import CData, address_of, ffi
 from .._view.views import LocalView, SharedView, View
-from .arena import plan_arenas
 from .fusion import fuse_ops
 from .graph import Graph
-from .ops import Access, Buffer, Role, live_ops
+from .linking import LinkedProgram
+from .ops import BYTE, SHIFT, Access, Buffer, Role, live_ops
 from .recorder import Recorder
 
 _AN_ARRAY = np.empty(0)
-
-
-def _storage_of(x: Tensor) -> Storage | None:
-    return x._storage if isinstance(x, Handle) else None
+_POINTERS = ffi.typeof("void *[]")
+_BYTES = ffi.typeof("char[]")
+_SHIFTS = ffi.typeof("int64_t[]")
+#: For so few, an allocation from cffi saves more time than alignment to a cache line would.
+_UNALIGNED_BYTES = 1024
+#: The graph's Python objects, which a replay keeps, measure about twice its packed program.
+_BYTES_PER_PROGRAM_BYTE = 3
 
 
 class Result(NamedTuple):
+    """A tensor that the function returns."""
+
     access: Access
     state: str  # of its storage, which the function may have shared or frozen
 
 
 class Replay:
-    """The slots are the arguments, what was captured, the results, each arena, and the shifts."""
+    """Runs a recording as one native program. linking.py shows the order of its slots."""
 
     def __init__(
-        self, recorder: Recorder, arguments: Sequence[Buffer], returned: Sequence[Result]
+        self, recorder: Recorder, arguments: Sequence[Access], results: Sequence[Result]
     ) -> None:
-        self._name = recorder.name
-        self._results, results = returned, [x.access for x in returned]
-        fresh = list(dict.fromkeys(x.buffer for x in results if x.buffer.role is Role.TEMPORARY))
-        for buffer in fresh:
-            buffer.role = Role.RESULT
+        name = self._name = recorder.name
+        returned = [x.access for x in results]
+        for x in returned:
+            if x.buffer.role is Role.TEMPORARY:
+                x.buffer.role = Role.RESULT
+        recorder.scalars.source = Constant(BYTE, ffi.from_buffer(recorder.scalars.source))
         ops = fuse_ops(live_ops(recorder.ops))
-        offsets, arenas = plan_arenas(ops)
-        self.graph = Graph(self._name, ops, results, sum(arenas.values()))
+        inputs, outputs = [x.buffer for x in arguments], [x.buffer for x in returned]
+        program = self._program = LinkedProgram(name, ops, inputs, outputs, recorder.shifts)
+        self.graph = Graph(name, ops, returned, sum(x.nbytes for x in program.arenas))
+        self.nbytes = ffi.sizeof(program.words) * _BYTES_PER_PROGRAM_BYTE
 
-        scalars = recorder.scalars
-        scalars.source = Constant(
-            contiguous((), np.dtype(np.uint8)), ffi.from_buffer(scalars.source)
-        )
-        used = dict.fromkeys(x.buffer for op in ops for x in op.outputs + op.inputs)
-        used |= dict.fromkeys(x.buffer for x in results)
-        captured = [buffer for buffer in used if buffer.role is Role.CAPTURED]
-        fixed = [buffer for buffer in used if buffer.role is Role.FIXED]
-        self._slots = {x: slot for slot, x in enumerate([*arguments, *captured, *fixed, *fresh])}
-        arena_slots = {device: len(self._slots) + place for place, device in enumerate(arenas)}
-        self._slots[recorder.shifts] = len(self._slots) + len(arenas)
-
-        def operand(x: Access) -> Operand:
-            slot = arena_slots[x.buffer.device] if x.buffer in offsets else self._slots[x.buffer]
-            return Operand(slot, x.layout, offsets.get(x.buffer, 0) + x.offset, x.shift)
-
-        instructions = [
-            Instruction(
-                op.opcode, [*map(operand, op.outputs)], [*map(operand, op.inputs)], op.attributes
-            )
-            for op in ops
-        ]
-        written = {x.slot for instruction in instructions for x in instruction.outputs}
-        slots = range(len(self._slots) + len(arenas))
-        self._program = pack([slot in written for slot in slots], instructions)
-        self._written = sorted(slot for slot in written if slot < len(arguments) + len(captured))
-        self._device = self._only_gpu({buffer.device for buffer in used})
-
-        self._captured = [buffer.source for buffer in captured]
-        self._owned = list(recorder.owned_views.values())
-        # A view that the function wrapped stands for its array.
-        self._deciders = [x if recorder.is_as_given(x) else _AN_ARRAY for x in self._captured]
-        self._fixed = [buffer.source for buffer in fixed]
-        self._fixed_pointers = [locate(x)[1] for x in self._fixed]
-        self._fixed_storages = [_storage_of(x) for x in self._fixed]
-        self._allocations = [(x.nbytes, x.device) for x in fresh]
-        self._allocations += [(nbytes, device) for device, nbytes in arenas.items()]
-        self._shifts = ffi.typeof(f"int64_t[{recorder.shifts.nbytes // 8 + 1}]")
         self._kept = recorder.kept
+        self._shift_count = recorder.shifts.nbytes // SHIFT.nbytes
+        self._allocations = [(x.nbytes, x.device) for x in program.results + program.arenas]
+        self._written_arguments = [at for at in range(len(inputs)) if program.is_written[at]]
+        self._reaches = [(at, *ends) for at, x in enumerate(inputs) for ends in recorder.reaches[x]]
+        self._prepare_closure(recorder)
+        # A result that is the whole of an argument or of a captured view is that very object.
+        whole = {*arguments, *(_whole_of(x) for x in program.captured + program.fixed)}
+        self._results = [(program.slots[x.buffer], x, state, x in whole) for x, state in results]
 
-    def _only_gpu(self, devices: set[Device]) -> Device:
-        gpus = sorted(device for device in devices if device is not None)
-        if len(gpus) > 1:
-            names = " and ".join(map(device_name, gpus))
-            raise DeviceError(f"{self._name}: a compiled function uses one GPU, not {names}")
-        return gpus[0] if gpus else None
+    def _prepare_closure(self, recorder: Recorder) -> None:
+        """Works out what a call needs of the tensors that the function closes over."""
+        program = self._program
+        captured = [x.source for x in program.captured]
+        self._closure = captured + [x.source for x in program.fixed]
+        self._owned_views = list(recorder.owned_views.values())
+        # These may gain a lock at any time, or be frozen, so each call looks at them.
+        self._captured_storages = [
+            (program.slots[x], x.source._storage)
+            for x in program.captured
+            if isinstance(x.source, Handle)
+        ]
+        # For the kind of the results. A view that the function made of an array counts as an array.
+        self._kind_inputs = [x if recorder.is_callers_view(x) else _AN_ARRAY for x in captured]
+        has_frozen = any(isinstance(x.source, Handle) for x in program.fixed)
+        self._kind_with_no_inputs = SharedView if has_frozen else LocalView
 
-    def __call__(self, passed: list[Tensor], arguments: list[Tensor]) -> list[Any]:
-        """`arguments` are those that were `passed`, as views or ndarrays."""
-        name, given = self._name, arguments + self._captured
-        for view in self._owned:
+        pointers = [locate(x)[1] for x in self._closure]
+        varying = [ffi.NULL] * (len(program.slots) - len(pointers) - 1)
+        self._table = bytearray(ffi.buffer(ffi.new(_POINTERS, [*varying, *pointers, ffi.NULL])))
+
+    def arrays(self) -> Iterator[tuple[object, int]]:
+        """The owner and the size of each block of memory that the function may have made itself."""
+        for x in self._closure:
+            owner = x.keeps if type(x) is Constant else x
+            if isinstance(x, Handle):
+                owner = x._storage.owner if isinstance(x._storage, BorrowedStorage) else None
+            while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+                owner = owner.base
+            if isinstance(owner, np.ndarray):
+                yield owner, owner.nbytes
+            elif isinstance(owner, Handle):
+                yield owner, owner._layout.nbytes
+
+    def run(self, passed: list[Tensor], arguments: list[Tensor]) -> list[Any]:
+        """The results of a call. `arguments` are those that were `passed`, as views or ndarrays."""
+        name = self._name
+        for view in self._owned_views:
             view._check_thread(name)
-        for slot in self._written:
-            as_target(name, passed[slot] if slot < len(passed) else given[slot])
-        made = [new_storage(nbytes, device) for nbytes, device in self._allocations]
-        shifts = ffi.new(self._shifts)
-        pointers = [locate(x)[1] for x in given] + self._fixed_pointers + [x.start for x in made]
-        storages = [*map(_storage_of, given), *self._fixed_storages, *made, None]
-        launch(name, self._program, [*pointers, shifts], storages, self._device)
+        for slot in self._written_arguments:
+            as_target(name, passed[slot])
+        for slot, low, high in self._reaches:
+            _require_inside(arguments[slot], low, high)
 
-        if operands := arguments + self._deciders:
-            kind = kind_of_result(operands)
+        made = [_allocate(nbytes, device) for nbytes, device in self._allocations]
+        shifts = ffi.new(_SHIFTS, self._shift_count) if self._shift_count else ffi.NULL
+        if self._program.device is None:
+            self._run_on_cpu(arguments, made, shifts)
         else:
-            kind = SharedView if any(self._fixed_storages) else LocalView
-        sources = [*given, *self._fixed, *made]
-        results = []
-        for (buffer, layout, offset, shift), state in self._results:
-            slot = self._slots[buffer]
-            offset += shifts[shift - 1] if shift and layout.size else 0
-            if buffer.role is Role.RESULT:
-                results.append(_new_result(sources[slot], layout, offset, kind, state))
-            elif offset or locate(sources[slot])[0] is not layout:
-                results.append(_view_of(sources[slot], layout, offset))
+            self._run_on_gpu(arguments, made, shifts)
+        return self._collect_results(passed, arguments, made, shifts)
+
+    def _run_on_cpu(self, arguments: list[Tensor], made: list[Storage], shifts: CData) -> None:
+        pointers: list[CData] = []
+        lockable: list[tuple[int, Storage]] = []  # the slot and storage of each that has a lock
+        for x in arguments:
+            if isinstance(x, Handle):
+                if x._storage.lock is not None:
+                    lockable.append((len(pointers), x._storage))
+                pointers.append(x._pointer)
             else:
-                results.append(passed[slot] if slot < len(passed) else sources[slot])
+                pointers.append(array_pointer(x))
+        for storage in made:
+            pointers.append(storage.start)
+        for pair in self._captured_storages:
+            if pair[1].lock is not None:
+                lockable.append(pair)
+
+        # With locks, the table goes on with a lock or a null pointer for each slot.
+        slots = len(self._program.slots)
+        table = ffi.from_buffer(_POINTERS, self._table + bytes(len(self._table) if lockable else 0))
+        table[0 : len(pointers)] = pointers
+        if shifts:
+            table[slots - 1] = shifts
+        if not lockable:
+            return run_without_locks(self._name, self._program.words, table)
+        for slot, storage in lockable:
+            if storage.state is not FROZEN:
+                table[slots + slot] = storage.lock
+            elif self._program.is_written[slot]:
+                storage.require_writable(self._name)
+        return run_under_locks(self._name, self._program.words, table)
+
+    def _run_on_gpu(self, arguments: list[Tensor], made: list[Storage], shifts: CData) -> None:
+        for slot, storage in self._captured_storages:
+            if self._program.is_written[slot]:
+                storage.require_writable(self._name)
+        pointers = [*_pointers(arguments), *(x.start for x in made), *_pointers(self._closure)]
+        storages = [*_storages(arguments), *made, *_storages(self._closure), None]
+        launch(self._name, self._program.words, [*pointers, shifts], storages, self._program.device)
+
+    def _collect_results(
+        self, passed: list[Tensor], arguments: list[Tensor], made: list[Storage], shifts: CData
+    ) -> list[Any]:
+        inputs = arguments + self._kind_inputs
+        kind = kind_of_result(inputs) if inputs else self._kind_with_no_inputs
+        results = []
+        for slot, (buffer, layout, offset, shift), state, is_whole in self._results:
+            if shift and layout.size:
+                offset += shifts[shift - 1]
+            if buffer.role is Role.RESULT:
+                result = _new_result(made[slot - len(arguments)], layout, offset, kind, state)
+            elif buffer.role is Role.ARGUMENT:
+                result = passed[slot] if is_whole else _view_of(arguments[slot], layout, offset)
+            else:
+                result = buffer.source if is_whole else _view_of(buffer.source, layout, offset)
+            results.append(result)
         return results
+
+
+def _allocate(nbytes: int, device: Device) -> Storage:
+    if device is None and nbytes <= _UNALIGNED_BYTES:
+        return Storage(ffi.new(_BYTES, nbytes), nbytes)
+    return new_storage(nbytes, device)
+
+
+def _whole_of(captured: Buffer) -> Access:
+    return Access(captured, locate(captured.source)[0])
+
+
+def _pointers(tensors: list[Tensor]) -> list[CData]:
+    return [locate(x)[1] for x in tensors]
+
+
+def _storages(tensors: list[Tensor]) -> list[Storage | None]:
+    return [x._storage if isinstance(x, Handle) else None for x in tensors]
+
+
+def _require_inside(argument: Tensor, low: int, high: int) -> None:
+    """The check that `as_strided` put off. `low` and `high` count from the first element."""
+    view = argument if isinstance(argument, Handle) else LocalView(argument)
+    start = address_of(view._pointer) - address_of(view._storage.start)
+    view._storage.require_inside("as_strided", start + low, start + high)
 
 
 def _view_of(x: Tensor, layout: Layout, offset: int) -> Any:
@@ -135,11 +221,15 @@ def _view_of(x: Tensor, layout: Layout, offset: int) -> Any:
     return LocalView(x)._with_layout(layout, offset).numpy()
 
 
-def _new_result(storage: Storage, layout: Layout, offset: int, kind: Any, state: str) -> Any:
+def _new_result(
+    storage: Storage, layout: Layout, offset: int, kind: type[Handle] | None, state: str
+) -> Any:
+    """`kind` is None for an ndarray, which can be neither shared, frozen nor on a GPU."""
     if kind is None and state is LOCAL and storage.device is None:
         memory = ffi.buffer(storage.start, storage.nbytes)
         return np.ndarray(layout.shape, numpy_dtype(layout.dtype), memory, offset, layout.strides)
-    view = make_handle(LocalView, storage, storage.start + offset, layout, this_thread.token)
+    pointer = storage.start + offset if offset else storage.start
+    view = make_handle(LocalView, storage, pointer, layout, this_thread.token)
     if state is FROZEN:
         return view.freeze()
     return view.share() if kind is SharedView or state is SHARED else view

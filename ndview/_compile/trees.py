@@ -1,4 +1,9 @@
-"""Tuples, lists and dicts of tensors and other values, taken apart and put together again."""
+"""Trees: tensors and other values, the leaves, inside tuples, named tuples, lists and dicts.
+
+The *form* of a tree is an immutable copy of it. That of `[x, {"n": 3}]` is
+
+    Branch(list, None, (x, Branch(dict, ("n",), (3,))))
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._errors import TraceError
 
-_DEEPEST = 32
+DEEPEST = 32
 
 
 class Branch(NamedTuple):
@@ -16,21 +21,26 @@ class Branch(NamedTuple):
     children: tuple[Any, ...]
 
 
-def _is_container(x: object) -> bool:
+def is_container(x: object) -> bool:
     return type(x) in (tuple, list, dict) or (isinstance(x, tuple) and hasattr(x, "_fields"))
 
 
-def take_apart(tree: Any, describe: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
+def too_deep() -> TraceError:
+    return TraceError(f"compile: tuples, lists and dicts nest at most {DEEPEST} deep")
+
+
+def take_apart(tree: Any, describe: Callable[[Any], Any], depth: int = DEEPEST) -> Any:
     """The tree's form, with each leaf as `describe` gives it."""
-    if not _is_container(tree):
+    if not is_container(tree):
         return describe(tree)
     if not depth:
-        raise TraceError(f"compile: tuples, lists and dicts nest at most {_DEEPEST} deep")
+        raise too_deep()
     keys, items = (tuple(tree), tree.values()) if type(tree) is dict else (None, tree)
     return Branch(type(tree), keys, tuple([take_apart(x, describe, depth - 1) for x in items]))
 
 
 def put_together(form: Any, make: Callable[[Any], Any]) -> Any:
+    """A new tree of that form, with each leaf as `make` gives it."""
     if type(form) is not Branch:
         return make(form)
     items = [put_together(child, make) for child in form.children]
@@ -40,6 +50,7 @@ def put_together(form: Any, make: Callable[[Any], Any]) -> Any:
 
 
 def named_leaves(form: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the expression that reaches it from `name`, such as "name[1]['n']"."""
     if type(form) is not Branch:
         yield name, form
         return

@@ -28,6 +28,7 @@ class Shift(NamedTuple):
 class Recorder(Protocol):
     name: str  # of the traced function, for messages
     kept: list[object]  # what must stay alive for as long as the recording does
+    reads_strides: bool  # set once the function has read the `.strides` of a view
 
     def allocate(self, nbytes: int, device: Device, zeroed: bool) -> Storage:
         """A storage that stands for memory which each replay will provide."""
@@ -43,6 +44,9 @@ class Recorder(Protocol):
 
     def has_written(self, x: Any) -> bool:
         """Whether a recorded op writes to this view, which the traced function closes over."""
+
+    def in_native_byte_order(self, array: Any) -> Any:
+        """A view that holds the values which a byte-swapped ndarray has in each replay."""
 
     def shifted(self, view: Any, shifts: Sequence[Shift]) -> Any:
         """The view, moved in each replay by the values that the indices have then."""

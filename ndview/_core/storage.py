@@ -8,7 +8,7 @@ import mmap
 import weakref
 from typing import Any, Final
 
-from .._errors import AllocationError, ReadOnlyError, TraceError
+from .._errors import AllocationError, BoundsError, ReadOnlyError, TraceError
 from .._native import CData, address_of, ffi, lib
 
 # A storage only ever moves down this list.
@@ -50,6 +50,13 @@ class Storage:
             raise ReadOnlyError(f"{op}: cannot write to a frozen view; .to_local() gives a copy")
         if not self.writable:
             raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+
+    def require_inside(self, op: str, low: int, high: int) -> None:
+        if low < 0 or high > self.nbytes:
+            raise BoundsError(
+                f"{op}: the view would cover bytes {low} to {high} of a storage of "
+                f"{self.nbytes} bytes"
+            )
 
     def share(self) -> None:
         self.ensure_lock()

@@ -139,4 +139,8 @@ def as_operand(obj: Tensor) -> Tensor:
         if array.dtype == float64 and all(isinstance(leaf, type) for leaf in leaves):
             with np.errstate(over="ignore"):  # only Python's floats narrow
                 return array.astype(float32)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.isnative:
+        return array
+    if recorder := this_thread.recorder:  # a copy made now would be stale in later calls
+        return recorder.in_native_byte_order(array)
+    return array.astype(array.dtype.newbyteorder("="))

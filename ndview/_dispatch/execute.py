@@ -87,7 +87,7 @@ def execute(
     else:
         result = _new_results(plan, kind, owner, pointers, locks)
     if locks:
-        _run_under_locks(op, plan.program, pointers, locks)
+        run_under_locks(op, plan.program, pointers + locks)
     elif status := _run(plan.program, pointers):
         check(status, op)
     return result
@@ -113,7 +113,7 @@ def _execute_into(
     if not on_host:
         _record_or_launch(op, plan, operands, count, common_device(op, plan, operands))
     elif locks:
-        _run_under_locks(op, plan.program, pointers, locks)
+        run_under_locks(op, plan.program, pointers + locks)
     elif status := _run(plan.program, pointers):
         check(status, op)
     return out
@@ -209,15 +209,22 @@ def _new_results(
     return tuple([_new_result(layout, kind, owner, pointers) for layout in plan.results])
 
 
-def _run_under_locks(op: str, program: CData, pointers: list[CData], locks: list[CData]) -> None:
-    """Runs a program on the CPU while holding the lock of each slot that has one.
+def run_without_locks(op: str, program: CData, pointers: Sequence[CData]) -> None:
+    if status := _run(program, pointers):
+        check(status, op)
+
+
+def run_under_locks(op: str, program: CData, table: Sequence[CData]) -> None:
+    """Runs a program on the CPU. `table` has each slot's pointer, and then its lock or a null.
 
     Usually one native call takes the locks, runs the program and releases them. It gives up if
     another thread keeps a lock for long, and the wait moves to `Hold`, where Ctrl-C can end it.
     """
-    status = _run_locked(program, pointers + locks)
+    status = _run_locked(program, table)
     if status == _BUSY:
-        with Hold(op, locks[: len(pointers)], written_flags(program), lambda: None):
+        entries, written = list(table), written_flags(program)
+        pointers, locks = entries[: len(written)], entries[len(written) : 2 * len(written)]
+        with Hold(op, locks, written, lambda: None):
             status = _run(program, pointers)
     if status:
         check(status, op)
@@ -278,9 +285,9 @@ def launch(
     """Runs any program atomically on any device. `storages` has each slot's, if it has one."""
     locks = [x.lock if x and x.lock and x.state is not FROZEN else _NULL for x in storages]
     if device is None and any(locks):
-        _run_under_locks(op, program, pointers, locks)
+        run_under_locks(op, program, pointers + locks)
     elif device is None:
-        check(_run(program, pointers), op)
+        run_without_locks(op, program, pointers)
     elif any(locks):
         with Hold(op, locks, written_flags(program), lambda: None):
             run_on_gpu(op, device, program, pointers, storages)

@@ -1,4 +1,13 @@
-"""Compiles expressions to the native elementwise bytecode; see core/attributes.h."""
+"""Compiles expressions to the bytecode of the native elementwise kernel (`ndv_bytecode` in C).
+
+The bytecode is the number of registers, and then six words for each step: its code, its dtype, the
+register that it writes, and the three that it reads. Registers are numbered with the outputs first,
+then the inputs, then the temporaries. So `a * b + a` in float32 is
+
+    4 registers
+    MULTIPLY  float32  3 <- 1, 2, 1      a step with fewer sources repeats its first
+    ADD       float32  0 <- 3, 1, 3
+"""
 
 from __future__ import annotations
 
@@ -6,8 +15,6 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
-from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout
 from .._dtypes import HALVES, DType, arithmetic_dtype, bool_, dtype_of_code, native_code
 from .._errors import TraceError
 from .._native import ffi, lib
@@ -22,14 +29,23 @@ _STEP_WORDS = 6
 
 
 class Bytecode(NamedTuple):
-    inputs: list[Node]
+    inputs: list[Node]  # in the order of their registers
     words: list[int]
+
+
+def _working_dtype(node: Node, sources: Sequence[Node]) -> DType:
+    """The one dtype that the step for `node` reads and writes."""
+    dtype = node.arguments[-1].dtype  # not the first, which for `where` is the condition
+    is_logic_on_masks = node.op in _LOGIC and all(x.dtype == bool_ for x in sources)
+    gives_a_half = dtype in HALVES and node.dtype != bool_  # the kernel widens and rounds these
+    return dtype if is_logic_on_masks or gives_a_half else arithmetic_dtype(dtype)
 
 
 def _lower(results: Sequence[Node]) -> list[Node]:
     """The results again, as steps that each work in one dtype, and casts between those.
 
-    Truth stays in the lanes that it was computed in until it is stored.
+    A comparison gives 1 or 0 in the dtype that it compared. That becomes a bool only if it is
+    stored, so `where(x > 0, x, y)` needs no cast.
     """
 
     @functools.cache
@@ -43,13 +59,11 @@ def _lower(results: Sequence[Node]) -> list[Node]:
         elif node.op == "astype":
             steps[node] = cast(steps[node.arguments[0]], node.dtype)
         else:
-            on_masks = node.op in _LOGIC and all(steps[x].dtype == bool_ for x in node.arguments)
-            dtype = node.arguments[-1].dtype
-            if not on_masks and (dtype not in HALVES or node.dtype == bool_):
-                dtype = arithmetic_dtype(dtype)
+            dtype = _working_dtype(node, [steps[x] for x in node.arguments])
             steps[node] = Node(node.op, tuple(cast(steps[x], dtype) for x in node.arguments), dtype)
 
     finals = [cast(steps[node], node.dtype) for node in results]
+    # An input that is returned as it is still needs a step to copy it.
     return [Node("cast", (x,), x.dtype) if x.op == "input" else x for x in finals]
 
 
@@ -62,7 +76,7 @@ def step_count(words: Sequence[int]) -> int:
 
 
 def disassemble(words: Sequence[int], inputs: Sequence[Node]) -> Node:
-    """The last step of bytecode with one result, as `assemble` takes it."""
+    """Undoes `assemble` for bytecode with one result, reading the given nodes as its inputs."""
     registers = dict(enumerate(inputs, start=1))
     for start in range(1, len(words), _STEP_WORDS):
         code, dtype, target, *sources = words[start : start + _STEP_WORDS]
@@ -72,7 +86,7 @@ def disassemble(words: Sequence[int], inputs: Sequence[Node]) -> Node:
 
 
 def assemble(finals: list[Node]) -> Bytecode:
-    """Gives registers to steps."""
+    """Gives each step a register, reusing a temporary's once its last reader has run."""
     order = in_order(finals)
     if len(finals) > 1:  # an output may be an input, so none is written until all are computed
         finals = [Node("cast", (x,), x.dtype) for x in finals]
@@ -103,49 +117,3 @@ def assemble(finals: list[Node]) -> Bytecode:
             f"the expression keeps {count} values at once; the limit is {lib.NDV_MAX_REGISTERS}"
         )
     return Bytecode(inputs, [count, *words])
-
-
-def _laid_out_like(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
-    """As in NumPy, transposed inputs give a result transposed alike, which spares moving them."""
-    orders = {
-        tuple(sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis])))
-        for x in inputs
-        if x.shape == shape and not x.is_broadcast()
-    }
-    if len(orders) != 1 or any(x.shape == shape and x.is_contiguous() for x in inputs):
-        return contiguous(shape, dtype)
-    order = orders.pop()
-    dense = contiguous(tuple(shape[axis] for axis in order), dtype)
-    return dense.permuted([order.index(axis) for axis in range(len(shape))])
-
-
-def plan_expressions(
-    op: str,
-    outs: Sequence[Layout | None],
-    layouts: Sequence[Layout],
-    inputs: Sequence[Node],
-    results: Sequence[Node],
-) -> Plan:
-    """One instruction for all the results of each shape."""
-    slots = {node: slot for slot, node in enumerate(inputs)}
-    outputs = []
-    by_shape: dict[Shape, list[int]] = {}
-    for place, (out, node) in enumerate(zip(outs, results, strict=True)):
-        used = [layouts[slots[x]] for x in in_order([node]) if x.op == "input"]
-        shape = broadcast_shapes(op, [x.shape for x in used])
-        if out is None:
-            outputs.append(_laid_out_like(used, shape, node.dtype))
-        else:
-            outputs.append(result_layout(op, out, shape, node.dtype))
-        by_shape.setdefault(shape, []).append(place)
-
-    operands = [Operand(len(inputs) + place, layout) for place, layout in enumerate(outputs)]
-    instructions = [overlap_check(operands)] if len(by_shape) > 1 else []
-    for shape, places in by_shape.items():
-        code = compile_bytecode([results[place] for place in places])
-        sources = [
-            Operand(slots[x], layouts[slots[x]].broadcast_to(op, shape)) for x in code.inputs
-        ]
-        targets = [operands[place] for place in places]
-        instructions.append(Instruction(lib.NDV_OP_ELEMENTWISE, targets, sources, code.words))
-    return Plan(len(inputs), outputs, *instructions)

@@ -23,6 +23,8 @@ from .._errors import DTypeError
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
+    """One value of an expression. Nodes are equal only to themselves, and know nothing of shape."""
+
     op: str  # "input", "astype", or the name of a step of the bytecode
     arguments: tuple[Node, ...]
     dtype: DType
@@ -51,7 +53,10 @@ _SCIPY_UFUNCS = {"erf": "erf", "expit": "sigmoid"}  # by name, so that SciPy is 
 
 
 def op_of_ufunc(ufunc: np.ufunc) -> str | None:
-    """A name alone would not do: with Numba, anyone can make a ufunc called "gelu" or "log"."""
+    """Our op for one of NumPy's or SciPy's ufuncs, or None.
+
+    NumPy's are found by identity, since with Numba anyone can make a ufunc and call it "log".
+    """
     return _UFUNCS.get(ufunc) or _SCIPY_UFUNCS.get(ufunc.__name__)
 
 
@@ -74,19 +79,26 @@ def build(op: str, arguments: Sequence[Node]) -> Node:
 
 
 def scalar_dtypes(op: str, operands: Sequence[DType | type]) -> list[DType]:
-    """The dtype that each operand would take as a scalar, given each one's dtype or Python type."""
+    """The dtype that each operand would take if it were a scalar.
+
+    `operands` has the dtype of each tensor, and the Python type of each scalar. For `where`,
+    (bool, float, float16) gives [bool, float16, float16].
+    """
     condition: list[DType] = [bool_] if op == "where" else []
     values = operands[len(condition) :]
-    tensors = [x for x in values if not isinstance(x, type)]
-    dtype = (
-        tensors[0] if tensors else float32 if float in values else int64 if int in values else bool_
-    )
+    if tensors := [x for x in values if not isinstance(x, type)]:
+        dtype = tensors[0]
+    else:
+        dtype = float32 if float in values else int64 if int in values else bool_
     require_dtype(op, dtype, OPS[op])
     return condition + [dtype] * len(values)
 
 
 def in_order(results: Sequence[Node]) -> list[Node]:
-    """The results and all that they depend on, each after its arguments."""
+    """The results and all that they depend on, each after its arguments.
+
+    It keeps a stack of its own, since a chain of ops may be deeper than Python's recursion limit.
+    """
     done: dict[Node, None] = {}
     stack = list(reversed(results))
     while stack:

@@ -38,6 +38,8 @@ def _arithmetic(op: str) -> tuple[Operator, Operator, Callable[[Any, Any], Any]]
 
 
 class Operators:
+    """Sends each operator to `_apply`, under the name of its elementwise op."""
+
     __slots__ = ()
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:

@@ -23,10 +23,12 @@ def reduce_decorated(
     function = wrapper.__wrapped__
     module, name = wrapper.__module__, getattr(wrapper, "__qualname__", "").split(_STEP)[0]
     found = _look_up(module, name)
-    # Before protocol 4, a function cannot be named through its wrapper.
+    # Going by name is the only way before protocol 4, which cannot follow a dotted name such as
+    # "f.__wrapped__". It is also the best, unless cloudpickle is to send the function's code.
     if found is wrapper and (operator.index(protocol) < 4 or not _may_go_by_value(module)):
         return name
-    # The wrapper has taken the function's name, so tell pickle where the function is now.
+    # Pickle looks a function up by its name, which now gives the wrapper. So the function is
+    # renamed to the path that leads to it, such as "f.__wrapped__".
     while hasattr(found, "__wrapped__") and found is not function:
         found, name = found.__wrapped__, name + _STEP
     if found is function and isinstance(function, types.FunctionType):

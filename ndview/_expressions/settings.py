@@ -1,27 +1,42 @@
-"""The arguments of a fused or compiled function that are fixed when it is traced."""
+"""Settings: the arguments of a fused or compiled function that are fixed when it is traced."""
 
+import numbers
+import struct
+import weakref
+from collections.abc import Hashable
 from dataclasses import is_dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._errors import TraceError
 
-
-class Setting(NamedTuple):
-    """An argument that gets a trace of its own for each value."""
-
-    value: object
-    spelling: object  # tells apart values that are equal, such as (0,), (0.0,) and (-0.0,)
+_TOLD_APART_BY_EQUALITY = frozenset([type(None), bool, int, str, bytes])
 
 
-def as_setting(name: str, x: object) -> Setting:
+def setting_key(name: str, x: Any) -> Hashable:
+    """What stands for a setting in the key of a trace. `name` is the function's, for errors.
+
+    The value alone would not do. `1`, `True` and `1.0` are equal, as are `0.0` and `-0.0`, yet a
+    function can tell them apart; and NaN is not equal to itself. An object that is equal only to
+    itself, such as a layer of a model, is held weakly, so that its traces do not keep it alive.
+    """
+    kind: Any = type(x)
+    if kind in _TOLD_APART_BY_EQUALITY:
+        return kind, x
+    if kind is float:
+        return kind, struct.pack("d", x)
+    if kind is tuple:
+        return kind, tuple([setting_key(name, item) for item in x])
+    if isinstance(x, np.generic):
+        return kind, (x.dtype, x.tobytes())
     try:
         hash(x)
     except TypeError:
         raise TraceError(
             f"{name}: pass each tensor as an argument of its own; any other argument must be "
-            f"hashable, which this {type(x).__name__} is not"
+            f"hashable, which this {kind.__name__} is not"
         ) from None
-    may_hold_numbers = isinstance(x, (tuple, frozenset, float, np.generic)) or is_dataclass(x)
-    return Setting(x, repr(x) if may_hold_numbers else type(x))
+    may_hold_numbers = isinstance(x, (tuple, frozenset, range, numbers.Number)) or is_dataclass(x)
+    is_held_weakly = kind.__eq__ is object.__eq__ and kind.__weakrefoffset__
+    return kind, weakref.ref(x) if is_held_weakly else x, repr(x) if may_hold_numbers else None

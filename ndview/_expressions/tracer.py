@@ -1,30 +1,25 @@
-"""Runs a Python function on stand-ins, and records what it does to them."""
+"""The stand-ins that a function gets while it is fused, which record what it does to them."""
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core.handle import Tensor, dtype_of, this_thread
+from .._core.handle import dtype_of, this_thread
 from .._dispatch.conversion import as_operand
-from .._dispatch.scalars import as_scalar, is_scalar, require_scalar_fits, scalar_operand
+from .._dispatch.scalars import as_scalar, is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
 from .nodes import Node, build, op_of_ufunc, scalar_dtypes
 from .operators import Operators
+from .trace import Overwrite, Trace, Use
 
-MAX_OPERATIONS = 10_000
-
-#: Gives an input of the trace from a call's values: its arguments, then the derived scalars.
-Source: TypeAlias = Callable[[Sequence[Any]], Any]
-
-#: Gives a fixed copy of a tensor, and a key that is equal for equal copies.
-Capture: TypeAlias = Callable[[Tensor], tuple[Tensor, object]]
-
-_SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
+_PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
     "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
     "power": operator.pow, "negative": operator.neg, "positive": operator.pos, "abs": operator.abs,
@@ -34,92 +29,13 @@ _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
-class Trace:
-    """One run of a function on stand-ins. While it is entered, it is this thread's current one."""
-
-    def __init__(self, name: str, arguments: int, capture: Capture) -> None:
-        self.name = name
-        self.inputs: dict[Node, Source] = {}
-        self.derived: list[Source] = []  # how to compute each scalar that follows the arguments
-        self._arguments = arguments
-        self._capture = capture
-        self._known: dict[object, Node] = {}
-        self._operations = 0
-        self._recorder = this_thread.recorder  # of a compiled function around it
-
-    def __enter__(self) -> Trace:
-        self._outer = this_thread.trace, this_thread.recorder
-        if this_thread.trace and not this_thread.recorder:
-            self._recorder = this_thread.trace._recorder
-        this_thread.trace, this_thread.recorder = self, None
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        this_thread.trace, this_thread.recorder = self._outer
-        self._known.clear()
-
-    def add_input(self, dtype: DType, source: Source) -> Node:
-        node = Node("input", (), dtype)
-        self.inputs[node] = source
-        return node
-
-    def count_operation(self) -> None:
-        self._operations += 1
-        if self._operations > MAX_OPERATIONS:
-            raise TraceError(f"{self.name}: the limit is {MAX_OPERATIONS} operations")
-
-    def node_for(self, op: str, x: Any, dtype: DType) -> Node:
-        """The node of any operand. `dtype` is the one that it takes if it is a scalar."""
-        if isinstance(x, TracedTensor):
-            return x.node
-        if isinstance(x, TracedScalar):
-            require_scalar_fits(op, x.kind, dtype)
-            place = x.place
-            return self._once(
-                (place, dtype),
-                dtype,
-                lambda call: scalar_operand(op, as_scalar(call[place]), dtype),
-            )
-        # By value, since the function may have changed a tensor since it last used it.
-        if is_scalar(x):
-            fixed: Tensor = scalar_operand(op, x, dtype)
-            key: object = fixed.contents()
-        elif self._recorder and self._recorder.has_written(x):
-            raise TraceError(
-                f"{self.name}: it closes over a view that {self._recorder.name} has written, whose "
-                "values are not known yet; pass that as an argument"
-            )
-        else:
-            fixed, key = self._capture(x)
-        return self._once(key, dtype_of(fixed), lambda call: fixed)
-
-    def _once(self, key: object, dtype: DType, source: Source) -> Node:
-        if key not in self._known:
-            self._known[key] = self.add_input(dtype, source)
-        return self._known[key]
-
-    def derive(self, function: Callable[..., Any], operands: Sequence[Any]) -> TracedScalar:
-        """A scalar that each call computes from others, just as the untraced function would."""
-        self.count_operation()
-        with np.errstate(all="ignore"):  # a trial on ones shows the type of the result
-            trial = function(*(_kind(x)(1) for x in operands))
-        places = [x.place if isinstance(x, TracedScalar) else None for x in operands]
-
-        def compute(call: Sequence[Any]) -> Any:
-            pairs = zip(operands, places, strict=True)
-            return function(*(x if place is None else call[place] for x, place in pairs))
-
-        self.derived.append(compute)
-        return TracedScalar(type(as_scalar(trial)), self._arguments + len(self.derived) - 1)
-
-
 class Symbol(Operators):
-    """What a traced function gets in place of an argument."""
+    """A stand-in for a value that differs from call to call."""
 
     __slots__ = ("trace",)
 
-    def __init__(self) -> None:
-        self.trace: Trace = this_thread.trace
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
 
     def _has_no_value(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TraceError(
@@ -131,7 +47,7 @@ class Symbol(Operators):
     __getitem__ = __setitem__ = __iter__ = __matmul__ = __rmatmul__ = _has_no_value
     __round__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _has_no_value
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         raise TraceError(
@@ -140,17 +56,18 @@ class Symbol(Operators):
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        is_plain_call = method == "__call__" and not options
-        if is_plain_call and ufunc.nout == 1 and all(map(_is_number, inputs)):
-            return current_trace(inputs).derive(ufunc, inputs)
+        if method == "__call__" and _is_among_numbers(inputs, options):
+            return derive(functools.partial(ufunc, **options), inputs)
         op = op_of_ufunc(ufunc)
-        if not is_plain_call or op is None:
+        if method != "__call__" or options or op is None:
             raise TraceError(f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced")
         return record(op, inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        bounded = len(arguments) == 3 and not options and all(x is not None for x in arguments)
-        if function not in (np.where, np.clip) or not bounded:
+        if _is_among_numbers(arguments, options):
+            return derive(_by_position(function, list(options)), [*arguments, *options.values()])
+        has_three = len(arguments) == 3 and not options and all(x is not None for x in arguments)
+        if function not in (np.where, np.clip) or not has_three:
             raise TraceError(
                 f"{self.trace.name}: this use of np.{function.__name__} cannot be traced"
             )
@@ -158,10 +75,12 @@ class Symbol(Operators):
 
 
 class TracedTensor(Symbol):
+    """Stands for a tensor. An update in place points it at a new node, which its aliases see."""
+
     __slots__ = ("is_argument", "node")
 
-    def __init__(self, node: Node, is_argument: bool = False) -> None:
-        super().__init__()
+    def __init__(self, trace: Trace, node: Node, is_argument: bool = False) -> None:
+        super().__init__(trace)
         self.node = node
         self.is_argument = is_argument
 
@@ -170,38 +89,61 @@ class TracedTensor(Symbol):
         return self.node.dtype
 
     def astype(self, dtype: DTypeLike) -> TracedTensor:
-        target = as_dtype(dtype)
+        target, trace = as_dtype(dtype), current_trace([self])
         if not (is_castable(self.dtype) and is_castable(target)):
             raise DTypeError(f"astype: there is no cast from {self.dtype} to {target}")
-        current_trace([self]).count_operation()
-        return TracedTensor(Node("astype", (self.node,), target))
+        return TracedTensor(trace, trace.add_computed(Node("astype", (self.node,), target)))
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         return record(op, operands, self if in_place else None)
 
 
+def _redone_by_python(function: Callable[..., Any], reflected: bool = False) -> Any:
+    """A special method of a traced number, for a function that tensors do not have."""
+
+    def method(self: TracedScalar, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        return derive(function, operands) if _is_among_numbers(operands) else self._has_no_value()
+
+    return method
+
+
 class TracedScalar(Symbol):
-    """A number among the arguments. Python redoes arithmetic among such numbers at each call."""
+    """Stands for a number among the arguments, or for what Python or NumPy makes of such numbers.
 
-    __slots__ = ("kind", "place")
+    That arithmetic is no part of the kernel. Each call does it again, as the plain function would.
+    """
 
-    def __init__(self, kind: type, place: int) -> None:
-        super().__init__()
-        self.kind = kind
-        self.place = place  # among a call's values
+    __slots__ = ("_example", "_place")
+
+    def __init__(self, trace: Trace, place: int, example: Any) -> None:
+        super().__init__(trace)
+        self._place = place  # among the values of a call
+        self._example = example  # its value in the call that is being traced, which shows its type
+
+    __round__, __trunc__ = _redone_by_python(round), _redone_by_python(math.trunc)
+    __floor__, __ceil__ = _redone_by_python(math.floor), _redone_by_python(math.ceil)
+    __divmod__, __rdivmod__ = _redone_by_python(divmod), _redone_by_python(divmod, reflected=True)
+    __lshift__, __rshift__ = _redone_by_python(operator.lshift), _redone_by_python(operator.rshift)
+    __rlshift__ = _redone_by_python(operator.lshift, reflected=True)
+    __rrshift__ = _redone_by_python(operator.rshift, reflected=True)
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_from_numpy(self) and name == "dtype":
+            return self._example.dtype
+        if _is_from_numpy(self) and name == "astype":
+            return lambda dtype: derive(operator.methodcaller("astype", dtype), [self])
+        return super().__getattr__(name)
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
-        if all(map(_is_number, operands)):
-            return current_trace(operands).derive(_SCALAR_OPERATORS[op], operands)
-        return record(op, operands)
-
-
-def _is_number(x: Any) -> bool:
-    return isinstance(x, TracedScalar) or is_scalar(x)
-
-
-def _kind(x: Any) -> type:
-    return x.kind if isinstance(x, TracedScalar) else type(as_scalar(x))
+        if not _is_among_numbers(operands):
+            return record(op, operands)
+        if not (in_place and isinstance(self._example, np.ndarray)):
+            return derive(_PYTHON_OPERATORS[op], operands)
+        # A 0-d array does change in place, but the ops recorded so far need its old value.
+        updated = derive(lambda a, b: getattr(np, op)(a, b, out=a.copy()), operands)
+        self._place, self._example = updated._place, updated._example
+        return self
 
 
 def current_trace(operands: Sequence[Any]) -> Trace:
@@ -212,26 +154,124 @@ def current_trace(operands: Sequence[Any]) -> Trace:
     return trace
 
 
-def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
-    """Adds an elementwise op to the current trace."""
+# Arithmetic among numbers
+
+
+def _example_of(x: Any) -> Any:
+    return x._example if isinstance(x, TracedScalar) else x
+
+
+def _is_from_numpy(x: Any) -> bool:
+    return isinstance(_example_of(x), (np.generic, np.ndarray))
+
+
+def _is_among_numbers(operands: Sequence[Any], options: dict[str, Any] | None = None) -> bool:
+    """Whether a call has no tensor in it, and writes to no array."""
+
+    def is_number(x: Any) -> bool:
+        is_0d = isinstance(x, np.ndarray) and not x.ndim  # as NumPy's scalars pass themselves
+        return is_0d or isinstance(x, (TracedScalar, int, float, complex, np.generic, type(None)))
+
+    named = [x for name, x in (options or {}).items() if name != "dtype"]
+    return "out" not in (options or ()) and all(map(is_number, [*operands, *named]))
+
+
+def _by_position(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+    """The function, taking the arguments of these names after its positional ones."""
+
+    def call(*arguments: Any) -> Any:
+        split = len(arguments) - len(names)
+        return function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
+
+    return call
+
+
+def derive(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Stands for `function(*operands)`, which each call will compute from its own numbers."""
     trace = current_trace(operands)
-    trace.count_operation()
-    values: list[Any] = [
-        x if isinstance(x, Symbol) else as_scalar(x) if is_scalar(x) else as_operand(x)
-        for x in operands
+    places = {at: x._place for at, x in enumerate(operands) if isinstance(x, TracedScalar)}
+    examples = [x.copy() if isinstance(x, np.ndarray) else x for x in map(_example_of, operands)]
+
+    def compute(call: Sequence[Any]) -> Any:
+        arguments = examples.copy()
+        for at, place in places.items():
+            arguments[at] = call[place]
+        return function(*arguments)
+
+    with np.errstate(all="ignore"):  # the call that follows the trace gives any warning
+        example = function(*examples)
+    result = TracedScalar(trace, trace.add_derived(compute, example), example)
+    if isinstance(example, tuple):  # as from divmod
+        return tuple(derive(operator.itemgetter(at), [result]) for at in range(len(example)))
+    return result
+
+
+# Ops on tensors
+
+
+def as_traced_tensor(trace: Trace, x: Any) -> TracedTensor:
+    """For any stand-in or real operand. One of NumPy's scalars becomes a 0-d tensor."""
+    if isinstance(x, TracedTensor):
+        return x
+    if isinstance(x, TracedScalar):
+        node = trace.numpy_value(x._place, dtype_of(as_operand(np.asarray(x._example))))
+    else:
+        node = trace.fixed_tensor(as_operand(x))
+    return TracedTensor(trace, node, is_argument=True)
+
+
+def result_node(trace: Trace, x: Any) -> Node:
+    """The node of something that a fused function returned."""
+    is_tensor = isinstance(x, TracedTensor) or (isinstance(x, TracedScalar) and _is_from_numpy(x))
+    if not (is_tensor and x.trace is trace):
+        raise TraceError(
+            f"{trace.name}: it must return tensors computed from its arguments, or a tuple of them"
+        )
+    return as_traced_tensor(trace, x).node
+
+
+def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
+    """Adds an elementwise op to the current trace, by the dtype rules of the eager op."""
+    trace = current_trace([*operands, out])
+    has_tensor = not all(is_scalar(_example_of(x)) for x in operands)
+
+    def takes_a_dtype(x: Any) -> bool:
+        """With no tensor to follow, NumPy's scalars keep their own."""
+        return is_scalar(_example_of(x)) and (has_tensor or not _is_from_numpy(x))
+
+    values = [x if takes_a_dtype(x) else as_traced_tensor(trace, x) for x in operands]
+    kinds = [x.dtype if isinstance(x, TracedTensor) else _python_type(x) for x in values]
+    arguments = [
+        _node_of(trace, (op, position), values[position], dtype)
+        for position, dtype in enumerate(scalar_dtypes(op, kinds))
     ]
-    dtypes = scalar_dtypes(op, [_kind(x) if _is_number(x) else as_dtype(x.dtype) for x in values])
-    node = build(op, [trace.node_for(op, *pair) for pair in zip(values, dtypes, strict=True)])
-    return TracedTensor(node) if out is None else overwrite(op, out, node)
+    node = trace.add_computed(build(op, arguments))
+    return TracedTensor(trace, node) if out is None else overwrite(op, out, node)
+
+
+def _python_type(scalar: Any) -> type:
+    return type(as_scalar(_example_of(scalar)))
+
+
+def _node_of(trace: Trace, use: Use, x: Any, dtype: DType) -> Node:
+    """`dtype` is the one that the operand takes if it is a scalar."""
+    if isinstance(x, TracedTensor):
+        return x.node
+    if isinstance(x, TracedScalar):
+        return trace.varying_scalar(use, x._place, _python_type(x), dtype)
+    return trace.fixed_scalar(use, as_scalar(x), dtype)
 
 
 def overwrite(op: str, out: Any, node: Node) -> TracedTensor:
+    """Records `out=`, or an operator such as `+=`."""
+    trace = current_trace([out])
     if not isinstance(out, TracedTensor) or out.is_argument:
         raise TraceError(
-            f"{this_thread.trace.name}: it may write only to its own intermediate values; return "
-            "the result instead"
+            f"{trace.name}: it may write only to its own intermediate values; return the result "
+            "instead"
         )
     if out.dtype != node.dtype:
         raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {node.dtype}")
+    trace.overwrites.append(Overwrite(op, out.node, node))
     out.node = node
     return out

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.handle import Constant, Handle, Tensor, dtype_of
+from .._core.handle import Handle, Tensor, dtype_of
 from .._core.layout import Layout
 from .._core.program import Plan, rule
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
-from .._dispatch.scalars import as_scalar, is_scalar, scalar_converter
+from .._dispatch.scalars import Rounder, as_scalar, is_scalar, require_scalar_kind, scalar_rounder
+from .._dtypes import DType
 from .._errors import ArgumentError
-from .._expressions.bytecode import plan_expressions
 from .._expressions.nodes import Node, build, scalar_dtypes
+from .._expressions.planning import plan_expressions
 from .._expressions.tracer import Symbol, record
+from .._expressions.wide_scalars import nominal_dtype, wide_operand
 from .._typing import of_one, of_several
 
 _TENSORS = (Handle, np.ndarray)
@@ -30,6 +32,7 @@ def apply(
     out: Tensor | None = None,
     for_arrays: type[Handle] | None = None,
 ) -> Any:
+    """Runs the elementwise op of this name, or records it if an operand is a fused stand-in."""
     for x in operands:
         if not isinstance(x, _TENSORS):
             return _apply_to_any(op, operands, out, for_arrays)
@@ -39,8 +42,9 @@ def apply(
 def _apply_to_any(
     op: str, operands: Sequence[Any], out: Tensor | None, for_arrays: type[Handle] | None
 ) -> Any:
+    """`apply` for operands that may include numbers, lists and other libraries' tensors."""
     values = []
-    kinds: list[Any] = []
+    kinds: list[Any] = []  # the dtype of each tensor, and the Python type of each number
     for x in operands:
         if isinstance(x, Handle):
             kinds.append(x._layout.dtype)
@@ -52,8 +56,9 @@ def _apply_to_any(
             x = _as_value(x, operands)
             kinds.append(type(x) if type(x) in _NUMBERS else dtype_of(x))
         values.append(x)
-    for place, as_tensor in _scalar_converters(op, *kinds):
-        values[place] = as_tensor(values[place])
+    for place, dtype, rounded in _scalar_rounders(op, *kinds):
+        x = values[place]
+        values[place] = rounded(x) or wide_operand([(op, place)], x, dtype)
     return execute(op, _plan, values, (), out, for_arrays)
 
 
@@ -66,18 +71,19 @@ def _as_value(x: Any, operands: Sequence[Any]) -> Tensor:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _scalar_converters(op: str, *kinds: Any) -> list[tuple[int, Callable[[Any], Constant]]]:
-    """The place of each number among the operands, and what makes a tensor of it."""
-    return [
-        (place, scalar_converter(op, kinds[place], dtype))
-        for place, dtype in enumerate(scalar_dtypes(op, kinds))
-        if isinstance(kinds[place], type)
-    ]
+def _scalar_rounders(op: str, *kinds: DType | type) -> list[tuple[int, DType, Rounder]]:
+    """The place of each number among the operands, the dtype that it takes, and what rounds it."""
+    rounders = []
+    for place, (kind, dtype) in enumerate(zip(kinds, scalar_dtypes(op, kinds), strict=True)):
+        if isinstance(kind, type):
+            require_scalar_kind(op, kind, dtype)
+            rounders.append((place, dtype, scalar_rounder(kind, dtype)))
+    return rounders
 
 
 @rule
 def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
-    nodes = [Node("input", (), x.dtype) for x in inputs]
+    nodes = [Node("input", (), nominal_dtype(x)) for x in inputs]
     return plan_expressions(op, [out], inputs, nodes, [build(op, nodes)])
 
 

@@ -4,49 +4,37 @@ from __future__ import annotations
 
 import enum
 import functools
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from .._core.handle import Handle, Tensor, constant, device_of, dtype_of
-from .._core.program import Plan, rule
+from .._core.program import variadic_rule
 from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, is_tensor
 from .._dispatch.execute import Outputs, each, execute
-from .._dispatch.scalars import as_scalar, is_scalar
+from .._dispatch.scalars import is_scalar
 from .._dtypes import DType
 from .._errors import ArgumentError, TraceError
-from .._expressions.bytecode import plan_expressions
-from .._expressions.nodes import Node, in_order
+from .._expressions.body import Body, plan_body
+from .._expressions.cache import TraceCache
 from .._expressions.pickling import reduce_decorated
-from .._expressions.settings import Setting, as_setting
+from .._expressions.settings import setting_key
+from .._expressions.trace import Trace
 from .._expressions.tracer import (
-    Source,
     Symbol,
-    Trace,
     TracedScalar,
     TracedTensor,
+    as_traced_tensor,
     current_trace,
     overwrite,
+    result_node,
 )
 from .copy import copy_to, require_no_loss_of_kind
 from .overlap import execute_in_steps
 
 _MOST_SIGNATURES = 128
-
-
-class _Body:
-    """What a function computes for one signature, and where each call finds the inputs."""
-
-    def __init__(self, trace: Trace, results: list[Node], returns_tuple: bool) -> None:
-        used = set(in_order(results))
-        self.inputs = [node for node in trace.inputs if node in used]
-        self.sources: list[Source] = [trace.inputs[node] for node in self.inputs]
-        self.derived = trace.derived
-        self.results = results
-        self.returns_tuple = returns_tuple
 
 
 class Fused:
@@ -58,7 +46,8 @@ class Fused:
         functools.update_wrapper(self, function)
         self.__name__ = getattr(function, "__name__", type(function).__name__)
         self._function = function
-        self._body_for = functools.lru_cache(_MOST_SIGNATURES)(self._trace)
+        self._bodies: TraceCache[Body] = TraceCache(_MOST_SIGNATURES)
+        self._rule = variadic_rule(plan_body)  # its own, so that its plans go when it does
         self._by_result_dtype: dict[DType, Fused] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
@@ -71,42 +60,81 @@ class Fused:
         return reduce_decorated(self, fuse, protocol)
 
     def __call__(self, *positional: Any, out: Any = None, **named: Any) -> Any:
-        given = (*positional, *named.values())
-        for x in given:
-            if isinstance(x, Symbol):
+        name, arguments = self.__name__, [*positional, *named.values()]
+        signature: list[object] = []
+        for place, x in enumerate(arguments):
+            if isinstance(x, Handle):
+                signature.append((x._layout.dtype,))
+            elif isinstance(x, Symbol):
                 return self._inline(positional, named, out)
-        arguments, signature = zip(*map(self._classify, given), strict=True) if given else ((), ())
-        body = self._body_for(signature, tuple(named))
-        values = list(arguments)
-        for derive in body.derived:
-            values.append(derive(values))
-        inputs = [source(values) for source in body.sources]
+            elif _is_number_argument(x):
+                signature.append(type(x))
+            elif _is_tensor_argument(x):
+                arguments[place] = x = as_operand(x)
+                signature.append((dtype_of(x),))
+            else:
+                signature.append(setting_key(name, x))
+
+        body, values = self._body_for((*signature, *named), arguments, named)
+        inputs, attributes = body.operands(values)
         if not body.returns_tuple:
-            return execute(self.__name__, _plan, inputs, (body,), out)
-        outs = None if out is None else self._as_outputs(out, len(body.results))
-        return tuple(each(execute_in_steps(self.__name__, _plan, inputs, (body,), outs)))
+            return execute(name, self._rule, inputs, attributes, out)
+        outs = None if out is None else self._as_outputs(out, len(body.expression.results))
+        return tuple(each(execute_in_steps(name, self._rule, inputs, attributes, outs)))
+
+    def _body_for(
+        self, key: Hashable, arguments: list[Any], named: dict[str, Any]
+    ) -> tuple[Body, list[Any]]:
+        """The body for a call, traced if need be, and the call's arguments and derived numbers.
+
+        The type of a derived number can depend on values: `2 ** n` is a float if `n` is negative.
+        When one differs from the trace, that difference joins the key, which finds another body.
+        """
+        while True:
+            body = self._bodies.get(key)
+            if body is None:
+                body = self._trace(arguments, list(named))
+                self._bodies.add(key, body, body.nbytes)
+            values = arguments.copy()
+            difference = body.derive(values)
+            if difference is None:
+                return body, values
+            key = key, difference
+
+    def _trace(self, arguments: Sequence[Any], names: list[str]) -> Body:
+        """`names` are those of the last arguments, which were passed by name."""
+        trace = Trace(self.__name__, len(arguments), functools.partial(_snapshot, self.__name__))
+        given = [_stand_in(trace, place, x) for place, x in enumerate(arguments)]
+        split = len(given) - len(names)
+        named = dict(zip(names, given[split:], strict=True))
+        returned = trace.run(self._function, *given[:split], **named)
+        results = [result_node(trace, x) for x in _as_sequence(returned)]
+        return Body(trace, results, returns_tuple=isinstance(returned, (tuple, list)))
 
     def _inline(self, positional: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
         """Becomes part of the fused function that is being traced."""
         trace = current_trace([*positional, *named.values()])
 
         def stand_in(x: Any) -> Any:
-            if isinstance(x, Symbol) or not (isinstance(x, list) or is_tensor(x)):
-                return x
-            x = as_operand(x)
-            return TracedTensor(trace.node_for(self.__name__, x, dtype_of(x)), is_argument=True)
+            is_real_tensor = not isinstance(x, Symbol) and _is_tensor_argument(x)
+            return as_traced_tensor(trace, x) if is_real_tensor else x
+
+        def as_new(x: Any) -> Any:
+            """A result is new memory, even if the function returned one of its arguments."""
+            return TracedTensor(trace, x.node) if isinstance(x, TracedTensor) else x
 
         returned = self._function(
             *map(stand_in, positional), **{name: stand_in(x) for name, x in named.items()}
         )
-        if not isinstance(returned, (tuple, list)):
-            return returned if out is None else overwrite(self.__name__, out, returned.node)
+        returns_tuple = isinstance(returned, (tuple, list))
         if out is None:
-            return tuple(returned)
-        nodes = [x.node for x in returned]  # first, since a result may be one of the targets
-        for target, node in zip(self._as_outputs(out, len(nodes)), nodes, strict=True):
+            return tuple(map(as_new, returned)) if returns_tuple else as_new(returned)
+        # All the nodes are taken first, since a result may be one of the targets.
+        nodes = [result_node(trace, x) for x in _as_sequence(returned)]
+        targets = self._as_outputs(out, len(nodes)) if returns_tuple else [out]
+        for target, node in zip(targets, nodes, strict=True):
             overwrite(self.__name__, target, node)
-        return tuple(out)
+        return tuple(out) if returns_tuple else out
 
     def _as_outputs(self, out: Any, count: int) -> Outputs:
         if not (isinstance(out, (tuple, list)) and len(out) == count):
@@ -114,70 +142,54 @@ class Fused:
         return Outputs(out)
 
     def _with_result_dtype(self, dtype: DType) -> Fused:
-        """The same function, with its one result cast as an assignment would."""
+        """The same function, with its one result cast as an assignment would, for `elementwise`."""
+        name, function = self.__name__, self._function
 
+        @functools.wraps(function)
         def cast(*inputs: Any) -> Any:
-            result = self(*inputs)
+            result = function(*inputs)
             if not isinstance(result, TracedTensor):
-                raise TraceError(f"elementwise: {self.__name__} must return one tensor")
+                raise TraceError(f"elementwise: {name} must return one tensor")
             require_no_loss_of_kind("elementwise", result.dtype, dtype)
             return result.astype(dtype)
 
         if dtype not in self._by_result_dtype:
-            self._by_result_dtype[dtype] = Fused(functools.wraps(self._function)(cast))
+            self._by_result_dtype[dtype] = Fused(cast)
         return self._by_result_dtype[dtype]
 
-    def _classify(self, x: Any) -> tuple[Any, Any]:
-        """The argument as a call uses it, and its part of the signature."""
-        if is_scalar(x) and not isinstance(x, (bool, np.bool_, enum.Enum)):
-            return x, type(as_scalar(x)).__name__
-        if isinstance(x, list) or is_tensor(x):
-            x = as_operand(x)
-            return x, (dtype_of(x),)
-        return x, as_setting(self.__name__, x)
 
-    def _trace(self, signature: tuple[Any, ...], names: tuple[str, ...]) -> _Body:
-        with Trace(self.__name__, len(signature), self._snapshot) as trace:
-            symbols = [_stand_in(trace, place, part) for place, part in enumerate(signature)]
-            split = len(symbols) - len(names)
-            returned = self._function(
-                *symbols[:split], **dict(zip(names, symbols[split:], strict=True))
-            )
-        returns_tuple = isinstance(returned, (tuple, list))
-        results = list(returned) if returns_tuple else [returned]
-        nodes = [x.node for x in results if isinstance(x, TracedTensor) and x.trace is trace]
-        if not results or len(nodes) < len(results):
-            raise TraceError(
-                f"{self.__name__}: it must return tensors computed from its arguments, or a tuple "
-                "of them"
-            )
-        return _Body(trace, nodes, returns_tuple)
-
-    def _snapshot(self, x: Tensor) -> tuple[Tensor, object]:
-        """A fixed copy that has no say in a result's kind, and what tells it from any other."""
-        device, on_host = device_of(x), copy_to(self.__name__, Handle, x, dtype_of(x), None)
-        identity = device, constant(on_host).contents()
-        if device is None:
-            return constant(on_host), identity
-        copy = copy_to(self.__name__, Handle, x, dtype_of(x), device)
-        freeze(copy)
-        copy._owner = None
-        return copy, identity
+def _is_number_argument(x: Any) -> bool:
+    """Bools and enums are settings instead, so that the function may branch on them."""
+    return is_scalar(x) and not isinstance(x, (bool, np.bool_, enum.Enum))
 
 
-def _stand_in(trace: Trace, place: int, part: Any) -> Any:
-    if isinstance(part, Setting):
-        return part.value
-    if isinstance(part, str):
-        return TracedScalar(int if part == "int" else float, place)
-    return TracedTensor(trace.add_input(part[0], operator.itemgetter(place)), is_argument=True)
+def _is_tensor_argument(x: Any) -> bool:
+    return isinstance(x, list) or is_tensor(x)
 
 
-@rule
-def _plan(op: str, out: Any, *layouts_and_body: Any) -> Plan:
-    *layouts, body = layouts_and_body
-    outs = out if isinstance(out, tuple) else [out] * len(body.results)
-    return plan_expressions(op, outs, layouts, body.inputs, body.results)
+def _stand_in(trace: Trace, place: int, x: Any) -> Any:
+    if _is_number_argument(x):
+        return TracedScalar(trace, place, x)
+    if _is_tensor_argument(x):
+        return TracedTensor(trace, trace.tensor_argument(place, dtype_of(x)), is_argument=True)
+    return x
+
+
+def _as_sequence(returned: Any) -> Sequence[Any]:
+    """An empty tuple counts as one result, which is then refused for being no tensor."""
+    return returned if isinstance(returned, (tuple, list)) and returned else [returned]
+
+
+def _snapshot(op: str, x: Tensor) -> tuple[Tensor, Hashable]:
+    """A fixed copy that has no say in a result's kind, and a key that is equal for equal copies."""
+    device, on_host = device_of(x), copy_to(op, Handle, x, dtype_of(x), None)
+    key = device, constant(on_host).contents()
+    if device is None:
+        return constant(on_host), key
+    copy = copy_to(op, Handle, x, dtype_of(x), device)
+    freeze(copy)
+    copy._owner = None
+    return copy, key
 
 
 def fuse(function: Callable[..., Any]) -> Fused:

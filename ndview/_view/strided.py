@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self, SupportsIndex
 
 from .._core.cuda.devices import device_name
-from .._core.handle import Handle, make_handle
+from .._core.handle import Handle, make_handle, this_thread
 from .._core.layout import (
     Layout,
     Shape,
@@ -18,7 +18,7 @@ from .._core.layout import (
 )
 from .._core.storage import FROZEN, TracedStorage
 from .._dtypes import DType
-from .._errors import BoundsError, ShapeError, TraceError
+from .._errors import ShapeError, TraceError
 from .._native import address_of
 
 
@@ -52,6 +52,8 @@ class Strided(Handle):
         >>> nd.zeros((2, 3))[::-1].strides
         (-12, 4)
         """
+        if recorder := this_thread.recorder:
+            recorder.reads_strides = True
         return self._layout.strides
 
     @property
@@ -215,9 +217,5 @@ class Strided(Handle):
         start = self._distance_from_start() + move
         layout = layout_of(extents, steps, self.dtype)
         low, high = (start + edge for edge in layout.span())
-        if low < 0 or high > self._storage.nbytes:
-            raise BoundsError(
-                f"{op}: the view would cover bytes {low} to {high} of a storage of "
-                f"{self._storage.nbytes} bytes"
-            )
+        self._storage.require_inside(op, low, high)
         return self._with_layout(layout, move)

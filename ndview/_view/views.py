@@ -304,7 +304,8 @@ def as_view(
         copied = exposed is None or not exposed.dtype.isnative
         if exposed is None:
             exposed = obj if dtype is None else from_python(obj, dtype)
-        view = cast(View, wrap(as_operand(exposed)))
+        operand = as_operand(exposed)
+        view = cast(View, operand if isinstance(operand, Handle) else wrap(operand))
     dtype = view.dtype if dtype is None else dtype
     place = view._storage.device if device is None else as_device(op, device)
     converts = dtype != view.dtype or place != view._storage.device

@@ -49,7 +49,7 @@ def test_retracing_warns_once_and_the_cache_is_bounded():
     with pytest.warns(RuntimeWarning, match="traced 16 times") as caught:
         assert [add(nd.zeros(1), n).item() for n in range(100)] == list(range(100))
     assert len(caught) == 1 and caught[0].filename == __file__
-    assert add._replay_for.cache_info().currsize == 64
+    assert len(add._traces.cache) == 64
 
 
 def test_one_trace_decodes_every_position():
@@ -302,3 +302,97 @@ def test_the_small_result_of_an_op_has_an_offset_and_can_be_captured():
     x = nd.arange(3) + 1
     assert (x.byte_offset, x.as_strided((2,), (8,), 8).tolist()) == (0, [2, 3])
     assert nd.compile(lambda: x[1:] + x[:2] + x.sum())().tolist() == [9, 11]
+
+
+def test_the_graph_of_a_temporarys_method():
+    assert [op.name for op in Scaler(2.0).run.graph(nd.ones(2)).ops] == ["multiply"]
+
+
+def test_a_method_of_an_instance_that_has_no_weak_references():
+    class Slotted:
+        __slots__ = ()
+
+        @nd.compile
+        def run(self, x):
+            return -x
+
+    assert Slotted().run(nd.ones(1)).item() == -1 and len(Slotted().run.graph(nd.ones(1)).ops) == 1
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">f2", ">i8", ">c8"])
+@pytest.mark.parametrize("use", [nd.asarray, lambda array: nd.concat([array, array[::-1]])])
+def test_a_byte_swapped_array_is_read_at_each_call(dtype, use):
+    array = np.zeros((3, 4), dtype)[:, ::2]
+    read = nd.compile(lambda: use(array))
+    for start in (1, 7):
+        array[...] = np.arange(start, start + 6).reshape(3, 2)
+        assert read().tolist() == use(array).tolist()
+
+
+def test_byte_swapped_records_are_refused():
+    records = np.zeros(1, [("x", ">f4")])
+    with pytest.raises(nd.TraceError, match="byte-swapped"):
+        nd.compile(lambda: nd.asarray(records))()
+
+
+def test_as_strided_is_checked_against_the_storage_of_each_argument():
+    def around(x, out):
+        out.fill(1)
+        return x[1:].as_strided((2, 2), (-16, 16)) + 0
+
+    compiled, memory = nd.compile(around), nd.arange(5)
+    for start in (1, 0, 2):
+        x, out = memory[start : start + 2], nd.zeros(1)
+        if start == 1:
+            assert compiled(x, out).tolist() == around(x, out).tolist() == [[2, 4], [0, 2]]
+            continue
+        with pytest.raises(nd.BoundsError) as eager:
+            around(x, nd.zeros(1))
+        with pytest.raises(nd.BoundsError, match=str(eager.value)):
+            compiled(x, out)
+        assert out.item() == 0
+    with pytest.raises(nd.BoundsError, match="storage of 16 bytes"):
+        compiled(np.arange(5)[1:3], out)
+
+
+def test_the_stride_of_an_axis_of_size_one_needs_no_new_trace():
+    traces = []
+    last = nd.compile(lambda x: traces.append(0) or (x, x.T * 2))
+    for length in range(1, 30):
+        token = nd.arange(length)[None].copy()[:, -1:]
+        same, doubled = last(token)
+        assert same is token and doubled.item() == 2 * (length - 1)
+    assert len(traces) == 1
+
+
+def test_a_function_that_reads_strides_sees_the_real_ones():
+    below = nd.compile(lambda row: row.as_strided((2,), row.strides[:1]).copy())
+    for width in (2, 3, 2, 4):
+        assert below(nd.arange(2 * width).reshape(2, width)[:1, :2]).tolist() == [0, width]
+
+
+def test_closing_over_many_views_of_every_kind():
+    frozen = [nd.full(1, n).freeze() for n in range(300)]
+    local, shared = nd.zeros(1, nd.int64), nd.zeros(1, nd.int64).share()
+
+    @nd.compile
+    def step(x):
+        shared[...] += sum(frozen, x)
+        local[...] += shared
+
+    for x in (nd.ones(1, nd.int64), np.ones(1, np.int64), frozen[1]):
+        step(x)
+    assert (shared.item(), local.item()) == (3 * 44851, 6 * 44851)
+
+
+def test_one_trace_serves_packed_weights_of_one_shape_and_format():
+    rng, traces = np.random.default_rng(0), []
+    layer = nd.compile(lambda x, ws: traces.append(ws[0].format) or nd.linear(x, ws[0]))
+    x = nd.asarray(random_values(rng, (2, 32), f32))
+    for format in ("q8_0", "q8_0", "q4_0", "float16"):
+        packed = nd.pack(random_values(rng, (5, 32), f32), format)
+        for weight in (packed, nd.Weight.from_bytes(packed.tobytes(), packed.shape, format)):
+            assert_same_bits(layer(x, [weight]), nd.linear(x, packed))
+    assert traces == ["q8_0", "q4_0", "float16"]
+    with pytest.raises(nd.TraceError, match="not Weight"):
+        nd.compile(lambda weight: weight)(packed)

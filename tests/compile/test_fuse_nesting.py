@@ -28,3 +28,15 @@ def test_several_results_go_to_a_tuple_of_intermediates():
     assert [y.item() for y in nd.fuse(lambda x: outer(x, 2))(nd.zeros(1))] == [2, 1]
     with pytest.raises(ValueError, match="tuple of 2"):
         nd.fuse(lambda x: outer(x, 1))(nd.zeros(1))
+
+
+def test_a_result_is_new_even_if_it_is_an_argument():
+    copy = nd.fuse(lambda a: a)
+
+    def outer(x):
+        y = x + 1
+        z = copy(y)
+        z *= 10
+        return y + z
+
+    assert nd.fuse(outer)(nd.ones(1)).item() == outer(nd.ones(1)).item() == 22

@@ -158,21 +158,8 @@ def test_nan_passes_through_choices(isa):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_a_scalar_takes_the_dtype_of_the_tensor(dtype):
-    for value in [
-        0.1,
-        np.float64(1 / 3),
-        7,
-        True,
-        65519.9,
-        65520.0,
-        1e-7,
-        3e-39,
-        -0.0,
-        -np.inf,
-        np.nan,
-        2047.9,
-        1e39,
-    ]:
+    ordinary = [0.1, np.float64(1 / 3), 7, True, 2047.9, -0.0, -np.inf, np.nan]
+    for value in [*ordinary, 65519.9, 65520.0, 1e-7, 3e-39, 1e39]:
         with np.errstate(over="ignore"):
             assert_same_bits(nd.ones(1, dtype) * value, np.array([float(value)]).astype(dtype))
     assert nd.where(np.array([True, False]), 1.5, 0).tolist() == [1.5, 0]

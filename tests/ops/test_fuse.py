@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -133,3 +134,39 @@ def test_settings_that_are_equal_but_not_the_same():
     assert [divide(nd.ones(1), (zero,)).item() for zero in (0.0, -0.0)] == [np.inf, -np.inf]
     flag = enum.IntEnum("Flag", "on")
     assert nd.fuse(lambda x, mode: x * 2 if mode is flag.on else x)(nd.ones(1), flag.on).item() == 2
+
+
+def test_numpys_functions_on_scalars_give_numpys_types():
+    scale, x = nd.fuse(lambda x, s: x * np.clip(s, 0.0, 1.0)), nd.ones(1, f64)
+    assert [scale(x, s).item() for s in (0.1, 7.0)] == [0.1, 1]
+    choose = nd.fuse(lambda x, s: x * np.where(s > 0, s, 0.0))
+    assert [choose(x, s).item() for s in (0.1, -1.0)] == [0.1, 0]
+    with pytest.raises(nd.DTypeError, match="float32 and float64"):  # np.where gives a 0-d array
+        choose(nd.ones(1), 0.1)
+    assert_same_bits(nd.fuse(nd.exp)(np.float64(0.1)), nd.exp(np.float64(0.1)))
+
+
+def test_the_type_of_a_derived_number_may_depend_on_values():
+    scale, x = nd.fuse(lambda x, n: x * 2**n), nd.arange(2)
+    for _ in range(2):
+        assert scale(x, 3).tolist() == [0, 8]
+        with pytest.raises(nd.DTypeError, match="float does not mix"):
+            scale(x, -1)
+    assert [scale(nd.ones(1), n).item() for n in (3, -1, 2)] == [8, 0.5, 4]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a, b: operator.iadd(a * 2, b),
+        lambda a, b: nd.exp(b, out=a * 2),
+        lambda a, b: nd.exp(a, out=b * 2),
+        lambda a, b: nd.fuse(operator.add)(a, b, out=a * 2),
+    ],
+)
+def test_an_update_in_place_cannot_change_a_shape(body):
+    fused = nd.fuse(body)
+    assert_same_bits(fused(nd.ones(3), nd.ones(3)), body(nd.ones(3), nd.ones(3)))
+    for function in (body, fused):
+        with pytest.raises(nd.ShapeError, match="out has shape"):
+            function(nd.ones(3), nd.ones((2, 3)))
