@@ -68,13 +68,18 @@ INLINE vec normalized(const normalized_line *line, int64_t at, int64_t count) {
 
 static void normalize(const ndv_normalization *n) {
     for (int64_t i = 0; i < n->lines; i++) {
+        /* The mean is centre + residue. One scalar alone would lose a spread that is small beside
+         * it. The divisions are done here, where they overlap with the line before. */
+        const ndv_moments *moments = &n->moments[i];
+        double residue = n->centred ? moments->sum / (double)n->whole_length : 0;
+        double variance = moments->squares / (double)n->whole_length - residue * residue;
         const normalized_line line = {
             n->x.data + i * n->x.row,
             n->weight.data ? n->weight.data + i * n->weight.row : NULL,
             n->bias.data ? n->bias.data + i * n->bias.row : NULL,
-            splat((scalar)n->norms[i].centre),
-            splat((scalar)n->norms[i].residue),
-            splat((scalar)n->norms[i].factor),
+            splat((scalar)moments->centre),
+            splat((scalar)residue),
+            splat((scalar)(1 / sqrt((variance < 0 ? 0 : variance) + n->epsilon))),
         };
         char *out = n->out.data + i * n->out.row;
         int64_t at = 0, left = n->length;

@@ -8,17 +8,15 @@ typedef struct {
     double centre, sum, squares;
 } ndv_moments;
 
-/* A line is normalized as (x - centre - residue) * factor, each rounded to a scalar. The mean is
- * centre + residue: one scalar would lose a spread that is small beside the mean. */
-typedef struct {
-    double centre, residue, factor;
-} ndv_line_norm;
-
-/* out = normalized x * weight + bias, for a segment of some lines. A weight or bias may be null. */
+/* out = (x - mean) / sqrt(variance + epsilon) * weight + bias, for a segment of some lines. A
+ * weight or bias may be null. */
 typedef struct {
     ndv_rows out, x, weight, bias;
     int64_t lines, length;
-    const ndv_line_norm *norms; /* one for each line */
+    const ndv_moments *moments; /* of each whole line, which has `whole_length` elements */
+    int64_t whole_length;
+    double epsilon;
+    bool centred; /* if not, the mean is taken as zero */
 } ndv_normalization;
 
 typedef struct ndv_norm_kernels {

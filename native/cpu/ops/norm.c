@@ -29,6 +29,7 @@ typedef struct {
     const ndv_norm *norm;
     const ndv_kernels *kernels;
     double least_normal, greatest; /* of the arithmetic type */
+    double inverse_length;
     ndv_axes outer;
     ndv_axis lines; /* the axis from one line of a group to the next */
     int64_t length, group_lines, groups_across, groups, groups_per_task;
@@ -49,7 +50,9 @@ typedef struct {
     buffer *buffers; /* by operand */
     ndv_matrix operands[MOST_OPERANDS];
     int64_t lines;
-    int exponent; /* x is read as x * 2^exponent */
+    int exponent;   /* x is read as x * 2^exponent, */
+    double epsilon; /* and this is scaled to match */
+    ndv_moments moments[MOST_LINES];
 } group;
 
 /* Reads x times 2^exponent into its buffer. */
@@ -78,40 +81,41 @@ static inline ndv_rows fetch(const group *g, int operand, int64_t start, int64_t
     return (ndv_rows){b->room.data, from.row ? b->room.row : 0};
 }
 
-static void add_moments(const group *g, ndv_moments *moments) {
+static void add_moments(group *g) {
     for (int64_t start = 0; start < g->job->length; start += SEGMENT) {
         const int64_t length = min64(SEGMENT, g->job->length - start);
-        g->job->kernels->norm->measure(moments, fetch(g, X, start, length), g->lines, length);
+        g->job->kernels->norm->measure(g->moments, fetch(g, X, start, length), g->lines, length);
     }
 }
 
-/* Finds how to normalize each line. It returns whether that can be trusted: whether each variance,
- * with epsilon, is a normal number of the arithmetic type. If it is greater, or NaN, a sum or a
- * square may have overflowed. If it is less, the squares may have lost digits or vanished. */
-static bool measure(const group *g, double epsilon, ndv_line_norm *norms) {
+static void measure(group *g) {
+    for (int64_t i = 0; i < g->lines; i++) g->moments[i] = (ndv_moments){0};
+    add_moments(g);
+    if (!g->job->norm->centred) return;
+    for (int64_t i = 0; i < g->lines; i++)
+        g->moments[i] = (ndv_moments){.centre = g->moments[i].sum / (double)g->job->length};
+    add_moments(g);
+}
+
+/* Whether the moments can be trusted: whether each variance, with epsilon, is a normal number of
+ * the arithmetic type. If it is greater, or NaN, a sum or a square may have overflowed. If it is
+ * less, the squares may have lost digits or vanished. */
+static inline bool is_in_range(const group *g) {
     const norm_job *job = g->job;
-    const double length = (double)job->length;
-    ndv_moments moments[MOST_LINES];
-    for (int64_t i = 0; i < g->lines; i++) moments[i] = (ndv_moments){0};
-    add_moments(g, moments);
-    if (job->norm->centred) {
-        for (int64_t i = 0; i < g->lines; i++)
-            moments[i] = (ndv_moments){.centre = moments[i].sum / length};
-        add_moments(g, moments);
-    }
-
-    bool in_range = true;
+    const double least = job->least_normal, greatest = job->greatest;
+    const bool epsilon_is_enough = g->epsilon >= least;
     for (int64_t i = 0; i < g->lines; i++) {
-        const double residue = job->norm->centred ? moments[i].sum / length : 0;
-        const double variance = moments[i].squares / length - residue * residue;
-        const double divisor = (variance < 0 ? 0 : variance) + epsilon;
-        norms[i] = (ndv_line_norm){moments[i].centre, residue, 1 / sqrt(divisor)};
-        in_range &= (divisor >= job->least_normal) & (divisor <= job->greatest);
+        const double mean_square = g->moments[i].squares * job->inverse_length;
+        if (!(mean_square + g->epsilon <= greatest)) return false;
+        if (epsilon_is_enough) continue;
+        /* Doubling the second term keeps rounding errors from hiding a variance of zero. */
+        const double residue = job->norm->centred ? g->moments[i].sum * job->inverse_length : 0;
+        if (mean_square - 2 * residue * residue < least) return false;
     }
-    return in_range;
+    return true;
 }
 
-static void write_results(const group *g, const ndv_line_norm *norms) {
+static void write_results(const group *g) {
     const norm_job *job = g->job;
     for (int64_t start = 0; start < job->length; start += SEGMENT) {
         const int64_t length = min64(SEGMENT, job->length - start);
@@ -125,7 +129,10 @@ static void write_results(const group *g, const ndv_line_norm *norms) {
                 job->norm->has_bias ? fetch(g, job->in->count - 1, start, length) : (ndv_rows){0},
             .lines = g->lines,
             .length = length,
-            .norms = norms,
+            .moments = g->moments,
+            .whole_length = job->length,
+            .epsilon = g->epsilon,
+            .centred = job->norm->centred,
         };
         job->kernels->norm->normalize(&n);
         if (!in_place) job->kernels->store(&out, n.out, g->lines, length);
@@ -153,8 +160,8 @@ static double greatest_magnitude(const group *line) {
 
 /* Measures a line again, as x * 2^exponent with epsilon * 4^exponent, which has the same norm. The
  * exponent brings the greater of max |x| and sqrt(epsilon) near 1. No scaling helps a line of zeros
- * with no epsilon, or one with an infinity, so those keep the norm that they have. */
-static void measure_scaled(group *line, ndv_line_norm *norm) {
+ * with no epsilon, or one with an infinity, so those keep the moments that they have. */
+static void measure_scaled(group *line) {
     const norm_job *job = line->job;
     const double epsilon = job->norm->epsilon, size = fmax(greatest_magnitude(line), sqrt(epsilon));
     if (size == 0 || isinf(size)) return;
@@ -162,18 +169,19 @@ static void measure_scaled(group *line, ndv_line_norm *norm) {
     line->exponent = (int)max64(-limit, min64(-ilogb(size), limit));
     /* Epsilon must not vanish, or the layer norm of a constant line would be 0 / 0. */
     const double scaled = ldexp(epsilon, 2 * line->exponent);
-    measure(line, epsilon > 0 ? fmax(scaled, job->least_normal) : 0, norm);
+    line->epsilon = epsilon > 0 ? fmax(scaled, job->least_normal) : 0;
+    measure(line);
 }
 
 /* For a group with some line out of range. The others get the bits that they would anywhere. */
 static __attribute__((cold, noinline)) void normalize_one_by_one(const group *g) {
     for (int64_t i = 0; i < g->lines; i++) {
-        group line = {g->job, g->buffers, .lines = 1};
+        group line = {g->job, g->buffers, .lines = 1, .epsilon = g->epsilon,
+                      .moments = {g->moments[i]}};
         for (int operand = 0; operand < g->job->in->count; operand++)
             line.operands[operand] = ndv_matrix_at(g->operands[operand], i, 0);
-        ndv_line_norm norm;
-        if (!measure(&line, g->job->norm->epsilon, &norm)) measure_scaled(&line, &norm);
-        write_results(&line, &norm);
+        if (!is_in_range(&line)) measure_scaled(&line);
+        write_results(&line);
     }
 }
 
@@ -191,7 +199,7 @@ static void run_task(const void *context, int64_t task, char *scratch) {
         buffers[i] = (buffer){{scratch + i * job->group_lines * job->buffer_row, job->buffer_row}};
 
     group g;
-    g.job = job, g.buffers = buffers, g.exponent = 0;
+    g.job = job, g.buffers = buffers, g.exponent = 0, g.epsilon = job->norm->epsilon;
     int64_t index = task * job->groups_per_task;
     for (int64_t end = min64(index + job->groups_per_task, job->groups); index < end; index++) {
         int64_t top = index % job->groups_across * job->group_lines, offsets[MOST_OPERANDS];
@@ -199,9 +207,9 @@ static void run_task(const void *context, int64_t task, char *scratch) {
         g.lines = min64(job->group_lines, job->lines.extent - top);
         for (int i = 0; i < job->in->count; i++)
             g.operands[i] = ndv_matrix_at(lines_of(job, i, offsets[i]), top, 0);
-        ndv_line_norm norms[MOST_LINES];
-        if (measure(&g, job->norm->epsilon, norms))
-            write_results(&g, norms);
+        measure(&g);
+        if (is_in_range(&g))
+            write_results(&g);
         else
             normalize_one_by_one(&g);
     }
@@ -227,7 +235,7 @@ int ndv_cpu_norm(const ndv_instruction *in) {
     job.kernels = ndv_current_kernels()[ndv_arithmetic_type(out->dtype)];
     job.least_normal = job.kernels->dtype == NDV_FLOAT32 ? FLT_MIN : DBL_MIN;
     job.greatest = job.kernels->dtype == NDV_FLOAT32 ? FLT_MAX : DBL_MAX;
-    job.length = out->shape[out->rank - 1];
+    job.length = out->shape[out->rank - 1], job.inverse_length = 1 / (double)job.length;
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << (out->rank - 1));
     job.lines = ndv_take_axis(&job.outer, job.outer.rank - 1);
 

@@ -25,16 +25,21 @@ typedef struct {
  * are not finite are computed again from scaled terms. */
 static int divide_sums(const ndv_line_group *group, double *sums) {
     const double length = (double)group->length;
-    bool all_finite = true;
-    for (int64_t j = 0; j < group->lines; j++) {
+    const int64_t lines = group->lines;
+    uint64_t any_nan = 0;
+    for (int64_t j = 0; j < lines; j++) {
         sums[j] /= length;
-        all_finite &= fabs(sums[j]) < INFINITY;
+        /* x - x is 0 if x is finite, and otherwise NaN. Unlike isfinite, this test vectorises. */
+        const double difference = sums[j] - sums[j];
+        uint64_t bits;
+        memcpy(&bits, &difference, sizeof bits);
+        any_nan |= bits;
     }
-    if (all_finite || group->length == 0) return NDV_OK;
+    if (!any_nan || group->length == 0) return NDV_OK;
 
     double *scaled = group->totals[1];
     NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_SCALED_SUM}, scaled, NULL));
-    for (int64_t j = 0; j < group->lines; j++)
+    for (int64_t j = 0; j < lines; j++)
         if (!isfinite(sums[j])) sums[j] = scaled[j] / length / NDV_SUM_SCALE;
     return NDV_OK;
 }
