@@ -77,7 +77,9 @@ void ndv_copy_block(const ndv_kernels *const *kernels, int64_t size, ndv_matrix 
     to.dtype = from.dtype = integer_of_size(size);
     bool dense = to.col == size && from.col == size;
     if (dense && to.row == cols * size && from.row == to.row) cols *= rows, rows = 1;
-    if (to.dtype != NDV_OPAQUE && !(dense && (size < 4 || cols * size >= LONG_ROW_BYTES))) {
+    /* The kernels would widen small items and narrow them again, which memmove need not. */
+    const bool suits_memmove = dense && (size < 4 || cols * size >= LONG_ROW_BYTES);
+    if (to.dtype != NDV_OPAQUE && !suits_memmove) {
         convert(kernels[ndv_arithmetic_type(to.dtype)], &to, &from, rows, cols, scratch);
         return;
     }

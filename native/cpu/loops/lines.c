@@ -284,10 +284,11 @@ static int64_t fewest_lines(const plan *p) {
 }
 
 /* Cuts the `across` axis evenly into groups that suit the cache. If that leaves too few for the
- * threads, they share each group if its lines are long, and otherwise the groups are made smaller.
+ * threads, they share each group if its lines are long, and otherwise the groups are made
+ * smaller.
  *
- * For a softmax on four threads, 1000 lines of 512 elements make 125 groups of 8. Three lines of
- * 100000 make three groups, each of which is shared. */
+ * For a softmax on four threads, 1000 lines of 512 elements make 125 groups of 8. Three lines
+ * of 100000 make three groups, each of which is shared. */
 static void size_groups(plan *p) {
     const int64_t lines = p->across.extent, outer = ndv_axes_volume(&p->outer);
     const int64_t length = max64(p->length, 1), fewest = fewest_lines(p);

@@ -5,13 +5,13 @@
  * of a group, small enough to stay in the cache. For a sum over the last axis of a (6, 20000)
  * matrix:
  *
- *              segment 0     segment 1    segment 2
- *            +-------------+-------------+-------+
- *   group 0  | lines 0 to 2|             |       |
- *            +-------------+-------------+-------+
- *   group 1  | lines 3 to 5|             |       |
- *            +-------------+-------------+-------+
- *            0            8192         16384   20000
+ *                   segment 0     segment 1    segment 2
+ *                 +-------------+-------------+-------+
+ *   lines 0 to 2  |             |             |       |  group 0
+ *                 +-------------+-------------+-------+
+ *   lines 3 to 5  |             |             |       |  group 1
+ *                 +-------------+-------------+-------+
+ *                 0            8192         16384   20000
  *
  * Those lines are horizontal: a vector holds consecutive elements of one line. For a sum over
  * the first axis, neighbouring lines are closer in memory than a line's own elements. Such

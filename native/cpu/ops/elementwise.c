@@ -190,7 +190,7 @@ int ndv_cpu_elementwise(const ndv_instruction *in) {
     ndv_tile_job job = {run_tile, &m, elements,
                         m.slots_offset + (m.code->registers + 1) * m.slot_bytes,
                         .keeps_repeats = true};
-    /* A lone step on long rows uses no slot, so none limits its tile. */
+    /* A single step on long rows uses no slot, so its tiles may be of any size. */
     const ndv_step *first = m.code->steps;
     job.takes_long_rows = m.steps == 1 && first->code != NDV_STEP_CAST && first->dtype != NDV_BOOL;
     for (int64_t i = 0; i < m.steps; i++) job.cycles_per_element += step_cycles(&m.code->steps[i]);

@@ -12,8 +12,9 @@ INLINE __m128i load_quad(const char *p) { return _mm_loadu_si128((const __m128i_
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm256_fmadd_pd(a, b, c); }
 
-/* Left to choose among the instruction's forms, GCC moves sums between registers until it spills.
- */
+/* The FMA instruction has three forms, each of which overwrites a different operand. Left to
+ * choose, GCC moves sums between registers until it spills, so these force the form that
+ * overwrites the sum. */
 #define VECTOR_HAS_FMA_IN_PLACE
 INLINE f32v fma_in_place_f32(f32v a, f32v b, f32v sum) {
     __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
@@ -59,6 +60,8 @@ INLINE void store_u16(char *p, u32v v) {
     _mm_storeu_si128((__m128i_u *)p, _mm_packus_epi32(low, high));
 }
 
+/* The pack works within each quad, so its 64-bit parts come out as low, high, low, high. The
+ * permutation 0xd8 swaps the middle two. */
 INLINE void split_f16_pairs(u32v pairs, f32v *low, f32v *high) {
     __m256i sorted = _mm256_permute4x64_epi64(
         _mm256_packus_epi32((__m256i)(pairs & 0xffff), (__m256i)(pairs >> 16)), 0xd8);

@@ -7,7 +7,8 @@
 #define VECTOR_LACKS_FMA
 #include "cpu/simd/vector.h"
 
-/* a * b + c. Elsewhere it rounds once; here, with no instruction for that, twice. */
+/* a * b + c. Other instruction sets round it once. Plain C has no quick way to, so here it is
+ * rounded twice. */
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return a * b + c; }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return a * b + c; }
 
@@ -25,7 +26,7 @@ INLINE f32v sqrt_f32(f32v v) {
 }
 INLINE f64v sqrt_f64(f64v v) { return (f64v){__builtin_sqrt(v[0]), __builtin_sqrt(v[1])}; }
 
-/* Whether any lane is all ones. Each is that or zero. */
+/* Whether any lane of a comparison's result is set. */
 INLINE bool any_set(u32v mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 
 /* Reads `bytes`, a multiple of 4 below VECTOR_BYTES, and no further. The other lanes are zero. */
@@ -65,6 +66,9 @@ INLINE void store_u16(char *p, u32v v) {
     memcpy(p, h, sizeof h);
 }
 
+/* Converts the float16 in the low half of each lane. Shifting by 13 lines its exponent and
+ * fraction up with a float32's. The exponent biases, 15 and 127, then differ by 112. A
+ * magnitude from 0x0f800000 up has the greatest float16 exponent, and so is inf or NaN. */
 INLINE f32v widen_f16(u32v bits) {
     u32v magnitude = (bits & 0x7fff) << 13;
     u32v finite = (u32v)((f32v)magnitude * 0x1p112f); /* rebiases, and normalises subnormals */
@@ -81,10 +85,13 @@ INLINE void split_f16_pairs(u32v pairs, f32v *low, f32v *high) {
 /* One float16 in memory for each lane. Stores round to nearest even. */
 INLINE f32v load_f16(const char *p) { return widen_f16(load_u16(p)); }
 
+/* Each lane is converted in all three ways, and its magnitude chooses one: below 2^-14
+ * (0x38800000) the result is subnormal, and from 2^16 (0x47800000) it is inf or NaN. Floats
+ * near 0.5 are 2^-24 apart, as subnormal float16s are, so adding 0.5 rounds to one of those. */
 INLINE void store_f16(char *p, f32v v) {
     u32v magnitude = (u32v)v & 0x7fffffff;
     u32v normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    u32v subnormal = (u32v)((f32v)magnitude + 0.5f) - 0x3f000000; /* the addition rounds it */
+    u32v subnormal = (u32v)((f32v)magnitude + 0.5f) - 0x3f000000; /* less the bits of 0.5 */
     u32v infinity_or_nan = 0x7c00 | ((u32v)(magnitude > 0x7f800000) & 0x200);
     u32v bits = choose(magnitude < 0x38800000, subnormal, normal);
     store_u16(p, choose(magnitude >= 0x47800000, infinity_or_nan, bits) | ((u32v)v >> 16 & 0x8000));
