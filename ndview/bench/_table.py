@@ -9,6 +9,7 @@ from . import (
     _compile,
     _elementwise,
     _embedding,
+    _generation,
     _llama,
     _matmul,
     _report,
@@ -18,7 +19,17 @@ from . import (
 from ._contest import Row, score
 from ._limits import Limits
 
-_PARTS = _matmul, _softmax_rope, _elementwise, _attention, _llama, _embedding, _compile, _threads
+_PARTS = (
+    _matmul,
+    _softmax_rope,
+    _elementwise,
+    _attention,
+    _llama,
+    _generation,
+    _embedding,
+    _compile,
+    _threads,
+)
 ROWS: dict[str, Row] = {row.name: row for part in _PARTS for row in part.ROWS}
 
 

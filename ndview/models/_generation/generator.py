@@ -176,7 +176,7 @@ class Generator:
             return [request.receive() for request in requests]
         finally:  # after an error or Ctrl-C, nobody is left to want the rest
             for request in requests:
-                request.is_cancelled = True
+                request.cancel()
 
 
 @final
@@ -195,6 +195,7 @@ class Stream:
     def __init__(self, generator: Generator, request: Request) -> None:
         self._request = request
         self._generator = generator  # which stops its worker when it is dropped
+        request.cancel_when_dropped(self)
 
     def __iter__(self) -> Self:
         return self
@@ -218,9 +219,7 @@ class Stream:
         >>> list(stream)
         []
         """
-        self._request.is_cancelled = True
-
-    __del__ = close
+        self._request.cancel()
 
     def __enter__(self) -> Self:
         return self

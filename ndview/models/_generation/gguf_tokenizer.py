@@ -16,11 +16,23 @@ from .._files import Json
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 
 #: A converter records one end token, but a chat model's turn may end with another.
-_END_NAMES = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|endoftext|>")
+_END_NAMES = (
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<end_of_turn>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+)
 
 _LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_TEKKEN_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
 
@@ -36,7 +48,10 @@ _PRE_TOKENIZERS: dict[str, list[Json]] = {
     "smollm": [{"type": "Digits", "individual_digits": True}, _BYTE_LEVEL],
     "llama-bpe": _split_by(_LLAMA3_WORDS),
     "qwen2": _split_by(_LLAMA3_WORDS.replace("{1,3}", "")),
+    "tekken": _split_by(_TEKKEN_WORDS),
 }
+#: These put BOS first by default, and take a word that is a token whole, with no merging.
+_LIKE_LLAMA3 = ("llama-bpe", "tekken")
 _PRE_ALIASES = {"llama3": "llama-bpe", "llama-v3": "llama-bpe", "deepseek-r1-qwen": "qwen2"}
 
 
@@ -72,7 +87,7 @@ class GgufVocabulary:
         description = self._byte_level() if kind == "gpt2" else self._sentencepiece(ids)
         description["model"] |= {"type": "BPE", "vocab": ids}
         description["added_tokens"] = [self._added_token(token) for token in self._added()]
-        description["post_processor"] = self._framing(kind == "llama" or self._pre == "llama-bpe")
+        description["post_processor"] = self._framing(kind == "llama" or self._pre in _LIKE_LLAMA3)
         tokenizers = require("tokenizers")
         try:
             return tokenizers.Tokenizer.from_str(json.dumps(description, ensure_ascii=False))
@@ -86,7 +101,7 @@ class GgufVocabulary:
         return {
             "normalizer": {"type": "NFC"} if self._pre == "qwen2" else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": _PRE_TOKENIZERS[self._pre]},
-            "model": {"merges": list(merges), "ignore_merges": self._pre == "llama-bpe"},
+            "model": {"merges": list(merges), "ignore_merges": self._pre in _LIKE_LLAMA3},
             "decoder": _BYTE_LEVEL,
         }
 

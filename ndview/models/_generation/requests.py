@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import os
 import queue
+import weakref
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,15 +40,16 @@ class Completion:
 
 
 class Request(abc.ABC):
-    """A caller touches only `receive` and `is_cancelled`. The rest belongs to the worker."""
+    """A caller only receives answers and cancels. The rest belongs to the worker."""
 
     needs_every_row = False  # of logits, and not just the last token's
 
     def __init__(self, prompt: list[int]) -> None:
         self.tokens = prompt
         self.cached_tokens: int | None = None
-        self.is_cancelled = False
         self.is_finished = False
+        self._is_cancelled = False
+        self._owner: weakref.ref[object] | None = None
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._process = os.getpid()
 
@@ -59,6 +61,17 @@ class Request(abc.ABC):
         """The last answer: a result, an exception to raise, or None for a cancelled request."""
         self._answers.put(outcome)
         self.is_finished = True
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+
+    def cancel_when_dropped(self, owner: object) -> None:
+        """With no finalizer, since Python discards a Ctrl-C that lands in one."""
+        self._owner = weakref.ref(owner)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._is_cancelled or (self._owner is not None and self._owner() is None)
 
     def receive(self) -> Any:
         """Waits for the next answer."""

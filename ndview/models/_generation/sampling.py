@@ -54,28 +54,37 @@ class Sampler:
         return token
 
     def _sample(self, logits: Floats, greatest: float) -> int:
-        settings, candidates = self._settings, None
+        settings, best = self._settings, None
         if settings.top_k and settings.top_k < len(logits):
-            kth_best = np.partition(logits, -settings.top_k)[-settings.top_k]
-            candidates = np.flatnonzero(logits >= kth_best)
-            logits = logits[candidates]
-        # Unlike NumPy's exp, ndview's gives the same bits on every CPU. The best odds are 1.
-        odds = nd.exp((logits - greatest) / settings.temperature)
-        if least := max(_least_in_nucleus(odds, settings.top_p), settings.min_p):
-            odds *= odds >= least
-        drawn = _draw(odds, self._random)
-        return drawn if candidates is None else int(candidates[drawn])
+            logits, best = nd.topk(logits, settings.top_k)
+        odds = _odds(logits, greatest, settings.temperature, out=logits)
+        if settings.top_p < 1 or settings.min_p:
+            kept = _likely(odds, settings.top_p, settings.min_p)
+            drawn = int(kept[_draw(odds[kept], self._random)])
+        else:
+            drawn = _draw(odds, self._random)
+        return drawn if best is None else int(best[drawn])
 
 
-def _least_in_nucleus(odds: Floats, top_p: float) -> float:
-    """The odds of the token that takes the total, from the likeliest down, to `top_p` of all."""
-    if top_p == 1:
-        return 0
+@nd.fuse
+def _odds(logits: nd.View, greatest: float, temperature: float) -> nd.View:
+    """Each probability over the greatest. Unlike NumPy's exp, this has the same bits on any CPU."""
+    return nd.exp((logits - greatest) / temperature)
+
+
+def _likely(odds: Floats, top_p: float, min_p: float) -> NDArray[np.intp]:
+    """The indices that both limits keep.
+
+    Top-p keeps tokens, from the likeliest down, until they reach that share of the total.
+    """
     total = float(nd.sum(odds))
-    # Tokens below this add up to less than the share that is cut, so they need no sorting.
-    likeliest_first = np.sort(odds[odds >= (1 - top_p) * total / len(odds)])[::-1]
-    crossing = np.searchsorted(np.cumsum(likeliest_first, dtype=np.float64), top_p * total)
-    return float(likeliest_first[min(int(crossing), len(likeliest_first) - 1)])
+    # Odds below this add up to less than the share that top-p cuts, so they need no sorting.
+    negligible = (1 - top_p) * total / len(odds)
+    indices = np.flatnonzero(odds >= max(negligible, min_p))
+    candidates = odds[indices]
+    descending = np.sort(candidates)[::-1]
+    last = int(np.searchsorted(np.cumsum(descending, dtype=np.float64), top_p * total))
+    return indices if last == len(indices) else indices[candidates >= descending[last]]
 
 
 def _draw(odds: Floats, source: random.Random) -> int:
@@ -85,7 +94,8 @@ def _draw(odds: Floats, source: random.Random) -> int:
     a block by its sum, and then an index within it.
     """
     if len(odds) > _BLOCK:
-        start = _BLOCK * _draw(np.add.reduceat(odds, range(0, len(odds), _BLOCK)), source)
+        sums = np.add.reduceat(odds, np.arange(0, len(odds), _BLOCK))
+        start = _BLOCK * _draw(sums, source)
         return start + _draw(odds[start : start + _BLOCK], source)
     totals = np.cumsum(odds, dtype=np.float64)
     return int(np.searchsorted(totals, (1 - source.random()) * totals[-1]))

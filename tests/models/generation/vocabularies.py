@@ -8,19 +8,26 @@ import json
 import pytest
 
 TEXTS = [
-    "good morning, it's 12345 o'clock. WE'RE  here\n\n\tnow ",
+    "good morning, it's 12345 o'clock. WE'RE  inHere\n\n\tnow ",
     " one two three one two",
     "one</s> two<s><think>three </think>",
     "cafe\u0301 caf\u00e9 \U0001f600 \u4f60\u597d",
     "",
 ]
-KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "sentencepiece", "gemma"]
+KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "tekken", "sentencepiece", "gemma"]
 
 _SPECIAL, _USER_DEFINED = ["<unk>", "<s>", "</s>", "<|im_end|>"], ["<think>", "</think>"]
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s| ?[^\s\p{L}\p{N}]+[\r\n]*|"
     r"\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
+_CASED_WORDS = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_LIKE_LLAMA3 = ["llama-bpe", "tekken"]
 
 
 def _learn_merges(text, count=70):
@@ -53,12 +60,13 @@ def _byte_level(kind):
 
     as_bytes = ByteLevel(add_prefix_space=False, use_regex=False)
     text = as_bytes.pre_tokenize_str(TEXTS[0] + TEXTS[1])[0][0]
-    tokenizer = _bpe(sorted(ByteLevel.alphabet()), text, ignore_merges=kind == "llama-bpe")
+    tokenizer = _bpe(sorted(ByteLevel.alphabet()), text, ignore_merges=kind in _LIKE_LLAMA3)
     steps = {
         "gpt-2": [ByteLevel(add_prefix_space=False)],
         "smollm": [Digits(individual_digits=True), ByteLevel(add_prefix_space=False)],
         "llama-bpe": [Split(Regex(_WORDS % "{1,3}"), "isolated"), as_bytes],
         "qwen2": [Split(Regex(_WORDS % ""), "isolated"), as_bytes],
+        "tekken": [Split(Regex(_CASED_WORDS), "isolated"), as_bytes],
     }
     tokenizer.pre_tokenizer, tokenizer.decoder = Sequence(steps[kind]), decoders.ByteLevel()
     if kind == "qwen2":
@@ -82,11 +90,11 @@ def _sentencepiece(adds_space):
 @functools.cache
 def tokenizer_of(kind):
     tokenizers = pytest.importorskip("tokenizers")
-    is_byte_level = kind in KINDS[:4]
+    is_byte_level = kind in KINDS[:5]
     tokenizer = _byte_level(kind) if is_byte_level else _sentencepiece(kind == "sentencepiece")
     tokenizer.add_special_tokens(_SPECIAL)
     tokenizer.add_tokens([tokenizers.AddedToken(x, normalized=False) for x in _USER_DEFINED])
-    if kind == "llama-bpe" or not is_byte_level:
+    if kind in _LIKE_LLAMA3 or not is_byte_level:
         framing = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
         tokenizer.post_processor = framing
     return tokenizer
@@ -105,7 +113,7 @@ def gguf_keys(kind, size=0):
     tokens += [f"[PAD{id}]" for id in range(len(tokens), size)]
     keys = {"tokens": tokens, "token_type": types}
     keys |= {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    if kind in KINDS[:4]:
+    if kind in KINDS[:5]:
         keys |= {"model": "gpt2", "pre": kind, "merges": list(map(" ".join, model["merges"]))}
     else:
         keys |= {"model": "llama", "scores": [-float(id) for id in range(len(tokens))]}
