@@ -1,4 +1,8 @@
-"""How arrays, other libraries' tensors and Python data become operands."""
+"""How arrays, other libraries' tensors and Python data become operands.
+
+To *expose* an object is to reach its memory without a copy: as an ndarray where NumPy can hold it,
+and otherwise as a view.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +25,14 @@ from .._core.handle import (
 )
 from .._core.layout import MAX_RANK
 from .._core.storage import BorrowedStorage
-from .._dtypes import DType, as_dtype, float32, float64, int64
-from .._errors import DTypeError, Error, RangeError, ShapeError
+from .._dtypes import DType, as_dtype
+from .._errors import AllocationError, DTypeError, Error
 from . import importing
+from .python_data import in_default_dtype
 
 
 def imported_handle(imported: importing.Imported, array: Array | None = None) -> Handle:
+    """A LocalView on another library's memory. `array` is that memory, if it is an ndarray."""
     if this_thread.recorder:
         this_thread.recorder.note_wrapped(imported.storage, array)
     return local_view(*imported)
@@ -47,7 +53,7 @@ def _refuse_masked(obj: object) -> None:
 
 
 def _expose_foreign(obj: Any) -> Array | Handle | None:
-    """Through NumPy where it can, so that the result of an op is an ndarray."""
+    """Tries NumPy first, so that an op on a PyTorch tensor gives an ndarray, and then DLPack."""
     has_array = hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
     try:
         return expose(np.asanyarray(obj) if has_array else np.from_dlpack(obj))
@@ -85,21 +91,28 @@ def expose_itself(op: str, obj: object) -> Array | Handle | None:
     if hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
         return imported_handle(importing.from_dlpack(obj, must_share=True))
     array = expose(obj)
-    # Many an __array__ lacks the copy keyword or ignores it, but two copies have two addresses.
+    # Many __array__ methods lack the copy keyword or ignore it. So ask twice: an object that makes
+    # copies gives two different addresses.
     if isinstance(array, np.ndarray) and array.size and locate(array)[1] != locate(expose(obj))[1]:
         raise importing.only_a_copy(op, obj)
     return array
 
 
 def is_tensor(x: object) -> bool:
+    """Whether `x` has memory to expose. Lists have none, and bytes count as text here."""
     return isinstance(x, (Handle, np.ndarray)) or (
         not isinstance(x, (type, bytes, str)) and expose(x) is not None
     )
 
 
 def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
-    """What nested lists hold: the dtype of each thing that has one, and the type of the rest."""
-    if not isinstance(obj, (list, tuple, range)) or not depth:
+    """What nested lists hold: the dtype of each thing that has one, and the type of the rest.
+
+    For `[[1, 2.5], np.ones(2, np.float16)]` that is {int, float, float16}.
+    """
+    if isinstance(obj, range):
+        return {int} if obj else set()
+    if not isinstance(obj, (list, tuple)) or not depth:
         _refuse_masked(obj)
         if isinstance(obj, (Handle, np.ndarray, np.generic)):
             return {obj._layout.dtype if isinstance(obj, Handle) else as_dtype(obj.dtype)}
@@ -111,36 +124,20 @@ def leaf_types(obj: Any, depth: int = MAX_RANK) -> set[type | DType]:
     return set().union(*(leaf_types(item, depth - 1) for item in obj))
 
 
-def from_python(obj: Any, dtype: DType | None = None) -> Array:
-    """Nested sequences or a scalar as an ndarray. For bfloat16 it holds float64, to be cast."""
-    is_real_scalar = isinstance(obj, np.generic) and obj.dtype.kind in "iuf"
-    if is_real_scalar and dtype is not None and dtype.kind in "iu":
-        obj = obj.item()  # NumPy checks the range only of Python's numbers
-    try:
-        array = np.array(obj, dtype if dtype is None or isinstance(dtype, np.dtype) else float64)
-    except OverflowError as error:
-        raise RangeError(str(error)) from None
-    except (TypeError, ValueError) as error:
-        kind = ShapeError if "sequence" in str(error) else DTypeError
-        raise kind(f"cannot make a tensor of {obj!r:.60}: {error}") from None
-    if array.dtype.hasobject:
-        raise DTypeError(f"cannot make a tensor of {type(obj).__name__} {obj!r:.60}")
-    return array
-
-
 def as_operand(obj: Tensor) -> Tensor:
     """A view, a constant, or an ndarray in native byte order; on `obj`'s memory where possible."""
     array = obj if isinstance(obj, (Handle, Constant)) else expose(obj)
     if isinstance(array, (Handle, Constant)):
         return array
     if array is None:
-        leaves = leaf_types(obj)
-        array = from_python(obj, int64 if leaves in ({int}, {int, bool}) else None)
-        if array.dtype == float64 and all(isinstance(leaf, type) for leaf in leaves):
-            with np.errstate(over="ignore"):  # only Python's floats narrow
-                return array.astype(float32)
-    if array.dtype.isnative:
-        return array
+        array = in_default_dtype(obj, leaf_types(obj))
+    return array if array.dtype.isnative else _in_native_byte_order(array)
+
+
+def _in_native_byte_order(array: Array) -> Tensor:
     if recorder := this_thread.recorder:  # a copy made now would be stale in later calls
         return recorder.in_native_byte_order(array)
-    return array.astype(array.dtype.newbyteorder("="))
+    try:
+        return array.astype(array.dtype.newbyteorder("="))
+    except MemoryError:
+        raise AllocationError(f"cannot allocate {array.nbytes:,} bytes") from None

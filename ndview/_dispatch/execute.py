@@ -169,7 +169,7 @@ class _ResultStorage(Storage):
     """A `Storage` that `_new_result` fills in, which saves the call of a Python `__init__`."""
 
     __slots__ = ()
-    __init__ = object.__init__  # type: ignore[assignment]
+    __init__ = object.__init__
 
 
 def _new_result(
@@ -183,7 +183,7 @@ def _new_result(
     view = _new(kind)
     view._layout = layout
     view._owner = owner
-    view._storage = storage = _ResultStorage()  # type: ignore[call-arg]
+    view._storage = storage = _ResultStorage()
     storage.nbytes = nbytes = layout.nbytes
     start = _allocate_small(_BYTES, nbytes) if nbytes <= SMALL_RESULT_BYTES else allocate(nbytes)
     view._pointer = storage.start = start

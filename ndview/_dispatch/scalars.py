@@ -85,7 +85,7 @@ def is_normal_float32(value: Scalar) -> bool:
     return _SMALLEST_NORMAL_FLOAT32 <= abs(value) <= _LARGEST_FLOAT32
 
 
-def _as_float_rounded_to_odd(value: int) -> float:
+def as_float_rounded_to_odd(value: int) -> float:
     """Keeps a trace of the dropped bits in the last one, so that a second rounding is right.
 
     `float(2**60 + 2**52 + 1)` would drop the 1 and leave a tie, which bfloat16 would round down.
@@ -119,7 +119,7 @@ def _narrow_float_rounder(kind: type, dtype: DType) -> Rounder:
         if kind is not float and value.bit_length() > _FLOAT64_DIGITS:
             if abs(value) > _LARGEST_FLOAT32 * 2:
                 return None
-            value = _as_float_rounded_to_odd(value)
+            value = as_float_rounded_to_odd(value)
         bits = _magnitude_bits(value, form)
         if bits >= infinity and math.isfinite(value):
             return None

@@ -23,8 +23,9 @@ from .._core.handle import (
 )
 from .._core.layout import Layout, contiguous
 from .._core.program import Plan, rule, single
-from .._dispatch.conversion import as_operand, expose, from_python, leaf_types
+from .._dispatch.conversion import as_operand, expose, leaf_types
 from .._dispatch.execute import execute, holding
+from .._dispatch.python_data import from_python
 from .._dtypes import DType, is_castable
 from .._errors import DTypeError
 from .._expressions.bytecode import compile_bytecode
@@ -83,15 +84,13 @@ def _natural_dtype(leaf: type | DType) -> DType:
 
 
 def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
-    """`value` in `dtype`, by the rules of assignment."""
+    """`value` as an operand that may be assigned to `dtype`. A tensor keeps its own dtype."""
     source = as_operand(_as_source(op, value, dtype))
     require_no_loss_of_kind(op, dtype_of(source), dtype)
-    if dtype_of(source) == dtype:
-        return source
-    if type(source) is not Constant:
-        return private_copy(op, source, dtype)
-    with running_eagerly():
-        return constant(private_copy(op, source, dtype))
+    if type(source) is Constant and dtype_of(source) != dtype:
+        with running_eagerly():
+            return constant(private_copy(op, source, dtype))
+    return source
 
 
 def private_copy(op: str, x: Tensor, dtype: DType) -> Handle:

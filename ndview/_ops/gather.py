@@ -2,20 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._core.handle import Handle, Tensor, dtype_of, running_eagerly, this_thread
+from .._core.handle import (
+    Handle,
+    Tensor,
+    device_of,
+    dtype_of,
+    locate,
+    new_handle,
+    running_eagerly,
+    this_thread,
+)
 from .._core.layout import Layout, Shape, as_int, broadcast_shapes, contiguous, resolve_axis
-from .._core.program import Plan, result_layout, rule, single, variadic_rule
+from .._core.program import (
+    Instruction,
+    Operand,
+    Plan,
+    overlap_check,
+    result_layout,
+    rule,
+    single,
+    variadic_rule,
+)
 from .._dispatch.conversion import as_operand
-from .._dispatch.execute import execute, holding
-from .._dispatch.indexing import as_index_tensor
+from .._dispatch.execute import Outputs, execute, holding
+from .._dispatch.indexing import as_index_tensor, select
 from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError, TraceError
 from .._native import lib
-from .copy import as_assignable
+from .copy import as_assignable, plan_copy, private_copy
+from .overlap import execute_in_steps
 from .reduce import reduce
+
+#: The library scatters bytes, so values of another dtype are cast first, this many bytes at a time.
+_CAST_BLOCK_BYTES = 4 << 20
 
 
 def take(x: Tensor, indices: Tensor, axis: int, *, out: Tensor | None = None) -> Any:
@@ -45,8 +69,17 @@ def gather(
 def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
     """Where an index is repeated, its last value stays."""
     indices = _as_integers(op, x, tensors)
-    source = as_assignable(op, value, dtype_of(x))
-    execute(op, _plan_scatter, (source, *indices.values()), (tuple(indices),), x)
+    dtype, attributes = dtype_of(x), (tuple(indices),)
+    source = as_assignable(op, value, dtype)
+    if dtype_of(source) != dtype and locate(source)[0].size * dtype.itemsize <= _CAST_BLOCK_BYTES:
+        source = private_copy(op, source, dtype)
+    inputs = source, *indices.values()
+    if dtype_of(source) == dtype:
+        execute(op, _plan_scatter, inputs, attributes, x)
+    else:
+        block = contiguous((_CAST_BLOCK_BYTES // dtype.itemsize or 1,), dtype)
+        outputs = Outputs([x, new_handle(Handle, block, device=device_of(x))])
+        execute_in_steps(op, _plan_casting_scatter, inputs, attributes, outputs)
 
 
 def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int, Tensor]:
@@ -79,7 +112,16 @@ def _plan_nonzero(op: str, out: None, mask: Layout, count: int) -> Plan:
 
 
 class _Picking:
-    """Both sides of an indexed move, with their axes in the order that the library wants."""
+    """The layouts of a gather or a scatter, with their axes in the order that the library wants.
+
+    The *picks* are the shape to which the index tensors broadcast. The *dense* tensor is a gather's
+    result, or a scatter's values. The library wants the indexed axes first in x, and the picks
+    first in the dense tensor. For `x[:, i]`, where x has shape (5, 9, 7) and i has shape (2, 3):
+
+        indexed   x with shape (9, 5, 7)
+        shape     (5, 2, 3, 7), which is the dense tensor's as the user sees it
+        order     [1, 2, 0, 3], which permutes that to (2, 3, 5, 7)
+    """
 
     def __init__(self, op: str, x: Layout, indices: Sequence[Layout], axes: Shape) -> None:
         try:
@@ -113,3 +155,55 @@ def _plan_scatter(op: str, x: Layout, given: Sequence[Layout], axes: Shape) -> P
     picking = _Picking(op, x, indices, axes)
     dense = value.stretched_for_assignment(op, picking.shape).permuted(picking.order)
     return single(lib.NDV_OP_SCATTER, x, [dense, *picking.indices], seen_as=picking.indexed)
+
+
+@variadic_rule
+def _plan_casting_scatter(
+    op: str, outputs: tuple[Layout, Layout], given: Sequence[Layout], axes: Shape
+) -> Plan:
+    """Casts each block of the values into the second output, and scatters it from there."""
+    (x, scratch), (value, *indices) = outputs, given
+    x_slot, scratch_slot = len(given), len(given) + 1
+    picking = _Picking(op, x, indices, axes)
+    dense = value.stretched_for_assignment(op, picking.shape).permuted(picking.order)
+    pick_rank = picking.indices[0].ndim
+
+    def scatter_from(cast: Layout, target: Operand, picks: tuple[slice, ...]) -> Instruction:
+        parts = [_part(slot, index, picks) for slot, index in enumerate(picking.indices, 1)]
+        return Instruction(lib.NDV_OP_SCATTER, [target], [Operand(scratch_slot, cast), *parts])
+
+    # First comes a scatter of no elements, which checks every index before anything is written.
+    nowhere = picking.indexed.with_axes([*list(picking.indexed.axes())[: len(axes)], (0, 0)])
+    nothing = contiguous((*dense.shape[:pick_rank], 0), x.dtype)
+    instructions = [
+        overlap_check([Operand(x_slot, x)]),
+        scatter_from(nothing, Operand(x_slot, nowhere), ()),
+    ]
+    for block in _blocks(dense.shape, scratch.size):
+        source = _part(0, dense, block)
+        cast = contiguous(source.layout.shape, x.dtype)
+        (copy,) = plan_copy(op, cast, source.layout).instructions
+        target = _part(x_slot, picking.indexed, (slice(None),) * len(axes) + block[pick_rank:])
+        instructions += [
+            copy._replace(outputs=[Operand(scratch_slot, cast)], inputs=[source]),
+            scatter_from(cast, target, block[:pick_rank]),
+        ]
+    return Plan(len(given), outputs, *instructions)
+
+
+def _part(slot: int, layout: Layout, index: tuple[slice, ...]) -> Operand:
+    part, offset, _ = select(layout, index)
+    return Operand(slot, part, offset)
+
+
+def _blocks(shape: Shape, most: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts a shape into boxes of at most `most` elements, in row-major order.
+
+    For shape (2, 3, 4) and 9 elements, they are [0:1, 0:2], [0:1, 2:], [1:2, 0:2] and [1:2, 2:].
+    """
+    if not math.prod(shape):
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        yield (*(slice(i, i + 1) for i in outer), slice(start, start + step))

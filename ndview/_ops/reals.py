@@ -12,7 +12,7 @@ def as_real(op: str, name: str, value: object) -> float:
     if type(value) is not float and not isinstance(value, numbers.Real):
         raise DTypeError(f"{op}: {name} must be a real number, not {type(value).__name__}")
     try:
-        real = float(value) + 0.0
+        real = float(value) or 0.0
     except OverflowError:
         real = math.inf
     if not math.isfinite(real):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from .._core.cuda.devices import as_device
 from .._core.handle import Array, new_handle, this_thread
 from .._core.layout import ShapeLike, as_ints, contiguous
 from .._dispatch import importing
-from .._dispatch.conversion import from_python, imported_handle
+from .._dispatch.conversion import imported_handle
+from .._dispatch.python_data import from_python
 from .._dtypes import DType, DTypeLike, as_dtype, float32, int64, numpy_dtype
-from .._errors import ArgumentError, DTypeError
+from .._errors import AllocationError, ArgumentError, DTypeError, Error
+from .._native.float_mode import in_default_float_mode
 from .._ops.copy import assign
 from .views import LocalView, View, as_view
 
@@ -113,26 +116,44 @@ def arange(
     are_ints = all(isinstance(x, int) for x in bounds)
     dtype = as_dtype((int64 if are_ints else float32) if dtype is None else dtype)
     try:
-        values = range(*bounds) if are_ints else np.arange(*bounds)
-        count = len(values)
+        values = _integer_range(range(*bounds), dtype) if are_ints else _real_range(bounds, dtype)
+    except Error:
+        raise
+    except MemoryError:
+        count = math.ceil((bounds[1] - bounds[0]) / bounds[2])
+        raise AllocationError(f"cannot allocate {count * dtype.itemsize:,} bytes") from None
     except (TypeError, ValueError, ZeroDivisionError, OverflowError) as error:
         described = "from {!r} to {!r} by {!r}".format(*bounds)
         raise ArgumentError(f"arange: no range {described}: {error}") from None
-    if dtype.kind in "iu" and count:
-        from_python([int(values[0]), int(values[-1])], dtype)  # raises if they do not fit
-    if isinstance(values, range):
-        values = _as_array(values, dtype)
     return asarray(values, dtype, device=device, copy=True if this_thread.recorder else None)
 
 
 def _as_bound(x: Any) -> Any:
-    """NumPy's own integers would wrap as the range is measured."""
+    """A bound as a Python number. NumPy's own integers would wrap as the range is measured."""
     is_integer = isinstance(x, (np.generic, np.ndarray)) and x.dtype.kind in "iu"
     return x.item() if isinstance(x, View) or (is_integer and x.size == 1) else x
 
 
-def _as_array(values: range, dtype: DType) -> Array:
-    """NumPy measures a range in floats, which is exact only if it stops on a whole step."""
+def _require_ends_fit(values: range | Array, dtype: DType) -> None:
+    if dtype.kind in "iu" and len(values):
+        from_python([int(values[0]), int(values[-1])], dtype)
+
+
+@in_default_float_mode
+def _real_range(bounds: list[Any], dtype: DType) -> Array:
+    values: Array = np.arange(*bounds)
+    _require_ends_fit(values, dtype)
+    return values
+
+
+@in_default_float_mode
+def _integer_range(values: range, dtype: DType) -> Array:
+    """Exactly the values of Python's range.
+
+    NumPy finds a range's length by dividing floats, which is exact only if `stop` is a whole number
+    of steps from `start`. So `stop` is moved there.
+    """
+    _require_ends_fit(values, dtype)
     contiguous((len(values),), dtype)  # raises if no memory could hold them
     start = values.start if values else 0
     stop = start + len(values) * values.step

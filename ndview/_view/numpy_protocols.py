@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core.handle import Array, Handle, dtype_of, require_host
+from .._core.sharing import export_array
 from .._dispatch.execute import each, execute, holding
 from .._dtypes import NUMBERS_AND_BOOL, bfloat16
 from .._expressions.nodes import op_of_ufunc
 from .._expressions.tracer import Symbol
+from .._native import CData
 from .._ops.copy import assign
 from .._ops.elementwise import apply
 from .._ops.matmul import plan_matmul
 from .._ops.snapshots import values
-from .exporting import borrow, to_numpy
+from .exporting import to_numpy
 
 _WRITE_THEIR_FIRST_ARGUMENT = {
     np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal
@@ -42,6 +43,7 @@ _DO_NO_ARITHMETIC = _WRITE_THEIR_FIRST_ARGUMENT | _READ_NO_ELEMENT | {
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`__array_ufunc__`: our op for a plain call of a ufunc that we have, and else NumPy's."""
     if any(isinstance(x, Symbol) for x in inputs):
         return NotImplemented
     op = "matmul" if ufunc is np.matmul else op_of_ufunc(ufunc)
@@ -56,33 +58,43 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dic
 
 
 def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
+    """`value` with `replace(view)` in place of each view, in lists and tuples at any depth."""
     if type(value) in (list, tuple):
         return type(value)(_substitute(item, replace) for item in value)
     return replace(value) if isinstance(value, Handle) else value
 
 
-@contextmanager
-def _in_float32(op: str, view: Handle, written: bool) -> Iterator[Array]:
-    array = values(op, view)
-    array.flags.writeable = written  # an unforeseen write would otherwise be lost in silence
-    yield array
-    if written:
-        assign(op, view, array)
-
-
-def _lend(function: Any, view: Handle, written: bool) -> AbstractContextManager[Array]:
+def _as_array(function: Any, view: Handle, written: bool, ticket: CData) -> Array:
+    """What a NumPy function gets in place of a view. `ticket` is that of the call's locks."""
     op = function.__name__
     require_host(op, view)
     if written:
         view._check_writable(op)
-    # ml_dtypes rounds every step, so that 1000 ones would sum to 256.
-    if dtype_of(view) is bfloat16 and not (
-        function in _DO_NO_ARITHMETIC and importlib.util.find_spec("ml_dtypes")
-    ):
-        return _in_float32(op, view, written)
+    if _is_widened(function, view):
+        array = values(op, view)
+        array.flags.writeable = written  # an unforeseen write would otherwise be lost in silence
+        return array
     if written or function in _READ_NO_ELEMENT:
-        return borrow(view, written)
-    return nullcontext(to_numpy(view, None))  # the result may be a view of it
+        view._check_readable(op)
+        return export_array(view, written, ticket)
+    # The result may be a view of this array, and outlive the locks. So shared memory is copied.
+    return to_numpy(view, None)
+
+
+def _is_widened(function: Any, view: Handle) -> bool:
+    """Whether NumPy gets float32 for bfloat16. In ml_dtypes' own, 1000 ones would sum to 256."""
+    if dtype_of(view) is not bfloat16:
+        return False
+    return function not in _DO_NO_ARITHMETIC or importlib.util.find_spec("ml_dtypes") is None
+
+
+def _written_views(
+    function: Any, arguments: Sequence[Any], options: dict[str, Any], writes_first: bool
+) -> tuple[Handle, ...]:
+    targets = each(options.get("out"))
+    if writes_first or function in _WRITE_THEIR_FIRST_ARGUMENT:
+        targets += (*arguments[:1], *map(options.get, ["a", "arr", "dst"]))  # its names in NumPy
+    return tuple(x for x in targets if isinstance(x, Handle))
 
 
 def call_on_arrays(
@@ -94,27 +106,30 @@ def call_on_arrays(
     """Calls a NumPy function on ndarrays of the views, under all their locks."""
     if any(isinstance(x, Symbol) for x in arguments):
         return NotImplemented
-    targets = each(options.get("out"))
-    if writes_first or function in _WRITE_THEIR_FIRST_ARGUMENT:
-        targets += (*arguments[:1], *map(options.get, ["a", "arr", "dst"]))
-    written = tuple(x for x in targets if isinstance(x, Handle))
+    op, written = function.__name__, _written_views(function, arguments, options, writes_first)
     views: list[Handle] = []
     _substitute([*arguments, *options.values()], views.append)
 
-    with holding(function.__name__, views, written), ExitStack() as loans:
-        lent = {id(x): loans.enter_context(_lend(function, x, written=True)) for x in written}
+    # One hold covers every view. An ExitStack of several could be interrupted as it unwinds.
+    hold = holding(op, views, written)
+    with hold:
+        lent = {id(x): _as_array(function, x, True, hold.ticket) for x in written}
 
         def as_array(view: Handle) -> Array:
             if id(view) in lent:
                 return lent[id(view)]
-            return loans.enter_context(_lend(function, view, written=False))
+            return _as_array(function, view, False, hold.ticket)
 
         # Without NumPy's dispatch, which a view in some other container would send back here.
         result = getattr(function, "__wrapped__", function)(
             *_substitute(list(arguments), as_array),
             **{name: _substitute(value, as_array) for name, value in options.items()},
         )
-    lenders = {id(lent[id(x)]): x for x in written}  # a lent array must not outlive its lock
+        for view in written:
+            if _is_widened(function, view):
+                assign(op, view, lent[id(view)])
+    # Where NumPy returns its `out`, give the view: the array must not outlive the lock.
+    lenders = {id(lent[id(x)]): x for x in written}
     if type(result) is tuple:
         return tuple(lenders.get(id(x), x) for x in result)
     return lenders.get(id(result), result)

@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._core.handle import Array, require_host
+from .._core.layout import layout_of
 from .._dtypes import DTypeLike
-from .._errors import ArgumentError, DTypeError, ShapeError
-from .._ops.snapshots import values
+from .._errors import ArgumentError, DTypeError, ShapeError, ThreadOwnershipError, TraceError
+from .._native.float_mode import in_default_float_mode
+from .._ops.snapshots import snapshot, values
 from . import exporting, numpy_protocols
 from .printing import describe
 from .strided import Strided
+
+
+@in_default_float_mode
+def _as_python(array: Array) -> Any:
+    """Under flush-to-zero, a subnormal float32 would otherwise widen to 0.0."""
+    return array.tolist()
+
+
+@in_default_float_mode
+def _as_dtype(array: Array, dtype: DTypeLike) -> Array:
+    return array.astype(dtype, copy=False)
 
 
 class Readable(Strided):
@@ -36,7 +49,12 @@ class Readable(Strided):
         if copy is not None and not copy:
             raise ArgumentError(f"a {self.dtype} view needs a copy to become {np.dtype(dtype)}")
         require_host("numpy", self)
-        return values("numpy", self).astype(dtype, copy=False)
+        return _as_dtype(values("numpy", self), dtype)
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """NumPy would prefer this to `__array__`, and go around the locks. Pillow asks for it."""
+        raise AttributeError("a view has no __array_interface__; pass view.numpy() instead")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return numpy_protocols.call_ufunc(ufunc, method, inputs, options)
@@ -67,7 +85,7 @@ class Readable(Strided):
         >>> nd.ones((2, 1)).tolist()
         [[1.0], [1.0]]
         """
-        return values("tolist", self).tolist()
+        return _as_python(values("tolist", self))
 
     def item(self) -> Any:
         """The only element, as a Python value.
@@ -79,7 +97,7 @@ class Readable(Strided):
             raise ShapeError(
                 f"only a view of one element is a single value, not shape {self.shape}"
             )
-        return values("item", self).item()
+        return _as_python(values("item", self).reshape(()))
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -90,11 +108,25 @@ class Readable(Strided):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __bytes__(self) -> bytes:
+        if not self.ndim and self.dtype.kind in "iu":
+            return bytes(self.item())  # that many zeros, as for an int or a 0-d ndarray
+        raw = layout_of(self.shape, self._layout.strides, np.dtype(f"V{self.dtype.itemsize}"))
+        return snapshot("bytes", self._with_layout(raw)).tobytes()
+
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item(), ndigits)
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        if spec:
+            return format(self.item(), spec)
+        try:
+            return repr(self) if self.ndim else format(self.item())
+        except (ThreadOwnershipError, TraceError):  # the repr says why there is no value
+            return repr(self)
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":

@@ -15,9 +15,10 @@ from .._core import sharing
 from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
 from .._core.layout import ShapeLike, contiguous, resolve_reshape
-from .._dispatch.conversion import as_operand, expose, expose_itself, from_python, wrap
+from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
 from .._dispatch.indexing import holds_tensors, select, split_off_tensors
+from .._dispatch.python_data import from_python, in_default_dtype
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import ArgumentError, DTypeError, FormatError, ShapeError
 from .._expressions.operators import Operators
@@ -295,17 +296,17 @@ def as_view(
     copy: bool | None = None,
     device: str | None = None,
 ) -> View:
-    """`obj` itself if it is a view that will do, and otherwise a LocalView."""
+    """`obj` itself if it is a view that will do, and otherwise a LocalView.
+
+    As in NumPy, `copy=True` always copies, None copies only if it must, and False raises instead.
+    """
     must_share = copy is not None and not copy
-    exposed, copied = expose_itself(op, obj) if must_share else expose(obj), False
-    if isinstance(exposed, Handle):
-        view = cast(View, exposed)
-    else:
-        copied = exposed is None or not exposed.dtype.isnative
-        if exposed is None:
-            exposed = obj if dtype is None else from_python(obj, dtype)
-        operand = as_operand(exposed)
-        view = cast(View, operand if isinstance(operand, Handle) else wrap(operand))
+    exposed = expose_itself(op, obj) if must_share else expose(obj)
+    copied = exposed is None or (not isinstance(exposed, Handle) and not exposed.dtype.isnative)
+    if exposed is None:
+        exposed, dtype = _from_data(obj, dtype)
+    operand = as_operand(exposed)
+    view = cast(View, operand if isinstance(operand, Handle) else wrap(operand))
     dtype = view.dtype if dtype is None else dtype
     place = view._storage.device if device is None else as_device(op, device)
     converts = dtype != view.dtype or place != view._storage.device
@@ -314,8 +315,9 @@ def as_view(
             f"{op}: this {type(obj).__name__} needs a copy to become native {dtype} on "
             f"{device or view.device}"
         )
-    # Each call of a compiled function needs new memory of its own.
-    needs_copy = this_thread.recorder is not None if copied else copy
+    # What was just converted is a copy already. But a trace converts it only once, and each call of
+    # the compiled function needs memory of its own.
+    needs_copy = bool(this_thread.recorder) if copied else copy
     return copy_to(op, LocalView, view, dtype, place) if converts or needs_copy else view
 
 
@@ -324,6 +326,16 @@ def device_for_unpickling(device: str, what: str) -> str:
         warnings.warn(f"there is no {device}, so a {what} was unpickled on the CPU", stacklevel=3)
         return "cpu"
     return device
+
+
+def _from_data(obj: Any, dtype: DType | None) -> tuple[Array, DType | None]:
+    """Numbers or nested lists as an ndarray, and the dtype that it is to have in the end."""
+    if dtype is None:
+        leaves = leaf_types(obj)
+        if leaves != {bfloat16}:
+            return in_default_dtype(obj, leaves), None
+        dtype = bfloat16  # by way of float64, which needs no ml_dtypes
+    return from_python(obj, dtype), dtype
 
 
 def _restore_view(

@@ -1,13 +1,15 @@
 """Gather, scatter, concat and split."""
 
+import math
 from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ndview as nd
+from ndview._ops import gather
 
 from ..support import (
     Scattered,
@@ -160,3 +162,48 @@ def test_a_foreign_array_is_an_index_tensor():
             return 1
 
     assert nd.arange(3)[Foreign()].tolist() == [1]
+
+
+@pytest.fixture
+def small_cast_blocks(monkeypatch):
+    monkeypatch.setattr(gather, "_CAST_BLOCK_BYTES", 2048)
+
+
+@pytest.mark.usefixtures("small_cast_blocks")
+@settings(max_examples=40)
+@given(seeds, shapes.filter(lambda shape: math.prod(shape) <= 2000))
+def test_a_scatter_that_casts_block_by_block_is_the_scatter_of_the_cast(seed, shape):
+    rng = np.random.default_rng(seed)
+    x, index = random_values(rng, shape, f64), random_index(rng, shape)
+    values = scattered(rng, random_values(rng, x[index].shape[rng.integers(2) :], f32))
+    target = Scattered(rng, x)
+    nd.asarray(target.array)[index] = values
+    nd.asarray(x)[index] = values.astype(f64)
+    target.assert_guards_intact()
+    assert_same_bits(target.array, x)
+
+
+@pytest.mark.usefixtures("small_cast_blocks")
+def test_a_scatter_in_blocks_checks_every_index_and_reads_its_inputs_first(handle):
+    x, count = handle(np.arange(1000)[::-1]), 1000
+    with pytest.raises(nd.BoundsError, match="index 1000"):
+        x[np.arange(1, count + 1)] = np.zeros(count, np.int32)
+    assert x.tolist() == list(range(count))[::-1]
+    x[x] = np.arange(count, dtype=np.int32) * 2
+    assert x.tolist() == list(range(0, 2 * count, 2))[::-1]
+
+    array = np.arange(count)
+    nd.asarray(array)[np.arange(count)[::-1]] = array.view(np.int32)[::2]
+    assert array.tolist() == list(range(count))[::-1]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.usefixtures("small_cast_blocks", "no_twin")
+def test_a_scatter_in_blocks_compiles():
+    @nd.compile
+    def store(x, rows, values):
+        x[rows] = values + 1
+
+    x, values = nd.zeros((4, 600), f64), nd.arange(1800.0).reshape(3, 600)
+    store(x, nd.asarray([3, 0, 3]), values)
+    assert x[:, -1].tolist() == [1200, 0, 0, 1800] and x[0].tolist() == list(range(601, 1201))

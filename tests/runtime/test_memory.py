@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ndview as nd
+from ndview._core import program
+from ndview._ops import concat
 
 from ..support import python_output
 
@@ -87,3 +89,34 @@ def test_working_memory_does_not_grow_with_the_operands():
         print(peak() - before)
     """
     assert int(python_output(code, NDVIEW_NUM_THREADS="2")) <= 2 * 16
+
+
+def test_the_plans_of_ever_larger_concats_are_not_all_kept(monkeypatch):
+    monkeypatch.setattr(program, "_MOST_PLAN_BYTES", 1 << 20)
+    parts = [nd.ones(1)] * 150
+    for count in range(120, 150):  # 100 KB each
+        nd.concat(parts[:count])
+    assert 0 < concat._plan.cache_info().currsize <= 10
+
+
+def test_a_scatter_casts_its_values_without_a_full_copy():
+    code = """
+        import re
+        import ndview as nd
+
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+
+        x, values = nd.ones((4000, 4000)), nd.full((4000, 4000), 2, nd.float16)
+        before = peak()
+        x[nd.arange(4000)[::-1]] = values
+        print(peak() - before <= 16, x.min().item())
+    """
+    assert python_output(code, NDVIEW_NUM_THREADS="2") == "True 2.0"
+
+
+def test_a_storage_forgets_the_exports_that_have_died():
+    view = nd.zeros(1)
+    for _ in range(100):
+        view.numpy()
+    assert not view._storage.exports

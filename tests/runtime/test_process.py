@@ -46,6 +46,52 @@ def test_the_callers_rounding_mode_is_ignored_and_kept():
     assert python_output(code).split() == ["True"] * 3
 
 
+#: Where <fenv.h> keeps the control register, and the bits for each mode that is not the default.
+FLOAT_MODES = {
+    "x86_64": (28, {"down": 0x2000, "up": 0x4000, "toward zero": 0x6000, "flush": 0x8040}),
+    "aarch64": (0, {"down": 2 << 22, "up": 1 << 22, "toward zero": 3 << 22, "flush": 1 << 24}),
+}
+
+
+@pytest.mark.parametrize("mode", ["down", "up", "toward zero", "flush"])
+def test_numbers_are_rounded_alike_in_every_floating_point_mode(mode):
+    offset, modes = FLOAT_MODES[platform.machine()]
+    code = f"""
+        import ctypes
+        import numpy as np
+        import ndview as nd
+
+        numbers = [0.1, -0.1, 0.7, 1e-40, 2**24 + 1, 2**60 + 1, -0.0]
+        one, tiny = nd.ones((1, 1)), nd.full(1, 1e-40)
+
+        def filled(x, dtype):
+            view = nd.empty(2, dtype)
+            view[0], view[[1]] = x, x
+            return view
+
+        def compute():
+            yield from [nd.asarray(numbers), nd.abs(numbers), nd.arange(0.1, 9, 0.7, nd.float64)]
+            yield from [np.float64(tiny.item()), np.array(tiny.tolist()), np.array(tiny, "f8")]
+            for x in numbers:
+                yield from [nd.full(1, x, nd.float32), filled(x, nd.float32), filled(x, "bfloat16")]
+                yield from [nd.gemm(one, one, alpha=x), nd.gemm(one, one, x, beta=x)]
+
+        libm, default = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(64)
+        libm.fegetenv(default)
+        changed = ctypes.create_string_buffer(default.raw)
+        ctypes.c_uint32.from_buffer(changed, {offset}).value |= {modes[mode]}
+        libm.fesetenv(changed)
+        found = [bytes(x.reshape(-1)) for x in compute()]  # first, so that no plan is cached
+        from ndview._native.float_mode import is_default_float_mode
+        print(is_default_float_mode())
+        libm.fesetenv(default)
+        from ndview._ops.matmul import _plan_gemm
+        _plan_gemm.cache_clear()
+        print([place for place, x in enumerate(compute()) if bytes(x.reshape(-1)) != found[place]])
+    """
+    assert python_output(code).split("\n") == ["False", "[]"]
+
+
 def test_importing_loads_nothing_optional():
     nd.info()  # a fresh checkout parses the headers on its first import only
     code = (

@@ -179,3 +179,44 @@ def test_a_time_keeps_its_unit():
     times = nd.zeros(2, "m8[ms]")
     times[0], times[1] = np.timedelta64(2, "s"), np.timedelta64(3_000_000, "ns")
     assert times.numpy().astype(int).tolist() == [2000, 3]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nd.empty(2**50),
+        lambda: nd.arange(2**50),
+        lambda: nd.arange(0, 1, 1e-15),
+        lambda: nd.asarray(range(2**50)),
+        lambda: nd.asarray(np.broadcast_to(np.ones(1, ">f4"), 2**50)),
+    ],
+)
+def test_what_no_memory_holds_is_refused_at_once(make):
+    with pytest.raises(MemoryError, match="cannot allocate") as caught:
+        make()
+    assert isinstance(caught.value, nd.Error)
+
+
+@pytest.mark.parametrize(("dtype", "spacing"), [(nd.bfloat16, 2**53), (nd.float32, 2**37)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_large_integer_is_rounded_once(dtype, spacing, sign):
+    value, expected = sign * (2**60 + spacing // 2 + 1), sign * (2**60 + spacing)
+    assigned = nd.zeros(2, dtype)
+    assigned[0], assigned[[1]] = value, value
+    assert assigned.tolist() == [expected] * 2
+    assert nd.full((), value, dtype).item() == expected
+    assert nd.asarray([[0.5, value, np.int64(value)]], dtype).tolist() == [[0.5, *[expected] * 2]]
+    if dtype == nd.float32:
+        assert nd.asarray([0.5, value]).tolist() == [0.5, expected]
+
+
+@pytest.mark.parametrize("dtype", [None, nd.float16, nd.bfloat16, nd.float32])
+def test_a_number_that_becomes_infinite_warns(dtype):
+    for make in [
+        lambda x: nd.full(1, x, dtype),
+        lambda x: nd.asarray([0.0, x], dtype),
+        lambda x: nd.zeros(1, dtype).fill(x),
+    ]:
+        make(-np.inf), make(-6e4)
+        with pytest.warns(RuntimeWarning, match="overflow"):
+            make(-1e39)

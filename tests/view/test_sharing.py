@@ -25,6 +25,7 @@ def test_the_kind_of_a_result(left, right):
     expected = {"local": nd.LocalView, "array": np.ndarray}.get(winner, nd.SharedView)
     result = nd.matmul(a, b)
     assert type(result) is expected
+    assert type(nd.compile(lambda a, b: a @ b)(a, b)) is expected
     result[0, 0] = 5  # a result is never frozen
     if winner != "array":
         assert type(a @ b) is expected

@@ -1,5 +1,7 @@
 """Many threads on shared views."""
 
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -11,7 +13,7 @@ from ndview._core.locks import Hold
 from ndview._dispatch import execute
 
 from ..native.twin import assert_ops_are_intercepted
-from ..support import assert_same_bits, f32, in_threads, python_output, random_values
+from ..support import ROOT, assert_same_bits, f32, in_threads, python_output, random_values
 from . import stress
 
 
@@ -144,42 +146,10 @@ def test_a_thread_that_ends_gives_up_its_locks():
     assert view.item() == 1
 
 
-def test_interrupts_strand_no_lock():
-    code = """
-        import random, signal, threading
-        import ndview as nd
-
-        view, armed = nd.ones((4, 4)).share(), False
-
-        def interrupt(*_):
-            if armed:
-                raise KeyboardInterrupt
-
-        def probe():
-            with nd.locked(view, timeout=5):
-                free.append(True)
-
-        signal.signal(signal.SIGALRM, interrupt)
-        kept, free = [], []  # tracebacks keep their frames, so no finaliser can help
-        for _ in range(1000):
-            try:
-                armed = True
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4), 0.01)
-                while True:
-                    with nd.locked(view):
-                        view @ view
-                    with view.borrow():
-                        view @ view
-            except KeyboardInterrupt as error:
-                armed = False
-                kept.append(error)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        thread = threading.Thread(target=probe)
-        thread.start()
-        thread.join()
-        print(free)
-    """
-    assert python_output(code) == "[True]"
+def test_an_interrupt_always_arrives_and_strands_no_lock():
+    command = [sys.executable, "-m", "tests.view.interrupts", "300"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("{}\n", "")
 
 
 @pytest.mark.parametrize("arguments", [{"timeout": -1}, {"timeout": "1"}, {"read": [np.ones(1)]}])

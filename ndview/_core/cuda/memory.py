@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ..._native import CData, check, ffi
@@ -51,7 +52,10 @@ def adopt(op: str, device: int, owner: object, producer_stream: int | None) -> C
     gpu, buffer = runtime(op), ffi.new("ndv_buffer **")
     producer = _foreign_stream(device, producer_stream)
     check(gpu.adopt(buffer, producer, stream_of(device)._native), op)
-    return ffi.gc(buffer[0], lambda buffer, kept=owner: gpu.release(buffer))
+    # A partial, unlike a lambda, runs no Python code, in which a Ctrl-C would be lost.
+    release = functools.partial(gpu.release)
+    vars(release)["owner"] = owner
+    return ffi.gc(buffer[0], release)
 
 
 def lend(op: str, storage: GpuStorage, consumer_stream: int | None) -> None:
