@@ -26,8 +26,8 @@ class BFloat16:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        # NumPy looks here whenever it compares a dtype with this one. That must not trigger an
-        # import that takes a second.
+        # NumPy takes any object with this attribute as a dtype, and reads it whenever it compares
+        # one of its own dtypes with ours. That must not import ml_dtypes, which is slow.
         if "ml_dtypes" not in sys.modules:
             raise AttributeError("NumPy has no bfloat16 until ml_dtypes is imported")
         return numpy_dtype(self)
@@ -42,7 +42,7 @@ class BFloat16:
         return self.name
 
     def __reduce__(self) -> str:
-        return self.name  # so saved pickles name this module
+        return self.name  # it pickles as ndview._dtypes.bfloat16, so that name must stay
 
 
 DType: TypeAlias = Union["np.dtype[Any]", BFloat16]
@@ -89,6 +89,7 @@ def as_dtype(spec: DTypeLike) -> DType:
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    """The dtype as NumPy knows it. For bfloat16, that is ml_dtypes' type."""
     if not isinstance(dtype, BFloat16):
         return dtype
     try:
@@ -102,6 +103,7 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
 
 def native_code(dtype: DType) -> int:
+    """The library's number for a dtype. Any that it does not know is opaque, and only copied."""
     return _CODES.get(dtype, lib.NDV_OPAQUE)
 
 
@@ -114,7 +116,7 @@ def is_castable(dtype: DType) -> bool:
 
 
 def arithmetic_dtype(dtype: DType) -> np.dtype[Any]:
-    """What an op on `dtype` computes in."""
+    """The dtype that an op computes in: float32 for the half types, and int32 for bool."""
     return float32 if dtype in HALVES else int32 if dtype == bool_ else numpy_dtype(dtype)
 
 

@@ -4,9 +4,10 @@
 Whether a SharedView is frozen is not part of its type, so beside an ndarray it gives a union.
 Whatever no overload foresees gives Any.
 
-mypy answers Any if an argument with Any in its type fits overloads that name different types for
-it. That is right for an untyped argument, but every ndarray's type has Any in it too. So wherever
-an ndarray fits, the parameter is a type variable of its own.
+The many type variables work around a rule of mypy's. If an argument's type contains Any, and it
+matches several overloads that declare different types for that parameter, mypy gives up and says
+Any. That is right for an untyped argument, but an ndarray's type contains Any too. mypy does not
+count type variables as different, so each parameter that could take an ndarray is one.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
         def __call__(self, x: A, *args: P.args, **options: P.kwargs) -> Any: ...
 
     class CallOfSeveral(Protocol):
-        """A number has no say in the kind, but as attention's `mask` it counts as an ndarray."""
+        """A number does not affect the kind, but as attention's `mask` it counts as an ndarray."""
 
         @overload
         def __call__(
@@ -133,7 +134,7 @@ def operator_of_two(method: Callable[[Any, Any], Any]) -> Operator:
 
 
 def as_method(op: OpOfOne[P]) -> MethodOfOne[P]:
-    """The op itself, to stand in a class, where it binds the view as its x."""
+    """The op itself, for use in a class body, where Python passes the view as its x."""
     return cast("MethodOfOne[P]", op)
 
 
@@ -143,5 +144,5 @@ def of_one(op: Callable[Concatenate[Any, P], Any]) -> OpOfOne[P]:
 
 
 def of_several(op: Callable[..., Any]) -> OpOfSeveral:
-    """For an op of up to three positional operands, where a number has no say in the kind."""
+    """For an op of up to three positional operands, any of which may be a number."""
     return cast("OpOfSeveral", op)

@@ -58,12 +58,15 @@ def _in_frozen_chunks(x: Tensor, chunks: Any) -> da.Array:
 
 
 def _thaw(chunk: nd.SharedView) -> nd.SharedView:
-    """Beside an ndarray, a frozen chunk would give a LocalView, which cannot leave its task."""
+    """A copy that is not frozen, so that ops on it give SharedViews.
+
+    `frozen + ndarray` would give a LocalView, which no other thread could use.
+    """
     return chunk.copy()
 
 
 def _as_chunked(op: str, x: Any) -> da.Array:
-    """A Dask array whose chunks have known sizes, and are empty only if it is."""
+    """x as a Dask array whose chunks have known sizes. Chunks of size 0 are merged away."""
     if not isinstance(x, da.Array):
         x = as_operand(x)
         return _in_frozen_chunks(x, -1) if isinstance(x, nd.View) else da.from_array(x, -1)
@@ -73,7 +76,11 @@ def _as_chunked(op: str, x: Any) -> da.Array:
 
 
 def _stand_in(x: da.Array, shape: Shape) -> Any:
-    """A chunk like those of x. An op on it raises, or shows its result's type, before any task."""
+    """Zeros of `shape`, with the dtype and the kind of x's chunks, that take no memory.
+
+    Running an op on them raises any error now, before a task starts. Its result also tells Dask the
+    type of the real results.
+    """
     meta = meta_from_array(x)
     zeros = nd.zeros((), meta.dtype).broadcast_to(shape)
     if not isinstance(meta, nd.View):
@@ -98,7 +105,10 @@ def _fold(op: Callable[[Any, Any], Any], parts: Any, axis: Any, keepdims: bool) 
 
 
 def _across_chunks(op: Callable[[Any, Any], Any], x: da.Array, axis: int) -> da.Array:
-    """Combines chunks of length 1 into one, in a tree that the scheduler has no say in."""
+    """Reduces with `op` along an axis on which every chunk has size 1.
+
+    The tree of partial results depends only on the chunks, so the bits do not vary between runs.
+    """
     fold = functools.partial(_fold, op)
     return da.reduction(x, fold, fold, axis, keepdims=True, dtype=x.dtype, concatenate=False)
 
@@ -115,12 +125,14 @@ def matmul(a: Any, b: Any, *, trans_a: bool = False, trans_b: bool = False) -> d
     batch = [f"batch{axis}" for axis in range(max(a.ndim, b.ndim) - 2)]
 
     def name_axes(x: da.Array, matrix: str, transposed: bool) -> list[str]:
+        """Einsum's letters for x: "ik" for a and "kj" for b, after the batch axes that x has."""
         if x.ndim == 1:
             return ["k"]
         return [*batch[len(batch) + 2 - x.ndim :], *(matrix[::-1] if transposed else matrix)]
 
     a_axes, b_axes = name_axes(a, "ik", trans_a), name_axes(b, "kj", trans_b)
     split = max(a.numblocks[a_axes.index("k")], b.numblocks[b_axes.index("k")]) > 1
+    # Each chunk along k gives a partial product. They are stacked on a new first axis, and summed.
     products = da.blockwise(
         functools.partial(_product, widen=split, trans_a=trans_a, trans_b=trans_b),
         ["k", *batch, *(axis for axis in "ij" if axis in a_axes + b_axes)],
@@ -188,11 +200,13 @@ def rope(rope: nd.Rope, x: Any, pos: Any) -> da.Array:
     if not isinstance(rope, nd.Rope):
         raise DTypeError(f"rope: takes a Rope first, not {type(rope).__name__}")
     x, pos = _as_chunked("rope", x), _as_chunked("rope", pos)
+    # With no heads there are no elements, so the example checks the shapes and computes nothing.
     no_heads = (*x.shape[:-3], 0, *x.shape[-2:]) if x.ndim > 1 else x.shape
     example = rope(_stand_in(x, no_heads), _stand_in(pos, pos.shape))
 
-    x = x.rechunk({-1: -1})  # a pair's channels may lie far apart
-    # The axes of x that those of pos go with: batch, tokens, and coordinates if there are any.
+    x = x.rechunk({-1: -1})  # a head must be whole, since a pair's channels may lie far apart
+    # pos is cut as x is. Its axes are batch, tokens and perhaps coordinates, and `beside` has the
+    # axis of x, from (batch, heads, tokens, channels), that goes with each.
     beside = ([-4, -2] if rope._coordinates is None else [-4, -2, -1])[-pos.ndim :]
     pos = pos.rechunk(
         tuple(

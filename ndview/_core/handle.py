@@ -1,4 +1,8 @@
-"""What the ops see of an operand, be it a view, an ndarray or a constant."""
+"""What the ops see of an operand, be it a view, an ndarray or a constant.
+
+A *handle* is the four fields of a view, without its methods. The methods call the ops, so the ops
+cannot import `View`; they use its base class, `Handle`.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +33,11 @@ H = TypeVar("H", bound="Handle")
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.token = object()  # get_ident() would not do: its values are reused at once
-        self.trace: Any = None  # the function that this thread is fusing
-        self.recorder: Recorder | None = None  # the one that it is compiling
+        # Marks this thread's LocalViews. `get_ident()` would not do, since a new thread is often
+        # given the number of one that has ended.
+        self.token = object()
+        self.trace: Any = None  # set while this thread traces a function for `fuse`
+        self.recorder: Recorder | None = None  # set while it traces one for `compile`
 
 
 this_thread = _ThreadState()
@@ -39,18 +45,20 @@ this_thread = _ThreadState()
 
 @contextlib.contextmanager
 def running_eagerly() -> Iterator[None]:
-    """Runs ops even while a function is compiled."""
+    """Inside this block ops really run, even while a function is traced for `compile`."""
     recorder, this_thread.recorder = this_thread.recorder, None
     try:
         yield
-    except Exception:  # not GeneratorExit, which can come long after that trace has ended
+    except Exception:
+        # Not `finally`. After a Ctrl-C this generator may be closed long after the trace has ended,
+        # and must not bring its recorder back.
         this_thread.recorder = recorder
         raise
     this_thread.recorder = recorder
 
 
 class Handle:
-    """The fields of a view. The ops know only this much, so that `View` can be built on them."""
+    """The fields of a view. The ops also use bare handles for memory that no user will see."""
 
     __slots__ = ("__weakref__", "_layout", "_owner", "_pointer", "_storage")
 
@@ -84,7 +92,11 @@ class Handle:
 
 
 class Constant:
-    """An operand that ndview made itself, such as a scalar. It has no say in a result's kind."""
+    """Host memory that ndview made itself and that never changes, such as a scalar operand.
+
+    It needs no lock, and does not affect the kind of a result. `keeps` owns the memory, if the
+    pointer does not.
+    """
 
     __slots__ = ("keeps", "layout", "pointer")
 
@@ -94,7 +106,7 @@ class Constant:
         self.keeps = keeps
 
     def contents(self) -> tuple[Layout, bytes]:
-        """Equal for contiguous constants that hold the same bits."""
+        """The layout and the bytes of a contiguous constant, as a key to find equal ones by."""
         return self.layout, ffi.buffer(self.pointer, self.layout.nbytes)[:]
 
 
@@ -117,6 +129,7 @@ def local_view(storage: Storage, pointer: CData, layout: Layout) -> Handle:
 
 
 def new_storage(nbytes: int, device: Device, zeroed: bool = False) -> Storage:
+    """New memory on `device`, or a stand-in for it while a function is traced."""
     if this_thread.recorder:
         return this_thread.recorder.allocate(nbytes, device, zeroed)
     if device is None:
@@ -130,8 +143,12 @@ def new_handle(cls: type[H], layout: Layout, zeroed: bool = False, device: Devic
     return make_handle(cls, storage, storage.start, layout, this_thread.token)
 
 
-# An ndarray's data pointer is the first field after its object header. PyArray_DATA compiles to
-# this same read, so NumPy's ABI fixes it. The supported routes cost more than a small op does.
+# The supported ways to get an ndarray's address, such as `__array_interface__`, cost more than a
+# small op does. So it is read from the array's C struct, where it is the first field after Python's
+# object header. NumPy's ABI fixes that place, since its PyArray_DATA macro makes the same read.
+#
+# This is a table of pointers that starts at the header's size. For an array at address `id(array)`,
+# the field is therefore entry `id(array) // 8`.
 DATA_FIELDS = ffi.cast("char **", object.__basicsize__)
 
 
@@ -167,5 +184,5 @@ def require_host(op: str, x: Tensor) -> None:
 
 
 def constant(x: Tensor) -> Constant:
-    """For an ndarray, or a view on the host that nothing else can reach."""
+    """An ndarray or a view on the host as a constant. Nothing else may write to its memory."""
     return Constant(*locate(x), x)

@@ -1,4 +1,8 @@
-"""Shapes and byte strides, and the ways to rearrange them without touching data."""
+"""Shapes and byte strides, and the ways to rearrange them without touching data.
+
+An axis's *extent* is its length. The examples here are of float32, and write a layout as
+`shape : strides`.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +61,10 @@ class Layout:
         return layout_of(shape, strides, self.dtype)
 
     def span(self) -> tuple[int, int]:
-        """The elements lie in this half-open range of byte offsets."""
+        """The half-open range of byte offsets, from the first element, that holds all of them.
+
+        (3,) : (4,) spans (0, 12). Reversed, as (3,) : (-4,), it spans (-8, 4).
+        """
         if not self.size:
             return 0, 0
         reaches = [(extent - 1) * stride for extent, stride in self.axes()]
@@ -65,6 +72,7 @@ class Layout:
         return low, sum(reaches) - low + self.dtype.itemsize
 
     def is_contiguous(self) -> bool:
+        """Whether it is row-major with no gaps. The stride of an axis of size 1 does not matter."""
         dense = contiguous(self.shape, self.dtype).strides
         return not self.size or all(
             extent == 1 or stride == wanted
@@ -72,9 +80,11 @@ class Layout:
         )
 
     def is_broadcast(self) -> bool:
+        """Whether a stride of 0 makes several indices name one element."""
         return self.size > 0 and any(extent > 1 and not stride for extent, stride in self.axes())
 
     def permuted(self, order: Sequence[int]) -> Layout:
+        """With the axes in `order`. By (1, 0), (2, 3) : (12, 4) becomes (3, 2) : (4, 12)."""
         return self.with_axes((self.shape[axis], self.strides[axis]) for axis in order)
 
     def swapped(self, first: int = -2, second: int = -1) -> Layout:
@@ -83,14 +93,17 @@ class Layout:
         return self.permuted(order)
 
     def without(self, dropped: Iterable[int]) -> Layout:
+        """Without some axes. Without axis 0, (1, 3) : (12, 4) becomes (3,) : (4,)."""
         return self.permuted(sorted(set(range(self.ndim)).difference(dropped)))
 
     def with_unit_axis(self, position: int) -> Layout:
+        """With a new axis of size 1. At -1, (3,) : (4,) becomes (3, 1) : (4, 0)."""
         axes = list(self.axes())
         axes.insert(position % (self.ndim + 1), (1, 0))
         return self.with_axes(axes)
 
     def broadcast_to(self, op: str, shape: Shape) -> Layout:
+        """Repeats it by strides of 0. To (2, 3, 5), (3, 1) : (4, 4) gets the strides (0, 4, 0)."""
         added = len(shape) - self.ndim
         if added < 0 or any(
             own not in (1, wanted) for own, wanted in zip(self.shape, shape[added:], strict=True)
@@ -103,18 +116,25 @@ class Layout:
         return layout_of(shape, (0,) * added + tuple(kept), self.dtype)
 
     def stretched_for_assignment(self, op: str, shape: Shape) -> Layout:
-        """As `broadcast_to`, but extra leading axes of size 1 are dropped."""
+        """As `broadcast_to`, but NumPy also lets shape (1, 1, 3) be assigned to shape (2, 3)."""
         extra = range(self.ndim - len(shape))
         droppable = all(self.shape[axis] == 1 for axis in extra)
         return (self.without(extra) if droppable else self).broadcast_to(op, shape)
 
     def reshaped(self, shape: Shape) -> Layout | None:
-        """The same elements in the same order under `shape`, or None if strides cannot say so."""
+        """The same elements in the same order under `shape`, or None if that needs a copy.
+
+        It works from the last axis. Each new axis is cut from a *run* of evenly spaced elements,
+        which starts as one old axis, and takes in the next if that continues it exactly.
+
+        (2, 6) : (48, 4) becomes (2, 2, 3) : (48, 12, 4), by cutting a run of 6 in two. It cannot
+        become (3, 4), since a run of 6 would continue at byte 24, and the next row starts at 48.
+        """
         if self.is_contiguous():
             return contiguous(shape, self.dtype)
         old = [axis for axis in self.axes() if axis[0] != 1]
         strides = []
-        room, stride = 1, self.dtype.itemsize  # what is left of the current evenly spaced run
+        room, stride = 1, self.dtype.itemsize  # the uncut extent of the run, and its stride
         for extent in reversed(shape):
             if room == 1 and extent != 1:
                 room, stride = old.pop()
@@ -133,6 +153,7 @@ layout_of = functools.lru_cache(maxsize=8192)(Layout)
 
 @functools.lru_cache(maxsize=2048)
 def contiguous(shape: Shape, dtype: DType) -> Layout:
+    """The row-major layout with no gaps, such as (2, 3) : (12, 4)."""
     strides, step = [], dtype.itemsize
     for extent in reversed(shape):
         strides.append(step)
@@ -158,6 +179,7 @@ def as_int(op: str, value: Any, what: str = "axis") -> int:
 
 
 def resolve_axis(op: str, axis: int, shape: Shape) -> int:
+    """The axis counted from the front, so that -1 is 2 for a shape of rank 3."""
     if not -len(shape) <= axis < len(shape):
         raise AxisError(f"{op}: axis {axis} is out of range for shape {shape}")
     return axis % len(shape)
@@ -171,7 +193,7 @@ def resolve_axes(op: str, axes: Shape, shape: Shape) -> Shape:
 
 
 def resolve_reshape(old: Shape, new: Shape) -> Shape:
-    """`new`, with its -1 filled in."""
+    """`new`, with its -1 filled in. For an old shape of (2, 6), (3, -1) becomes (3, 4)."""
     size, known = math.prod(old), math.prod(extent for extent in new if extent != -1)
     resolved = new
     if new.count(-1) == 1 and known > 0:
@@ -182,6 +204,7 @@ def resolve_reshape(old: Shape, new: Shape) -> Shape:
 
 
 def broadcast_shapes(op: str, shapes: Sequence[Shape], what: str = "shapes") -> Shape:
+    """NumPy's rule, under which (5, 1, 3) and (4, 1) give (5, 4, 3)."""
     rank = max(map(len, shapes), default=0)
     result = []
     for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):

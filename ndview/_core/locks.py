@@ -18,9 +18,10 @@ _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.02
 class _NativeExit:
     """Makes `__exit__` a call straight into C.
 
-    Ctrl-C can strike at the first instruction of any Python function, before its `try`, so an
-    `__exit__` written in Python would now and then strand the locks. `with` fetches this before it
-    calls `__enter__`, when there is nothing to strand.
+    Ctrl-C can strike at the first instruction of any Python function, before its `try`. So an
+    `__exit__` written in Python would now and then leave the locks held for ever. This descriptor
+    gives the `__exit__` of a cffi object instead, which calls `ndv_release`. The descriptor itself
+    is safe, because `with` looks up `__exit__` before it calls `__enter__`.
     """
 
     def __get__(self, hold: Hold[Any] | None, owner: type) -> Any:

@@ -1,4 +1,10 @@
-"""Packs instructions into the words that the native library runs; see ndview_private.h."""
+"""Plans, and the programs that the native library runs.
+
+An op's *rule* turns the layouts of a call into a *plan*: the layouts of its results, and a
+*program* of instructions. A program holds no pointers. Its operands name *slots* in a table of
+pointers that comes with each call, so one plan serves every call with the same layouts.
+ndview_private.h gives a program's format, and ndview_ops.h each instruction's contract.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +18,17 @@ from .._errors import DTypeError, ShapeError
 from .._native import CData, ffi, lib
 from .layout import Layout, Shape, contiguous
 
-#: Below this, cffi's plain malloc is quicker than the trip to the library's cache.
+#: A result up to this size comes from cffi's malloc, which is quicker than calling our allocator.
 SMALL_RESULT_BYTES = 32 << 10
 
 
 class Operand(NamedTuple):
-    slot: int  # in the table of pointers, which holds a call's inputs and then its outputs
+    """How one instruction sees the memory of one slot."""
+
+    slot: int  # a call's table of pointers holds its inputs, and then its outputs
     layout: Layout
-    offset: int = 0
-    shift: int = 0  # which further offset, counting from 1, is found at run time
+    offset: int = 0  # in bytes, from the slot's pointer
+    shift: int = 0  # if n > 0, the n-th offset that the program computes as it runs is added too
 
 
 class Instruction(NamedTuple):
@@ -44,7 +52,7 @@ class Instruction(NamedTuple):
 
 
 def pack(written: Sequence[bool], instructions: Sequence[Instruction]) -> CData:
-    """The program for slots that are written or not."""
+    """The program, as 64-bit words. `written` says of each slot whether the program writes it."""
     words = [len(written), len(instructions), *written]
     for instruction in instructions:
         words += instruction.words()
@@ -150,7 +158,11 @@ def single(
     *,
     seen_as: Layout | None = None,
 ) -> Plan:
-    """The plan of one instruction, which sees each slot through the layout given for it here."""
+    """The plan of one instruction with one result.
+
+    `inputs` are the layouts as the instruction wants them, which may be broadcast or permuted. If
+    it also wants the result in another arrangement than the user gets, that is `seen_as`.
+    """
     operands = [Operand(slot, layout) for slot, layout in enumerate(inputs)]
     output = Operand(len(inputs), seen_as or result)
     return Plan(len(inputs), [result], Instruction(opcode, [output], operands, attributes))

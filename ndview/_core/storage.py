@@ -11,10 +11,10 @@ from typing import Any, Final
 from .._errors import AllocationError, BoundsError, ReadOnlyError, TraceError
 from .._native import CData, address_of, ffi, lib
 
-# A storage only ever moves down this list.
-LOCAL: Final = "local"
-SHARED: Final = "shared"
-FROZEN: Final = "frozen"
+# The states of a storage. It only ever moves down this list.
+LOCAL: Final = "local"  # one thread can reach it
+SHARED: Final = "shared"  # any thread can, so every op takes its lock
+FROZEN: Final = "frozen"  # it can no longer be written, so reading needs no lock
 
 new_lock = functools.partial(ffi.new, ffi.typeof("ndv_lock *"))
 
@@ -26,7 +26,7 @@ class Storage:
 
     exports: set[weakref.ref[Any]] | None  # the writable ones; see sharing.py
     writable = True
-    device: int | None = None  # a GPU's number
+    device: int | None = None  # a GPU's number, or None for the CPU
 
     def __init__(self, start: CData, nbytes: int) -> None:
         self.start = start
@@ -64,7 +64,7 @@ class Storage:
 
 
 class BorrowedStorage(Storage):
-    """Memory that belongs to `owner`."""
+    """Memory that belongs to `owner`, such as an ndarray, which this keeps alive."""
 
     __slots__ = ("owner", "writable")
 
@@ -89,7 +89,12 @@ class FileStorage(BorrowedStorage):
 
 
 class TracedStorage(Storage):
-    """Stands for memory while a function is compiled. Its addresses only serve to give offsets."""
+    """Stands in for memory while a function is traced for `compile`.
+
+    Its pointers are never followed. They are only subtracted from `origin`, to find where a view
+    lies in the memory that a replay will use. `is_argument` is true where each call decides that
+    place: for an argument, and for a view that a 0-d tensor has indexed.
+    """
 
     __slots__ = ("__weakref__", "device", "is_argument", "origin")
 
@@ -99,7 +104,7 @@ class TracedStorage(Storage):
         super().__init__(self.NOWHERE, nbytes)
         self.device = device
         self.is_host_memory = False
-        self.is_argument = argument_offset is not None  # or any view whose place varies by call
+        self.is_argument = argument_offset is not None
         self.origin = self.start + (argument_offset or 0)
 
     def escaped(self, op: str) -> TraceError:

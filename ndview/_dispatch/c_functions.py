@@ -26,7 +26,7 @@ def c_address(op: str, f: Any, dtype: DType, arity: int) -> int | None:
     if isinstance(f, ffi.CData) and ffi.typeof(f).kind == "function":
         kinds = ffi.typeof(f)
         signature = [_CFFI_DTYPES.get(x.cname) for x in (kinds.result, *kinds.args)]
-        signature += [None] * kinds.ellipsis
+        signature += [None] * kinds.ellipsis  # so that a variadic function is refused
         address = int(ffi.cast("intptr_t", f))
     elif ctypes and isinstance(f, ctypes._CFuncPtr):
         if f._flags_ & ctypes._FUNCFLAG_PYTHONAPI:  # it needs the GIL, so Python must call it

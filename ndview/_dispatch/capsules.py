@@ -10,11 +10,12 @@ import numpy as np
 from .._dtypes import DType, bfloat16, bool_
 from .._native import CData, address_of, ffi, lib
 
+# The numbers are those of dlpack.h.
 VERSION = 1, 0
-CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
-READ_ONLY, COPIED = 1, 2
+CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13  # device types
+READ_ONLY, COPIED = 1, 2  # flags
 
-#: By code and bits.
+#: By DLPack's type code and number of bits.
 DTYPES: dict[tuple[int, int], DType] = {
     (code, 8 * size): np.dtype(f"{kind}{size}")
     for code, kind, sizes in [
@@ -31,7 +32,11 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 @functools.cache
 def _native_functions() -> tuple[Any, Any]:
-    """They work on Python objects, so ctypes calls them: cffi would release the GIL."""
+    """The C functions that make a capsule and that open one.
+
+    The library does not link to Python, so it is first given the few functions of Python's C API
+    that it needs. Those need the GIL, which cffi would release, so ctypes makes the calls.
+    """
     import ctypes
 
     python = ffi.new("ndv_python *")
@@ -51,12 +56,15 @@ def _native_functions() -> tuple[Any, Any]:
 
 
 def make_capsule(owner: object, model: CData) -> object:
-    """A capsule of a copy of `model`, legacy if its major version is 0. It keeps `owner` alive."""
+    """A capsule that holds a copy of the description `model`, and keeps `owner` alive.
+
+    A major version of 0 asks for the legacy form, from before DLPack 1.0.
+    """
     return _native_functions()[0](owner, address_of(model))
 
 
 def take_contents(capsule: object) -> CData:
-    """Marks a capsule as used. Its deleter is called when the result is collected."""
+    """Opens a capsule, and marks it as used. Its deleter is called when the result is freed."""
     contents = ffi.gc(ffi.new("ndv_dl_import *"), lib.ndv_dlpack_release)
     _native_functions()[1](capsule, address_of(contents))
     return contents

@@ -53,6 +53,7 @@ class Outputs(tuple[Tensor, ...]):
 
 
 def each(results: Any) -> tuple[Any, ...]:
+    """One result or several, as a tuple."""
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -296,7 +297,7 @@ def launch(
 
 
 def new_array(layout: Layout) -> Array:
-    """An uninitialised ndarray. Large ones use the library's cache, and so skip page faults."""
+    """An uninitialised ndarray. A large one reuses a freed block, and so avoids page faults."""
     nbytes = layout.nbytes
     memory = ffi.buffer(allocate(nbytes), nbytes) if nbytes > SMALL_RESULT_BYTES else None
     dtype: Any = numpy_dtype(bfloat16) if layout.dtype is bfloat16 else layout.dtype
@@ -304,7 +305,7 @@ def new_array(layout: Layout) -> Array:
 
 
 def as_target(op: str, out: Tensor) -> Tensor:
-    """The view or ndarray that is about to be written."""
+    """`out` as a view or an ndarray on the same memory. It raises unless that may be written."""
     target = out if type(out) is _ARRAY or isinstance(out, Handle) else expose_itself(op, out)
     if isinstance(target, Handle):
         target._check_writable(op)
@@ -318,7 +319,7 @@ def as_target(op: str, out: Tensor) -> Tensor:
 
 
 def holding(op: str, inputs: Sequence[Tensor], out: Tensor | None) -> Hold[None]:
-    """Makes several native calls as atomic as one."""
+    """Holds the operands' locks for a `with` block, which makes several ops as atomic as one."""
 
     def storages(tensors: Sequence[Tensor]) -> list[Storage]:
         views = [x for x in tensors if isinstance(x, Handle)]

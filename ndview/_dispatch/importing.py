@@ -13,7 +13,7 @@ from .._errors import ArgumentError, DeviceError, DTypeError, Error, ShapeError
 from .._native import CData, address_of, check, ffi
 from . import capsules
 
-#: The ways in which producers say no.
+#: What other libraries raise for a tensor that they cannot export.
 REFUSALS = TypeError, ValueError, RuntimeError, BufferError
 
 
@@ -48,7 +48,7 @@ def _as_device(kind: int, number: int) -> Device:
 
 
 def from_gpu(obj: Any) -> Imported | None:
-    """None unless `obj` is on a GPU."""
+    """The memory of `obj`, by DLPack or the CUDA array interface. None unless it is on a GPU."""
     if hasattr(obj, "__dlpack__"):
         try:
             kind = _dlpack_device(obj)[0]
@@ -67,7 +67,7 @@ def _request_capsule(obj: Any, device: Device, must_share: bool) -> object:
     try:
         try:
             return obj.__dlpack__(max_version=capsules.VERSION, **no_copy, **options)
-        except TypeError:
+        except TypeError:  # a library from before DLPack 1.0 takes neither keyword
             return obj.__dlpack__(**options)
     except Error:
         raise
@@ -76,7 +76,10 @@ def _request_capsule(obj: Any, device: Device, must_share: bool) -> object:
 
 
 def from_dlpack(obj: Any, must_share: bool = False) -> Imported:
-    """As in NumPy, a legacy capsule gives read-only memory, since it cannot say otherwise."""
+    """The memory of `obj`. With `must_share`, it raises rather than take a copy.
+
+    A legacy capsule cannot say whether it may be written, so as in NumPy it is read-only.
+    """
     capsule = _request_capsule(obj, _as_device(*_dlpack_device(obj)), must_share)
     contents = capsules.take_contents(capsule)
     versioned = contents.versioned
@@ -87,6 +90,17 @@ def from_dlpack(obj: Any, must_share: bool = False) -> Imported:
     if must_share and versioned and versioned.flags & capsules.COPIED:
         raise only_a_copy("from_dlpack", obj)
     tensor = (versioned or contents.legacy).tensor
+    layout = _layout_of_dl_tensor(tensor)
+    if layout.size and not tensor.data:
+        raise refusal(obj, "it has elements, but no address")
+    address = address_of(tensor.data) + tensor.byte_offset
+    writable = bool(versioned) and not versioned.flags & capsules.READ_ONLY
+    device = _as_device(tensor.device_type, tensor.device)
+    return _borrow(contents, address, layout, writable, device)
+
+
+def _layout_of_dl_tensor(tensor: CData) -> Layout:
+    """DLPack counts strides in elements, and may leave them out if they are row-major."""
     dtype = capsules.DTYPES.get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:
         described = f"code {tensor.code}, {tensor.bits} bits, {tensor.lanes} lanes"
@@ -96,15 +110,10 @@ def from_dlpack(obj: Any, must_share: bool = False) -> Imported:
 
     axes = range(tensor.rank)
     layout = contiguous(tuple(tensor.shape[axis] for axis in axes), dtype)
-    if tensor.strides:
-        strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in axes)
-        layout = layout_of(layout.shape, strides, dtype)
-    if layout.size and not tensor.data:
-        raise refusal(obj, "it has elements, but no address")
-    address = address_of(tensor.data) + tensor.byte_offset
-    writable = bool(versioned) and not versioned.flags & capsules.READ_ONLY
-    device = _as_device(tensor.device_type, tensor.device)
-    return _borrow(contents, address, layout, writable, device)
+    if not tensor.strides:
+        return layout
+    strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in axes)
+    return layout_of(layout.shape, strides, dtype)
 
 
 def _from_cuda_interface(obj: object, interface: dict[str, Any]) -> Imported:
@@ -132,6 +141,7 @@ def _borrow(
     device: Device,
     producer_stream: int | None = None,
 ) -> Imported:
+    """Wraps the memory at `address` in a storage that covers `layout` and keeps `owner` alive."""
     pointer, (low, high) = ffi.cast("char *", address), layout.span()
     storage: Storage
     if device is None:

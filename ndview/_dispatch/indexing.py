@@ -14,7 +14,11 @@ from .conversion import as_operand, expose
 
 
 def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
-    """The layout of `view[index]`, the byte offset of its first element, and what shifts that."""
+    """The layout of `view[index]`, the byte offset of its first element, and any shifts.
+
+    For a float32 view of shape (4, 6), `[1, ::-2]` gives shape (3,) and strides (-8,), at an offset
+    of 44. There are shifts only in a trace, for 0-d tensors whose values are not known yet.
+    """
     shifts: list[Shift] = []
     if isinstance(index, str):
         return *_select_field(layout, index), shifts
@@ -39,7 +43,7 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
 
 
 def _is_tensor(item: Any) -> bool:
-    """A 0-d tensor is not one here: as in PyTorch, it acts as the int that it holds."""
+    """Whether it indexes by picking elements. As in PyTorch, a 0-d tensor acts as an int."""
     return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
 
 
@@ -62,7 +66,12 @@ def as_index_tensor(item: Any) -> Tensor:
 
 
 def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict[int, Tensor]]:
-    """The index without its tensors, and each of those under its first axis in the selection."""
+    """Splits an index into a part that only moves strides, and the tensors that then pick.
+
+    The first part has a whole slice in the place of each tensor. The tensors are keyed by the axis
+    that each starts at once the first part has been applied. So `[0, :, rows]` gives `[0, :, :]`
+    and `{1: rows}`. A mask covers as many axes as it has.
+    """
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else [index]:
         if _is_tensor(item):
@@ -77,7 +86,7 @@ def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict
 
 
 def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:
-    """The items, with whole slices in place of `...` or at the end."""
+    """Fills in whole slices, for `...` or at the end. At rank 3, `[..., 0]` is `[:, :, 0]`."""
     dots = [place for place, item in enumerate(items) if item is Ellipsis]
     if len(dots) > 1:
         raise BoundsError("an index may hold only one ...")
@@ -111,6 +120,7 @@ def _position(item: Any, axis: int, extent: int) -> int:
 
 
 def _select_field(layout: Layout, name: str) -> tuple[Layout, int]:
+    """One field of a structured dtype. A field that is itself an array adds its axes at the end."""
     fields = layout.dtype.fields
     if not fields or name not in fields:
         raise BoundsError(f"dtype {layout.dtype} has no field {name!r}")

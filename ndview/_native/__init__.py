@@ -41,9 +41,11 @@ def _content(path: str) -> bytes | None:
 
 
 def _require_built_from_these_sources() -> None:
-    """The private interface changes with no new ABI version, so a pull can outdate the library.
+    """Refuses a library that was built from other headers than the checkout now has.
 
-    `make` copies the headers that it built from. Outside a checkout there are only those copies.
+    The private interface may change with no new ABI version, so after a `git pull` an old library
+    could load and then misbehave. `make` copies the headers that it used into the package, and they
+    are compared with the sources. An installed package has no sources, and passes.
     """
     for header in HEADERS:
         built_from = _content(os.path.join(INCLUDE, header))
@@ -65,7 +67,7 @@ def _open() -> tuple[Any, Any]:
         found, wanted = lib.ndv_abi_version(), lib.NDV_ABI_VERSION
         if found != wanted:
             raise _unusable(f"has ABI version {found}, not {wanted}")
-        for name in dir(lib):  # cffi would otherwise miss a function only when it is first used
+        for name in dir(lib):  # so that a missing function fails now, not on its first use
             getattr(lib, name)
     except ffi.error as error:
         raise _unusable(f"belongs to another release: {error}") from None

@@ -32,12 +32,13 @@ from .._expressions.bytecode import compile_bytecode
 from .._expressions.nodes import Node
 from .._native import lib
 
+#: Assignment may cast to the same rank or a higher one: bool, then integers, then floats.
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 
 @rule
 def plan_copy(op: str, out: Layout | None, x: Layout, dtype: DType | None = None) -> Plan:
-    """Into `out`, with broadcasting, or into a new tensor of `dtype`."""
+    """A copy or a cast of x: into `out`, with broadcasting, or into a new tensor of `dtype`."""
     out = out or contiguous(x.shape, x.dtype if dtype is None else dtype)
     if out.dtype != x.dtype and not (is_castable(out.dtype) and is_castable(x.dtype)):
         raise DTypeError(f"{op}: there is no cast from {x.dtype} to {out.dtype}")
@@ -55,6 +56,7 @@ def _plan_assign(op: str, out: Layout, x: Layout) -> Plan:
 
 
 def require_no_loss_of_kind(op: str, source: DType, target: DType) -> None:
+    """Refuses floats into integers, and numbers into bool. Other dtypes are left to `plan_copy`."""
     if _KIND_ORDER.get(source.kind, 0) > _KIND_ORDER.get(target.kind, 2):
         raise DTypeError(f"{op}: cannot store {source} in {target}; convert with .astype()")
 
@@ -65,6 +67,7 @@ def assign(op: str, target: Handle, value: Any) -> None:
 
 
 def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
+    """A tensor as it is, or Python data as a constant for a target of `dtype`."""
     if isinstance(value, (Handle, np.ndarray)) or expose(value) is not None:
         return value
     # Python numbers go straight to the target's dtype; by way of float32 they would lose digits.
@@ -77,6 +80,7 @@ def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
 
 
 def _natural_dtype(leaf: type | DType) -> DType:
+    """The dtype of an entry of `leaf_types`. It is `object` for anything but a number."""
     if not isinstance(leaf, type):
         return leaf
     python = next((kind for kind in (bool, int, float) if issubclass(leaf, kind)), object)
@@ -94,6 +98,7 @@ def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
 
 
 def private_copy(op: str, x: Tensor, dtype: DType) -> Handle:
+    """A contiguous copy on x's device, as a bare handle, for use within one op."""
     return copy_to(op, Handle, x, dtype, device_of(x))
 
 

@@ -67,7 +67,7 @@ def gather(
 
 
 def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
-    """Where an index is repeated, its last value stays."""
+    """`x[tensors] = value`. Where an index is repeated, its last value stays."""
     indices = _as_integers(op, x, tensors)
     dtype, attributes = dtype_of(x), (tuple(indices),)
     source = as_assignable(op, value, dtype)
@@ -83,6 +83,7 @@ def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> No
 
 
 def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int, Tensor]:
+    """Replaces each mask with the coordinates of its true elements, one tensor for each axis."""
     indices = {}
     for axis, tensor in tensors.items():
         if dtype_of(tensor) != bool_:
@@ -98,6 +99,7 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
                 f"{op}: what a mask selects is not known while {this_thread.recorder.name} is "
                 "traced; use nd.where"
             )
+        # The mask is read twice, to count and to list, and must not change in between.
         with running_eagerly(), holding(op, [tensor], None):
             count = reduce("sum", tensor, None, False, None).item()
             coordinates = execute(op, _plan_nonzero, (tensor,), (count,))

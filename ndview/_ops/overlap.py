@@ -14,6 +14,7 @@ from .copy import private_copy
 
 
 def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the ranges of addresses meet. Interleaved views count, though they share nothing."""
     if this_thread.recorder:
         return this_thread.recorder.may_overlap(a, b)
     (a_start, a_end), (b_start, b_end) = (

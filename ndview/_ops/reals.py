@@ -8,7 +8,7 @@ from .._errors import ArgumentError, DTypeError
 
 
 def as_real(op: str, name: str, value: object) -> float:
-    """A finite float, fit to be a key of the cache of plans, which cannot tell -0.0 from 0.0."""
+    """`value` as a finite float. -0.0 becomes 0.0, since they are one key in the cache of plans."""
     if type(value) is not float and not isinstance(value, numbers.Real):
         raise DTypeError(f"{op}: {name} must be a real number, not {type(value).__name__}")
     try:
@@ -21,5 +21,6 @@ def as_real(op: str, name: str, value: object) -> float:
 
 
 def real_word(value: float) -> int:
+    """The bits of a float64, as an instruction's 64-bit attribute."""
     word: int = struct.unpack("q", struct.pack("d", value))[0]
     return word

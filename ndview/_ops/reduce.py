@@ -124,6 +124,10 @@ def _sum_dtype(dtype: DType) -> DType:
 def _plan_reduce(
     op: str, out: Layout | None, x: Layout, axes: Shape | None, keepdims: bool
 ) -> Plan:
+    """The library wants the reduced axes kept with size 1, and named by a bit for each.
+
+    To reduce shape (2, 3, 4) over axes 0 and 2, it writes shape (1, 3, 1) and gets the mask 0b101.
+    """
     require_dtype(op, x.dtype, FLOATS if op == "mean" else NUMBERS_AND_BOOL)
     reduced = range(x.ndim) if axes is None else sorted(resolve_axes(op, axes, x.shape))
     if op not in ("sum", "mean") and not all(x.shape[axis] for axis in reduced):
@@ -158,6 +162,7 @@ def _plan_topk(op: str, out: None, x: Layout, k: int, axis: int) -> Plan:
         raise ShapeError(f"{op}: k = {k} is out of range for an axis of size {x.shape[axis]}")
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     results = [contiguous(shape, dtype) for dtype in (x.dtype, int64)]
+    # The library works along the last axis, so it sees each tensor with `axis` swapped there.
     source, *outputs = (
         Operand(slot, each.swapped(axis)) for slot, each in enumerate([x, *results])
     )

@@ -14,7 +14,7 @@ _NAME = "threadpoolctl"
 
 
 def _register(module: Any) -> None:
-    if not hasattr(module, "register"):  # before 3.2
+    if not hasattr(module, "register"):  # threadpoolctl before 3.2
         return
 
     class NdviewController(module.LibController):  # type: ignore[misc]
@@ -35,10 +35,10 @@ def _register(module: Any) -> None:
 
 
 class _AfterImport:
-    """A finder that finds nothing new, but registers as soon as threadpoolctl has been run."""
+    """An import hook. It has Python find threadpoolctl as usual, and then wraps its loader."""
 
     def __init__(self) -> None:
-        self._searching = False
+        self._searching = False  # the usual search comes back to this hook, which must then pass
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name != _NAME or self._searching:
@@ -54,6 +54,8 @@ class _AfterImport:
 
 
 class _Registering:
+    """A loader that registers our pool as soon as it has run threadpoolctl's code."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

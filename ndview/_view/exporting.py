@@ -63,7 +63,11 @@ def dlpack_device(handle: Handle) -> tuple[int, int]:
 
 
 def _element_strides(layout: Layout) -> list[int] | None:
-    """None if they are fractional, or negative, at which PyTorch aborts the process."""
+    """The strides in elements, as DLPack counts them, or None if they cannot be exported.
+
+    That is so if one is not a whole number of elements, or is negative: PyTorch aborts the process
+    at a negative stride. A stride that is never used, as for an axis of size 1, is made row-major.
+    """
     dense = contiguous(layout.shape, layout.dtype).strides
     strides = [
         stride if extent > 1 and layout.size else plain
@@ -74,6 +78,7 @@ def _element_strides(layout: Layout) -> list[int] | None:
 
 
 def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
+    """Why the memory itself cannot go out, if it cannot. Read-only memory needs a trusted flag."""
     storage, layout = handle._storage, handle._layout
     if storage.state is SHARED:
         return "shared memory would escape its lock"
@@ -98,7 +103,8 @@ def to_dlpack(
     versioned, must_share = bool(max_version and max_version[0]), copy is not None and not copy
     if dtype not in capsules.CODES:
         raise ExportError(f"{_OP}: DLPack has no dtype {dtype}")
-    # PyTorch ignores the read-only flag, so it is trusted only by a caller who forbids a copy.
+    # PyTorch ignores the read-only flag. So read-only memory goes out only to a caller who forbids
+    # a copy, and who thereby promises not to write.
     reason = _reason_to_copy(handle, flags_read_only=versioned and must_share)
     if dl_device is not None and tuple(dl_device) != dlpack_device(handle):
         if tuple(dl_device) != (capsules.CPU, 0):
@@ -111,15 +117,19 @@ def to_dlpack(
         allowed = "None" if device is None else "None, -1 or a stream's number above 0"
         raise ArgumentError(f"{_OP}: stream must be {allowed}, not {stream!r}")
 
-    flags = capsules.COPIED if reason or copy else 0
-    if flags:
+    is_copy = bool(reason or copy)
+    if is_copy:
         handle = copy_to(_OP, Handle, handle, dtype, device)
-    storage, layout = handle._storage, handle._layout
-    writable = storage.state is LOCAL and storage.writable
-    flags |= 0 if writable and not layout.is_broadcast() else capsules.READ_ONLY
-    if isinstance(storage, GpuStorage):
+    if isinstance(storage := handle._storage, GpuStorage):
         lend(_OP, storage, None if stream == _NO_SYNCHRONISATION else stream or LEGACY_STREAM)
+    return _capsule_of(handle, versioned, is_copy)
 
+
+def _capsule_of(handle: Handle, versioned: bool, is_copy: bool) -> object:
+    storage, layout, dtype = handle._storage, handle._layout, handle._layout.dtype
+    writable = storage.state is LOCAL and storage.writable
+    flags = capsules.COPIED if is_copy else 0
+    flags |= 0 if writable and not layout.is_broadcast() else capsules.READ_ONLY
     shape, strides = (ffi.new("int64_t[]", x) for x in (layout.shape, _element_strides(layout)))
     data = handle._pointer if layout.size else ffi.NULL
     tensor = [data, *dlpack_device(handle), layout.ndim, *capsules.CODES[dtype], 1, shape, strides]

@@ -38,7 +38,11 @@ def _format_values(view: Strided, prefix: str) -> str:
 
 
 def _edges(view: Strided, edge: int, axis: int = 0) -> Array:
-    """Only what an abridged print shows, with one filler for each gap, so huge views print fast."""
+    """Copies only the elements that an abridged print shows, so that a huge view prints at once.
+
+    With `edge` 3, an axis of size 1000 keeps 0, 1, 2 and 997, 998, 999. It also keeps element 3,
+    since NumPy prints "..." only where it has something to leave out.
+    """
     if axis == view.ndim:
         return snapshots.values("repr", view)
     extent, stride = view.shape[axis], view.strides[axis]

@@ -1,4 +1,4 @@
-"""The handles. Each operation is written once, on `View`."""
+"""`View`, `LocalView` and `SharedView`. Each operation is written once, on `View`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class View(Readable, Operators):
     # Threads
 
     def share(self) -> SharedView:
-        """A handle on the same memory that any thread may use. It never copies.
+        """A view of the same memory that any thread may use. It never copies.
 
         >>> nd.arange(2).share()
         SharedView([0, 1], shape=(2,), dtype=int64)
@@ -165,6 +165,7 @@ class View(Readable, Operators):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         self._check_readable("pickle")
+        # The pickle takes contiguous bytes that cannot change. Most views need a copy for that.
         is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
         raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
         data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()

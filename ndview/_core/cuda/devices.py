@@ -1,4 +1,4 @@
-"""The native runtime, and the names of devices."""
+"""Finding and naming GPUs, and the library's table of CUDA functions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ current = _Current()
 
 
 def _driver(op: str) -> CData:
-    """Enough to ask about devices, without the cost of loading cuBLAS."""
+    """The table of CUDA functions, for questions about devices. It does not load cuBLAS."""
     found = lib.ndv_gpu()
     if not found:
         raise DeviceError(f"{op}: {last_error()}")
@@ -33,6 +33,7 @@ def _driver(op: str) -> CData:
 
 
 def runtime(op: str) -> CData:
+    """The table of CUDA functions, ready to run ops. It raises if CUDA cannot be used."""
     found = _driver(op)
     _open_blas_once(found)
     return found
@@ -44,7 +45,8 @@ def open_blas(gpu: CData) -> bool:
     if chosen is not None:
         check(gpu.use_blas(os.fsencode(chosen)), "NDVIEW_CUBLAS")
         return bool(chosen)
-    # The `cuda` extra's copy is not where the loader looks.
+    # The `cuda` extra installs cuBLAS in site-packages, where the dynamic loader does not look.
+    # The null path, last, leaves the search to that loader.
     wheels = (os.path.join(folder, "nvidia/cu13/lib/libcublas.so.13") for folder in sys.path)
     paths = [*map(os.fsencode, filter(os.path.exists, wheels)), ffi.NULL]
     return any(gpu.use_blas(path) == lib.NDV_OK for path in paths)

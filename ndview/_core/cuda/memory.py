@@ -15,6 +15,8 @@ LEGACY_STREAM = 1
 
 
 class GpuStorage(Storage):
+    """Memory on a GPU. Its `buffer` is the library's record of the streams that have used it."""
+
     __slots__ = ("buffer", "device", "writable")
 
     device: int
@@ -36,6 +38,7 @@ def allocate_on_gpu(op: str, device: int, nbytes: int, zeroed: bool = False) -> 
 
 
 def _foreign_stream(device: int, number: int | None) -> CData:
+    """Another library's stream, from its number. A null pointer means that no wait is needed."""
     if number is None:
         return ffi.NULL
     handle = ffi.cast("void *", 0 if number == LEGACY_STREAM else number)
@@ -43,7 +46,7 @@ def _foreign_stream(device: int, number: int | None) -> CData:
 
 
 def stream_number(device: int) -> int:
-    """The current stream, as other libraries write it."""
+    """The current stream's number, as DLPack and the CUDA array interface write it."""
     return stream_of(device).handle or LEGACY_STREAM
 
 
@@ -59,6 +62,7 @@ def adopt(op: str, device: int, owner: object, producer_stream: int | None) -> C
 
 
 def lend(op: str, storage: GpuStorage, consumer_stream: int | None) -> None:
+    """Prepares a storage for another library, whose stream then waits for our work on it."""
     check(runtime(op).lend(storage.buffer, _foreign_stream(storage.device, consumer_stream)), op)
 
 

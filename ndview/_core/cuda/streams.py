@@ -1,4 +1,4 @@
-"""Queues of GPU work, and marks in them."""
+"""CUDA streams and events, and each thread's current stream."""
 
 from __future__ import annotations
 
@@ -81,7 +81,8 @@ def _native_event(op: str, event: object) -> CData | None:
 class Stream:
     """A queue of GPU work. Inside `with stream:`, this thread's ops on its device go to it.
 
-    Views are ordered between streams by themselves; events are for timing, and for other work.
+    An op waits by itself for the other streams that have used its operands. Events are for timing,
+    and for ordering work that ndview does not see.
 
     >>> if nd.cuda.is_available():
     ...     with nd.cuda.Stream() as stream:
