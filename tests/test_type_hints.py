@@ -111,15 +111,29 @@ def test_a_misspelt_option_is_still_caught(verdicts):
     assert verdicts[MISTAKE] == "error"
 
 
+#: Calls that have a number where the op needs a tensor with an axis, or memory to write to.
+MISPLACED_NUMBER = re.compile(
+    r"out=number|@ number|(sum|rms_norm|attention|gemm)\(number|(matmul|linear)\((\w+, )?number"
+)
+
+
+def is_refused(expression, variables):
+    out = re.search(r"out=(\w+)", expression)
+    return bool(MISPLACED_NUMBER.search(expression) or (out and variables[out[1]] is FROZEN))
+
+
 def test_no_hint_is_wrong(verdicts):
+    """Every call runs, and only those that are known to be wrong may raise."""
     wrong = set()
     for expression in EXPRESSIONS:
         names = [name for name in VARIABLES if re.search(rf"\b{name}\b", expression)]
         for values in itertools.product(*(VARIABLES[name][1] for name in names)):
-            try:
-                result = eval(expression, {"nd": nd, **dict(zip(names, values, strict=True))})
-            except nd.Error:
+            variables = {"nd": nd, **dict(zip(names, values, strict=True))}
+            if is_refused(expression, variables):
+                with pytest.raises(nd.Error):
+                    eval(expression, variables)
                 continue
+            result = eval(expression, variables)
             classes = {"Any", *(cls.__name__ for cls in type(result).__mro__)}
             if classes.isdisjoint(verdicts[expression].split(" | ")):
                 wrong.add(f"{expression} gave {type(result).__name__}, not {verdicts[expression]}")
