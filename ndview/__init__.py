@@ -47,7 +47,8 @@ from ._ops.elementwise import (
 )
 from ._ops.fuse import fuse
 from ._ops.gather import take
-from ._ops.matmul import gemm, linear, matmul, matmul_shape
+from ._ops.gemm import gemm
+from ._ops.matmul import linear, matmul, matmul_shape
 from ._ops.norm import layer_norm, rms_norm
 from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
 from ._ops.softmax import log_softmax, softmax

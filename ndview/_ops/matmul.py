@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from typing import Any
 
@@ -11,28 +10,22 @@ from .._core.layout import Layout, Shape, ShapeLike, as_ints, broadcast_shapes
 from .._core.program import Instruction, Operand, Plan, result_layout, rule
 from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand
-from .._dispatch.execute import execute, holding
+from .._dispatch.execute import execute
 from .._dispatch.scalars import (
     as_scalar,
-    is_normal_float32,
     is_scalar,
     scalar_operand,
-    scalar_rounder,
 )
 from .._dtypes import (
-    HALVES,
     NUMBERS,
     DType,
     arithmetic_dtype,
     common_dtype,
-    float32,
-    float64,
     require_dtype,
 )
 from .._errors import DTypeError, RangeError, ShapeError
 from .._native import lib
 from .._typing import of_several
-from .copy import plan_copy, private_copy
 from .weights import check_linear_shapes, packed_linear
 
 
@@ -66,35 +59,6 @@ def matmul_shape(
 
 
 @of_several
-def gemm(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    trans_a: bool = False,
-    trans_b: bool = False,
-    out: Tensor | None = None,
-) -> Any:
-    """`alpha * matmul(a, b) + beta * c`, where `c` broadcasts to the product.
-
-    With `beta=0`, `c` is not read. `out=c` accumulates in place.
-
-    >>> nd.gemm(nd.ones((2, 3)), nd.ones((3, 2)), nd.ones(2), alpha=2, beta=-1).tolist()
-    [[5.0, 5.0], [5.0, 5.0]]
-    """
-    attributes = bool(trans_a), bool(trans_b), _factor("alpha", alpha), _factor("beta", beta)
-    if not _numbers_fit(a, b, c, *attributes[2:]):
-        return _gemm_in_float64(a, b, c, attributes, out)
-    if c is None:
-        return execute("gemm", _plan_scaled, (a, b), attributes, out)
-    if is_scalar(c):
-        c = _scalar_addend("gemm", a, b, c)
-    return execute("gemm", _plan_gemm, (a, b, c), attributes, out)
-
-
-@of_several
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
 ) -> Any:
@@ -111,43 +75,14 @@ def linear(
     if bias is None:
         return execute("linear", _plan_linear, (x, weight), (), out)
     if is_scalar(bias):
-        bias = _scalar_addend("linear", x, weight, bias)
+        bias = scalar_addend("linear", x, weight, bias)
     return execute("linear", _plan_linear, (x, weight, bias), (), out)
 
 
-def _scalar_addend(op: str, a: Tensor, b: Tensor, value: Any) -> Tensor:
+def scalar_addend(op: str, a: Tensor, b: Tensor, value: Any) -> Tensor:
     dtype = common_dtype(op, [dtype_of(as_operand(x)) for x in (a, b)], widen_halves=True)
     require_dtype(op, dtype, NUMBERS)
     return scalar_operand(op, as_scalar(value), dtype)
-
-
-def _numbers_fit(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> bool:
-    """False if rounding would make alpha, beta or a scalar c infinite or zero, as it does 1e-50."""
-    has_scalar = is_scalar(c)
-    if is_normal_float32(alpha) and (beta == 0 or is_normal_float32(beta)) and not has_scalar:
-        return True
-    dtype = common_dtype("gemm", [dtype_of(as_operand(x)) for x in (a, b)], widen_halves=True)
-    if dtype != float32 and dtype not in HALVES:
-        return True
-    given: list[tuple[Any, DType]] = [(alpha, float32), (beta, float32)]
-    given += [(as_scalar(c), dtype)] if has_scalar else []
-    return all(scalar_rounder(type(x), held_in)(x) for x, held_in in given)
-
-
-def _gemm_in_float64(
-    a: Tensor, b: Tensor, c: Any, attributes: tuple[bool, bool, float, float], out: Tensor | None
-) -> Any:
-    """The slow way, on float64 copies, for numbers that the operands' dtype cannot hold."""
-    op, has_tensor_c = "gemm", c is not None and not is_scalar(c)
-    tensors = [as_operand(x) for x in ((a, b, c) if has_tensor_c else (a, b))]
-    with holding(op, tensors, out):
-        wide: list[Tensor] = [private_copy(op, x, float64) for x in tensors]
-        wide += [scalar_operand(op, as_scalar(c), float64)] if is_scalar(c) else []
-        exact = execute(op, _plan_scaled if c is None else _plan_gemm, wide, attributes)
-        # The plain product checks the operands and `out`, and makes a result of the right kind.
-        plain = _plan_gemm if has_tensor_c else plan_matmul
-        result = execute(op, plain, tensors, attributes[:2], out)
-        return execute(op, plan_copy, (exact,), out=result)
 
 
 def _product_shape(op: str, a: Shape, b: Shape, trans_a: bool, trans_b: bool) -> Shape:
@@ -166,17 +101,6 @@ def _product_shape(op: str, a: Shape, b: Shape, trans_a: bool, trans_b: bool) ->
     return (*broadcast_shapes(op, [a[:-2], b[:-2]], "batch shapes"), *rows, *cols)
 
 
-def _factor(name: str, value: Any) -> float:
-    """alpha or beta as a Python number. -0.0 becomes 0.0, since they are one key of the cache."""
-    if type(value) is float:  # first, since the abstract classes below are slow to test
-        return value or 0.0
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if not isinstance(value, numbers.Real):
-        raise DTypeError(f"gemm: {name} must be a real number, not {type(value).__name__}")
-    return float(value) or 0.0
-
-
 def _factor_bits(value: float, dtype: DType) -> int:
     """alpha or beta as an attribute: its bits in the dtype that the product is computed in."""
     if dtype.kind == "i" and value % 1 != 0:
@@ -192,7 +116,7 @@ def _factor_bits(value: float, dtype: DType) -> int:
 
 
 @rule
-def _plan_gemm(
+def plan_gemm(
     op: str,
     out: Layout | None,
     a: Layout,
@@ -237,25 +161,11 @@ def _plan_gemm(
     return Plan(len(inputs), [result], instruction)
 
 
-def _plan_scaled(
-    op: str,
-    out: Layout | None,
-    a: Layout,
-    b: Layout,
-    trans_a: bool,
-    trans_b: bool,
-    alpha: float,
-    beta: float,
-) -> Plan:
-    """`gemm` without `c`."""
-    return _plan_gemm(op, out, a, b, None, trans_a, trans_b, alpha, beta)
-
-
 @rule
 def plan_matmul(
     op: str, out: Layout | None, a: Layout, b: Layout, trans_a: bool = False, trans_b: bool = False
 ) -> Plan:
-    return _plan_gemm(op, out, a, b, None, trans_a, trans_b)
+    return plan_gemm(op, out, a, b, None, trans_a, trans_b)
 
 
 @rule
@@ -263,4 +173,4 @@ def _plan_linear(
     op: str, out: Layout | None, x: Layout, weight: Layout, bias: Layout | None = None
 ) -> Plan:
     check_linear_shapes(op, x.shape, weight.shape)
-    return _plan_gemm(op, out, x, weight, bias, False, True)
+    return plan_gemm(op, out, x, weight, bias, False, True)

@@ -60,6 +60,8 @@ def test_numbers_are_rounded_alike_in_every_floating_point_mode(mode):
         import ctypes
         import numpy as np
         import ndview as nd
+        from ndview._native.float_mode import is_default_float_mode
+        from ndview._ops.matmul import plan_gemm
 
         numbers = [0.1, -0.1, 0.7, 1e-40, 2**24 + 1, 2**60 + 1, -0.0]
         one, tiny = nd.ones((1, 1)), nd.full(1, 1e-40)
@@ -82,11 +84,9 @@ def test_numbers_are_rounded_alike_in_every_floating_point_mode(mode):
         ctypes.c_uint32.from_buffer(changed, {offset}).value |= {modes[mode]}
         libm.fesetenv(changed)
         found = [bytes(x.reshape(-1)) for x in compute()]  # first, so that no plan is cached
-        from ndview._native.float_mode import is_default_float_mode
         print(is_default_float_mode())
         libm.fesetenv(default)
-        from ndview._ops.matmul import _plan_gemm
-        _plan_gemm.cache_clear()
+        plan_gemm.cache_clear()
         print([place for place, x in enumerate(compute()) if bytes(x.reshape(-1)) != found[place]])
     """
     assert python_output(code).split("\n") == ["False", "[]"]
