@@ -6,8 +6,10 @@ import functools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+import numpy as np
+
 from .._core.cuda.devices import Device, current
-from .._core.handle import Handle, Tensor, device_of, locate, this_thread
+from .._core.handle import Handle, Tensor, array_layout, device_of, locate, this_thread
 from .._core.layout import Layout
 from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand, is_tensor
@@ -49,10 +51,15 @@ class Signature:
 
     def _add_all(self, items: Iterable[Any], depth: int) -> None:
         for x in items:
-            if isinstance(x, Handle) and x._storage.is_host_memory:  # the common case, inline
+            # The first two cases are shortcuts through `_add_tensor`.
+            if isinstance(x, Handle) and x._storage.is_host_memory:
                 if x._owner is not None and x._owner is not this_thread.token:
                     x._check_thread(self.name)
                 self.key.append(_tensor_key(x._layout, None))
+                self.passed.append(x)
+                self.operands.append(x)
+            elif type(x) is np.ndarray and x.dtype.isnative:
+                self.key.append(_tensor_key(array_layout(x.shape, x.strides, x.dtype), None))
                 self.passed.append(x)
                 self.operands.append(x)
             elif is_container(x):

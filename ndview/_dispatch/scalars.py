@@ -49,6 +49,7 @@ _FLOAT64_DIGITS = sys.float_info.mant_dig
 _FLOAT32_EXACT_INTEGERS = 2**24
 _SMALLEST_NORMAL_FLOAT32, _LARGEST_FLOAT32 = 2.0**-126, (2 - 2.0**-23) * 2.0**127
 _TINY = 2.0**-60  # 1 + _TINY equals 1 - _TINY only when the thread rounds to nearest
+_SUBNORMAL = 5e-324  # equals 0 under flush-to-zero, where a value that seems to be 0 may not be
 
 
 def is_scalar(x: object) -> bool:
@@ -144,7 +145,7 @@ def _float32_rounder(kind: type) -> Rounder:
 
     def from_float(value: float) -> Constant | None:
         is_normal = _SMALLEST_NORMAL_FLOAT32 <= abs(value) <= _LARGEST_FLOAT32
-        if is_normal and 1.0 + _TINY == 1.0 - _TINY:
+        if (is_normal and 1.0 + _TINY == 1.0 - _TINY) or value == 0.0 != _SUBNORMAL:
             return Constant(layout, ffi.new(c_type, value))
         return carefully(value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -56,7 +57,10 @@ class TraceCache(Generic[T]):
         """`nbytes` is the trace's own size. `arrays` has each array that it holds, and its size."""
         # The callback runs no Python code, in which a Ctrl-C would be printed and then lost.
         drop = functools.partial(self._entries.pop, key)
-        watchers = [weakref.ref(x, drop) for x in _weakly_held(key)]
+        parts = list(_parts_of(key))
+        weakly_held = [part() for part in parts if isinstance(part, weakref.ref)]
+        watchers = [weakref.ref(x, drop) for x in weakly_held if x is not None]
+        nbytes += sum(map(sys.getsizeof, parts))  # a setting may be a long list or string
         self._entries[key] = _Entry(trace, nbytes, self._own(arrays), watchers, next(_clock))
 
         newest_first = sorted(self._entries.copy().items(), key=lambda item: -item[1].last_used)
@@ -84,9 +88,8 @@ class TraceCache(Generic[T]):
         return own
 
 
-def _weakly_held(key: object) -> Iterator[object]:
+def _parts_of(key: object) -> Iterator[object]:
+    yield key
     if isinstance(key, tuple):
         for part in key:
-            yield from _weakly_held(part)
-    elif isinstance(key, weakref.ref) and (referent := key()) is not None:
-        yield referent
+            yield from _parts_of(part)

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from .._core.handle import Handle, Tensor, constant, device_of, dtype_of
+from .._core.handle import Handle, Tensor, constant, device_of, dtype_of, this_thread
 from .._core.program import variadic_rule
 from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, is_tensor
@@ -61,14 +61,16 @@ class Fused:
 
     def __call__(self, *positional: Any, out: Any = None, **named: Any) -> Any:
         name, arguments = self.__name__, [*positional, *named.values()]
+        if this_thread.trace and any(isinstance(x, Symbol) for x in arguments):
+            return self._inline(positional, named, out)
         signature: list[object] = []
         for place, x in enumerate(arguments):
             if isinstance(x, Handle):
                 signature.append((x._layout.dtype,))
-            elif isinstance(x, Symbol):
-                return self._inline(positional, named, out)
             elif _is_number_argument(x):
                 signature.append(type(x))
+            elif isinstance(x, Symbol):
+                current_trace([x])  # raises, since its trace is over
             elif _is_tensor_argument(x):
                 arguments[place] = x = as_operand(x)
                 signature.append((dtype_of(x),))

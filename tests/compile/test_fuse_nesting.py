@@ -40,3 +40,8 @@ def test_a_result_is_new_even_if_it_is_an_argument():
         return y + z
 
     assert nd.fuse(outer)(nd.ones(1)).item() == outer(nd.ones(1)).item() == 22
+
+
+def test_an_inner_function_may_take_what_could_not_be_a_setting():
+    inner = nd.fuse(lambda options, x: x * options["by"])
+    assert nd.fuse(lambda x: inner({"by": 3}, x))(nd.ones(1)).item() == 3
