@@ -1,7 +1,13 @@
 """Merges elementwise ops and copies into the ops that read them.
 
-It goes from the last op to the first. An op joins a group if only that group reads its result, and
-nothing that it reads is written before the group runs.
+It goes from the last op to the first, gathering them in *groups*. Each group becomes one op, which
+runs where the group's last op did. An earlier op joins a group if only that group reads its result,
+and if nothing that it reads is written in between, since it will now run later than it did.
+
+    t = x + 1       stays by itself, since two groups read it
+    u = softmax(t)  is not elementwise, so it is a group of its own
+    v = exp(u)      joins the group of the last op
+    y = t * v       ends a group, which becomes y = t * exp(u)
 """
 
 from __future__ import annotations
@@ -28,13 +34,13 @@ _NEVER = sys.maxsize
 class _Group:
     place: int  # of its last op, which is where it runs
     members: list[Op] = field(default_factory=list)  # last first
-    inputs: set[Access] = field(default_factory=set)
-    steps: int = 0
-    made_by: dict[Access, Op] = field(default_factory=dict)
+    inputs: set[Access] = field(default_factory=set)  # what it reads from memory
+    steps: int = 0  # of its bytecode
+    made_by: dict[Access, Op] = field(default_factory=dict)  # the values that stay inside it
 
 
 def _is_elementwise(op: Op) -> bool:
-    """One value from the same place in each input, on one device."""
+    """Whether the op can be steps of bytecode. A copy can, unless it is between devices."""
     out = op.outputs[0]
     if op.opcode == lib.NDV_OP_COPY:
         return is_castable(out.layout.dtype) and op.inputs[0].buffer.device == out.buffer.device
@@ -46,11 +52,17 @@ def _steps(op: Op) -> int:
 
 
 def _rearranged(x: Layout, written: Layout, read: Layout) -> Layout | None:
-    """What `x`, of the shape of `written`, becomes under the change from that to `read`."""
+    """Gives `x` the reshaping, transposing or broadcasting that turns `written` into `read`.
+
+    For `t = x + 1; y = t.T * 2`, `written` is the layout of `t` and `read` that of `t.T`. The
+    answer is the layout of `x.T`, so that the two ops can become `(x.T + 1) * 2`. It is None if
+    `read` skips some of `written`, as a slice does, or if strides cannot express it for `x`.
+    """
     if read.dtype != written.dtype:
         return None
     if written.size == read.size and written.is_contiguous() and read.is_contiguous():
         return x.reshaped(read.shape)
+    # An axis of `written` is known by its extent and stride. Each must appear once in `read`.
     strides = {
         axis: own for axis, own in zip(written.axes(), x.strides, strict=True) if axis[0] > 1
     }
@@ -70,6 +82,7 @@ def _inputs_as_read(op: Op, read: Access) -> list[Access] | None:
     written = op.outputs[0]
     if read == written:
         return op.inputs
+    # Inside a reader that broadcasts its result, the op would compute each value many times.
     repeats_work = read.layout.is_broadcast() and op.opcode != lib.NDV_OP_COPY
     if read._replace(layout=written.layout) != written or repeats_work or not written.layout.size:
         return None
@@ -82,11 +95,18 @@ def _inputs_as_read(op: Op, read: Access) -> list[Access] | None:
     return inputs
 
 
+def _memory_of(x: Access) -> Buffer | None:
+    """None stands for all external buffers at once, since any two may be the same memory."""
+    return None if x.buffer.is_external else x.buffer
+
+
 class _Fuser:
+    """Visits the ops backwards. All but `writes` describes only the ops visited so far."""
+
     def __init__(self, ops: list[Op]) -> None:
         self.writes = Counter(x.buffer for op in ops for x in op.outputs)
         self.readers: dict[Buffer, list[Op]] = defaultdict(list)
-        self.next_write: dict[Buffer | None, int] = {}  # None stands for all external memory
+        self.next_write: dict[Buffer | None, int] = {}  # the place of the first op that writes it
         self.group_of: dict[Op, _Group] = {}
 
     def visit(self, place: int, op: Op) -> _Group | None:
@@ -96,7 +116,7 @@ class _Fuser:
             group = _Group(place)
             self._add(group, op)
         for x in op.outputs:
-            self.next_write[None if x.buffer.is_external else x.buffer] = place
+            self.next_write[_memory_of(x)] = place
         return group
 
     def _add(self, group: _Group, op: Op) -> None:
@@ -107,24 +127,28 @@ class _Fuser:
         for x in op.inputs:
             self.readers[x.buffer].append(op)
 
-    def _joins_its_reader(self, op: Op) -> bool:
+    def _only_reader(self, op: Op) -> tuple[_Group, Access] | None:
+        """The group that reads the op's result, and how, if nothing else uses that memory."""
         buffer = op.outputs[0].buffer
         if buffer.role is not Role.TEMPORARY or self.writes[buffer] > 1:
-            return False
+            return None
         readers = self.readers[buffer]
         groups = {self.group_of[reader] for reader in readers}
         reads = {x for reader in readers for x in reader.inputs if x.buffer is buffer}
-        if len(groups) != 1 or len(reads) != 1:
+        return (groups.pop(), reads.pop()) if len(groups) == len(reads) == 1 else None
+
+    def _joins_its_reader(self, op: Op) -> bool:
+        if not (found := self._only_reader(op)):
             return False
-        (group,), (read,) = groups, reads
+        group, read = found
         last = group.members[0]
         inputs = _inputs_as_read(op, read)
-        if inputs is None or last.outputs[0].buffer.device != buffer.device:
+        if inputs is None or last.outputs[0].buffer.device != read.buffer.device:
             return False
-        keys = (None if x.buffer.is_external else x.buffer for x in inputs)
-        if any(self.next_write.get(key, _NEVER) < group.place for key in keys):
+        if any(self.next_write.get(_memory_of(x), _NEVER) < group.place for x in inputs):
             return False
 
+        # A matmul takes any strides, so it can read what a copy would have copied.
         if last.opcode == lib.NDV_OP_MATMUL and op.opcode == lib.NDV_OP_COPY:
             last.inputs = [inputs[0] if x == read else x for x in last.inputs]
             self.readers[inputs[0].buffer].append(last)
@@ -140,6 +164,7 @@ class _Fuser:
 
 
 def _merged(group: _Group) -> Op:
+    """Turns the members' bytecode back into nodes, chains those, and assembles them as one."""
     last = group.members[0]
     if len(group.members) == 1:
         return last
@@ -151,7 +176,7 @@ def _merged(group: _Group) -> Op:
         values[op] = inputs[0] if is_copy else disassemble(op.attributes, inputs)
 
     result, parts = values[last], tuple(op.name for op in reversed(group.members))
-    if result in sources:
+    if result in sources:  # every member was a copy
         return Op("copy", last.shape, lib.NDV_OP_COPY, last.outputs, [sources[result]], (), parts)
     code = assemble([result])
     inputs_read = [sources[node] for node in code.inputs]

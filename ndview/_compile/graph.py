@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, final
 
@@ -16,6 +17,7 @@ class GraphOp(NamedTuple):
 
 
 def _is_transposed(x: Layout) -> bool:
+    """In BLAS's sense: the matrix is stored column by column."""
     rows, columns = (abs(stride) for stride in x.strides[-2:])
     return min(x.shape[-2:]) > 1 and 0 < rows < columns
 
@@ -42,6 +44,16 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(escaped(line) for line in lines if line) + '"'
 
 
+def _names_of(buffers: Sequence[Buffer]) -> dict[Buffer, str]:
+    """Those with no name are %0, %1... if the graph makes them, or else $0, $1..."""
+    numbers = {"%": itertools.count(), "$": itertools.count()}
+    names = {}
+    for buffer in dict.fromkeys(buffers):
+        sign = "%" if buffer.role in (Role.TEMPORARY, Role.RESULT) else "$"
+        names[buffer] = buffer.name or f"{sign}{next(numbers[sign])}"
+    return names
+
+
 @final
 class Graph:
     """What a compiled function runs for one signature.
@@ -61,13 +73,8 @@ class Graph:
         self._name = name
         self._ops = ops
         self._results = [x.buffer for x in results]
-        self._names: dict[Buffer, str] = {}
-        counts = {"%": 0, "$": 0}
-        for x in (*(x for op in ops for x in op.inputs + op.outputs), *results):
-            if x.buffer not in self._names:
-                sign = "%" if x.buffer.role in (Role.TEMPORARY, Role.RESULT) else "$"
-                self._names[x.buffer] = x.buffer.name or f"{sign}{counts[sign]}"
-                counts[sign] += not x.buffer.name
+        buffers = [x.buffer for op in ops for x in op.inputs + op.outputs]
+        self._names = _names_of(buffers + self._results)
 
     def __repr__(self) -> str:
         def names(buffers: Sequence[Buffer]) -> str:
@@ -87,7 +94,7 @@ class Graph:
         'digraph "exp" {'
         """
         lines = [f"digraph {_quoted(self._name)} {{"]
-        writers: dict[Buffer, str] = {}
+        writers: dict[Buffer, str] = {}  # the node that last wrote each buffer, or stands for it
 
         def connect(buffers: Sequence[Buffer], reader: str) -> None:
             for buffer in dict.fromkeys(buffers):
@@ -100,6 +107,7 @@ class Graph:
             node, written = f"op{place}", [x.buffer for x in op.outputs]
             label = _quoted(op.name, _details(op), _type_of(op))
             lines.append(f"  {node} [shape=box, label={label}];")
+            # An update in place depends on what the memory held before.
             updated = [buffer for buffer in written if buffer.is_external or buffer in writers]
             connect([x.buffer for x in op.inputs] + updated, node)
             writers |= dict.fromkeys(written, node)

@@ -1,4 +1,4 @@
-"""`elementwise`, for functions that cannot be traced."""
+"""`elementwise`, which applies a Python function, a C function or a fused one to each element."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from .._core.handle import (
     this_thread,
 )
 from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
-from .._core.program import Instruction, Operand, Plan, result_layout, rule, single
+from .._core.program import Instruction, Operand, Plan, result_layout, single, variadic_rule
 from .._dispatch.c_functions import c_address
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute, holding
@@ -41,7 +41,7 @@ from .snapshots import values
 
 _OP = "elementwise"
 _SLOW_FROM_ELEMENTS = 100_000
-_CHUNK = 4096
+_CHUNK = 4096  # results that are held as Python objects at once
 
 
 def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | None = None) -> Any:
@@ -74,16 +74,16 @@ def elementwise(f: Any, *inputs: Tensor, dtype: DTypeLike = None, out: Tensor | 
         return execute(_OP, _plan_call, operands, (wanted, address), out)
     if not callable(f):
         raise DTypeError(f"{_OP}: f must be a function, not {type(f).__name__}")
-
     if this_thread.recorder:
         raise TraceError(f"{_OP}: a Python function cannot be compiled; see ndview.fuse")
     for x in (*tensors, out):
         require_host(f"{_OP} with a Python function", x)
     if out is not None:
         result_layout(_OP, locate(as_operand(out))[0], shape, wanted)  # refused before any call
+    # The results go to new memory first, so that `out` is unchanged if `f` raises.
     with holding(_OP, tensors, out):
         results = _call_each(f, operands, shape, wanted)
-        return execute(_OP, _plan_delivery, [*tensors, constant(results)], (), out)
+        return execute(_OP, _plan_copy_of_last, [*tensors, constant(results)], (), out)
 
 
 def _broadcast(x: Any, shape: Shape) -> Any:
@@ -93,6 +93,7 @@ def _broadcast(x: Any, shape: Shape) -> Any:
 
 
 def _elements(x: Any, shape: Shape) -> Iterator[Any]:
+    """In row-major order. Numbers come as Python's, and records and dates as NumPy's scalars."""
     if is_scalar(x):
         return itertools.repeat(x, math.prod(shape))
     array = values(_OP, x)
@@ -120,18 +121,20 @@ def _call_each(
     return results
 
 
-@rule
-def _plan_delivery(op: str, out: Layout | None, *inputs: Layout) -> Plan:
-    """Copies the last input. The others are there to decide the kind of the result."""
+@variadic_rule
+def _plan_copy_of_last(op: str, out: Layout | None, inputs: Sequence[Layout]) -> Plan:
+    """The other inputs are passed only so that they decide the kind of the result."""
     source = Operand(len(inputs) - 1, inputs[-1])
     result = result_layout(op, out, source.layout.shape, source.layout.dtype)
     copy = Instruction(lib.NDV_OP_COPY, [Operand(len(inputs), result)], [source])
     return Plan(len(inputs), [result], copy)
 
 
-@rule
-def _plan_call(op: str, out: Layout | None, *arguments: Any) -> Plan:
-    *inputs, dtype, address = arguments
+@variadic_rule
+def _plan_call(
+    op: str, out: Layout | None, inputs: Sequence[Layout], dtype: DType, address: int
+) -> Plan:
+    """Calls the C function at `address`."""
     common_dtype(op, [dtype, *(x.dtype for x in inputs)])
     shape = broadcast_shapes(op, [x.shape for x in inputs])
     sources = [x.broadcast_to(op, shape) for x in inputs]
