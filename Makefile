@@ -39,7 +39,8 @@ ISAS := \
 
 # The kernels for packed weights are compiled once more for each of these extensions for integer
 # products, best first. cpu/runtime/extensions.c tests the CPU for them.
-EXTENSIONS ?= avx512_vnni neon_dotprod
+EXTENSIONS ?= avx512_amx avx512_vnni neon_dotprod
+EXTENSION_FLAGS_amx := -mavx512vnni -mamx-tile -mamx-int8
 EXTENSION_FLAGS_vnni := -mavx512vnni
 EXTENSION_FLAGS_dotprod := -march=armv8.2-a+dotprod
 

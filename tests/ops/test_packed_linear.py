@@ -59,7 +59,7 @@ def test_nothing_saturates(format, byte, isa):
     blocks = np.full((2 * 256 // elements, size), byte, np.uint8)
     for at in halves:
         blocks[:, at : at + 2] = np.ones(1, f16).view(np.uint8)
-    x = np.tile(np.array([[127], [-127]], f32), (9, 256))
+    x = np.tile(np.array([[127], [-127]], f32), (15, 256))
     weight = nd.Weight.from_bytes(blocks, (2, 256), format)
     exact = x.astype(f64) @ np.asarray(weight.unpack(), f64).T
     for _ in extensions():

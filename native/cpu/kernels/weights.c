@@ -3,11 +3,25 @@
 #include "cpu/kernels/weights_integer.h"
 #include "cpu/kernels/weights_rounding.h"
 
+#ifdef __AMX_INT8__
+#include "cpu/kernels/weights_amx.h"
+#endif
+
+INLINE void multiply_quantised(ndv_format_code code, const ndv_panel_product *p) {
+#ifdef __AMX_INT8__
+    if (suits_amx(ndv_format_of(code), p->rows) && p->k > 0) {
+        multiply_on_amx(code, p);
+        return;
+    }
+#endif
+    multiply_integers(code, p);
+}
+
 #define FLOAT(name, dtype, size)                                                                   \
     static void multiply_##name(const ndv_panel_product *p) { multiply_floats(dtype, p); }
 #define QUANTISED(name, ...)                                                                       \
     static void multiply_##name(const ndv_panel_product *p) {                                      \
-        multiply_integers(NDV_FORMAT_##name, p);                                                   \
+        multiply_quantised(NDV_FORMAT_##name, p);                                                  \
     }
 NDV_FLOAT_FORMATS(FLOAT)
 NDV_QUANTISED_FORMATS(QUANTISED)
@@ -15,6 +29,10 @@ NDV_QUANTISED_FORMATS(QUANTISED)
 #define ENTRY(name, ...) [NDV_FORMAT_##name] = multiply_##name,
 const ndv_weight_kernels NDV_TABLE = {
     .round_to_int8 = round_to_int8,
+#ifdef __AMX_INT8__
+    .enter = enter_amx,
+    .leave = leave_amx,
+#endif
     .multiply = {NDV_FLOAT_FORMATS(ENTRY) NDV_QUANTISED_FORMATS(ENTRY)},
     .dequantise = dequantise,
     .quantise = {[NDV_FORMAT_q8_0] = quantise_q8_0, [NDV_FORMAT_q4_0] = quantise_q4_0},

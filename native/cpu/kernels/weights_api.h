@@ -30,6 +30,13 @@ typedef struct {
     char *scratch;      /* aligned, and of NDV_PANEL_SCRATCH_BYTES */
 } ndv_panel_product;
 
+/* A kernel may read x's blocks in whole units of this many rows, and ignores the extra ones. */
+enum { NDV_BAND_ROW_UNIT = 16 };
+
+typedef struct {
+    char bytes[64];
+} ndv_saved_state;
+
 enum { NDV_PANEL_ROW_BYTES = NDV_PANEL_ROWS * sizeof(float) };
 
 /* Two sums for each output, and one chain of the panel, unpacked. */
@@ -39,6 +46,11 @@ typedef struct {
     /* Rounds rows of float32. Block j of row i goes to to[j * pitch + i]. */
     void (*round_to_int8)(ndv_format_code format, ndv_int8_block *to, int64_t pitch, ndv_rows x,
                           int64_t rows, int64_t cols);
+
+    /* Unless it is null, a thread calls `enter` before its products with `rows` rows. If that
+     * returns true, the thread's state has changed, and `leave` must restore it afterwards. */
+    bool (*enter)(ndv_format_code format, int64_t rows, ndv_saved_state *saved);
+    void (*leave)(const ndv_saved_state *saved);
 
     void (*multiply[NDV_FORMAT_COUNT])(const ndv_panel_product *product);
 

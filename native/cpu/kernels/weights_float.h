@@ -9,6 +9,7 @@
 enum {
     TILE_SUMS = VECTOR_REGISTERS * 3 / 4, /* the other registers hold weights and an x */
     TILE_ROWS = TILE_SUMS / 2,
+    STEPS_PER_FETCH = 8,
     WIDEN_FROM_ROWS = 3 *
         TILE_ROWS, /* from here, widening halves once beats doing it in each tile */
 };
@@ -17,8 +18,7 @@ typedef struct {
     const char *weights;
     int64_t depth;
     bool add;
-    const char *fetch; /* moves on by fetch_step with each step of a tile */
-    int64_t fetch_step;
+    weight_fetcher fetcher;
 } float_chain;
 
 /* A few rows take wider tiles, to have enough sums in flight. */
@@ -28,18 +28,15 @@ INLINE int tile_vectors(int rows) { return rows <= 2 && PANEL_VECTORS >= 4 ? 4 :
 INLINE void multiply_float_tile(ndv_dtype dtype, int rows, float_chain *chain, int first_vector,
                                 const ndv_float_block *x, panel_sums *totals) {
     const int vectors = tile_vectors(rows), size = element_size(dtype);
-    const char *weights = chain->weights + first_vector * LANES * size, *fetch = chain->fetch;
-    const int64_t fetch_step = chain->fetch_step;
+    const char *weights = chain->weights + first_vector * LANES * size;
+    weight_fetcher fetcher = chain->fetcher;
     vec sums[TILE_ROWS][4];
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     }
     const char *column = (const char *)x, *const end = column + chain->depth * SCALAR_SIZE;
     for (; column < end; column += SCALAR_SIZE, weights += NDV_PANEL_ROWS * size) {
-        UNROLL for (int i = 0; i < vectors * LANES * size; i += NDV_CACHE_LINE) {
-            __builtin_prefetch(fetch + i, 0, 2);
-        }
-        fetch += fetch_step;
+        if ((uintptr_t)column % (STEPS_PER_FETCH * SCALAR_SIZE) == 0) fetch_share(&fetcher);
         vec w[4];
         UNROLL for (int v = 0; v < vectors; v++) {
             w[v] = read_vector(dtype, weights + v * LANES * size);
@@ -51,7 +48,7 @@ INLINE void multiply_float_tile(ndv_dtype dtype, int rows, float_chain *chain, i
             }
         }
     }
-    chain->fetch = fetch;
+    chain->fetcher = fetcher;
     const bool add = chain->add;
     UNROLL for (int r = 0; r < rows; r++) {
         vec *total = totals[r] + first_vector;
@@ -87,11 +84,11 @@ INLINE void multiply_floats(ndv_dtype dtype, const ndv_panel_product *p) {
     panel_sums *totals = (panel_sums *)p->scratch;
     vec *widened = totals[rows];
     const ndv_float_block *x = p->x;
-    for (int64_t start = 0; start == 0 || start < p->k; start += NDV_CHAIN_LENGTH, x += rows) {
+    float_chain chain = {.fetcher = start_fetching(p->panel, STEPS_PER_FETCH * step_bytes, tiles)};
+    for (int64_t start = 0; start == 0 || start < p->k; start += NDV_CHAIN_LENGTH, x += p->rows) {
         const char *weights = p->panel + start * step_bytes;
         const int64_t depth = min64(NDV_CHAIN_LENGTH, p->k - start);
-        float_chain chain = {weights, depth, start > 0, weights + NDV_CHAIN_LENGTH * step_bytes,
-                             ceil_div(step_bytes, tiles)};
+        chain.weights = weights, chain.depth = depth, chain.add = start > 0;
         if (dtype != NDV_FLOAT32 && rows < WIDEN_FROM_ROWS) {
             multiply_float_chain(dtype, &chain, x, rows, totals);
             continue;

@@ -10,7 +10,6 @@
 enum {
     HELD_VECTORS = VECTOR_REGISTERS / 16, /* the codes take half of the registers */
     ROWS_AT_ONCE = 4,                     /* enough dot products side by side to hide latency */
-    FETCH_AHEAD_BYTES = 4096,
 };
 
 /* Adding a small integer to these bits adds it to the float. So a dot product that starts from them
@@ -71,21 +70,18 @@ INLINE void unpack_for_dots(ndv_format_code code, unpacked_group *group, const c
         UNROLL for (int q = 0; q < MOST_QUADS; q++) group->quads[q] ^= 0x80808080u;
 }
 
-/* Asks for as many bytes of the weight as the group at `first` stands for, some way ahead. */
-INLINE void fetch_ahead(ndv_format format, const char *panel, uint64_t first) {
-    const int bytes = NDV_PANEL_ROWS * format.bytes * format.group / format.elements;
-    const char *ahead = panel + first / format.group * bytes + FETCH_AHEAD_BYTES;
-    UNROLL for (int i = 0; i < bytes; i += NDV_CACHE_LINE) __builtin_prefetch(ahead + i, 0, 2);
+INLINE int group_bytes(ndv_format format) {
+    return NDV_PANEL_ROWS * format.bytes * format.group / format.elements;
 }
 
 /* Adds elements `start` to `end` to the chains. */
 INLINE void add_groups(ndv_format_code code, const ndv_panel_product *p, uint64_t start,
-                       uint64_t end, panel_sums *chains) {
+                       uint64_t end, panel_sums *chains, weight_fetcher *fetcher) {
     const ndv_format format = ndv_format_of(code);
     const int64_t rows = p->rows;
     const char *const panel = p->panel;
     for (uint64_t first = start; first < end; first += format.group) {
-        fetch_ahead(format, panel, first);
+        fetch_share(fetcher);
         const ndv_int8_block *x = (const ndv_int8_block *)p->x + first / NDV_INT8_BLOCK * rows;
         const int place = first % NDV_INT8_BLOCK / format.group * (format.group < NDV_INT8_BLOCK);
         NO_UNROLL for (int v = 0; v < PANEL_VECTORS; v += HELD_VECTORS) {
@@ -104,9 +100,11 @@ INLINE void add_groups(ndv_format_code code, const ndv_panel_product *p, uint64_
 INLINE void multiply_integers(ndv_format_code code, const ndv_panel_product *p) {
     const int64_t rows = p->rows;
     panel_sums *totals = (panel_sums *)p->scratch, *chains = totals + rows;
+    weight_fetcher fetcher = start_fetching(p->panel, group_bytes(ndv_format_of(code)), 1);
     memset(totals, 0, 2 * rows * sizeof *totals);
     for (int64_t start = 0; start < p->k; start += NDV_INT8_CHAIN) {
-        add_groups(code, p, start, min64(start + NDV_INT8_CHAIN, p->k), start ? chains : totals);
+        add_groups(code, p, start, min64(start + NDV_INT8_CHAIN, p->k), start ? chains : totals,
+                   &fetcher);
         for (int64_t r = 0; start && r < rows; r++) {
             UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
                 totals[r][v] += chains[r][v], chains[r][v] = splat(0);

@@ -54,6 +54,38 @@ static void dequantise(ndv_format_code code, char *to, const char *panel, int64_
     }
 }
 
+/* One core reads memory half as fast again from four pages at once as from one. So although a
+ * kernel reads the weight in order, it prefetches the four quarters of the next window side by
+ * side. It does that in small shares all through its work, so that the two overlap. */
+enum {
+    FETCH_STREAMS = 4,
+    FETCH_WINDOW = FETCH_STREAMS * 4096,
+    FETCH_AHEAD = FETCH_WINDOW + (16 << 10),
+    FETCH_UNIT = FETCH_STREAMS * NDV_CACHE_LINE,
+};
+
+typedef struct {
+    uintptr_t next, due; /* it is level with the kernel when next reaches due */
+    int64_t share;
+} weight_fetcher;
+
+/* For a kernel that takes `shares` steps to use up `bytes` of the weight. */
+INLINE weight_fetcher start_fetching(const char *panel, int64_t bytes, int64_t shares) {
+    const uintptr_t start = (uintptr_t)panel + FETCH_AHEAD;
+    return (weight_fetcher){start & -FETCH_UNIT, start, ceil_div(bytes, shares)};
+}
+
+INLINE void fetch_share(weight_fetcher *fetcher) {
+    fetcher->due += fetcher->share;
+    NO_UNROLL for (; fetcher->next < fetcher->due; fetcher->next += FETCH_UNIT) {
+        const uintptr_t within = fetcher->next % FETCH_WINDOW;
+        const char *line = (const char *)(fetcher->next - within + within / FETCH_STREAMS);
+        UNROLL for (int i = 0; i < FETCH_STREAMS; i++) {
+            __builtin_prefetch(line + i * FETCH_WINDOW / FETCH_STREAMS, 0, 2);
+        }
+    }
+}
+
 /* The sums of one row of x with each row of a panel. */
 enum { PANEL_VECTORS = NDV_PANEL_ROWS / LANES };
 typedef vec panel_sums[PANEL_VECTORS];
@@ -62,6 +94,10 @@ static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
     const ndv_rows out = p->out, bias = p->bias;
     const int64_t rows = p->rows, cols = p->cols;
     for (int64_t r = 0; r < rows; r++) {
+        /* The next panel's outputs then arrive while it is multiplied. */
+        UNROLL for (int i = 0; i < NDV_PANEL_ROW_BYTES; i += NDV_CACHE_LINE) {
+            __builtin_prefetch(out.data + r * out.row + NDV_PANEL_ROW_BYTES + i, 1, 2);
+        }
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             const int64_t count = cols - v * LANES, at = v * VECTOR_BYTES;
             if (count <= 0) break;

@@ -125,6 +125,8 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     const ndv_rows out = in_place(job, OUT, top, rows);
     const ndv_rows bias = job->has_bias ? in_place(job, BIAS, top, rows) : (ndv_rows){0};
     ndv_panel_product p = {.x = work->band, .rows = rows, .k = job->k, .scratch = work->for_kernel};
+    ndv_saved_state saved;
+    const bool entered = job->kernels->enter && job->kernels->enter(job->code, rows, &saved);
     const int64_t end = job->panels * (part + 1) / job->parts;
     for (int64_t panel = job->panels * part / job->parts; panel < end; panel++) {
         const int64_t left = panel * NDV_PANEL_ROWS, offset = left * sizeof(float);
@@ -141,6 +143,7 @@ static void run_task(const void *context, int64_t task, char *scratch) {
         job->kernels->multiply[job->code](&p);
         if (!out.data) transfer(job, OUT, p.out, top, left, rows, p.cols);
     }
+    if (entered) job->kernels->leave(&saved);
 }
 
 /* About how long one core takes: it reads the weight at 16 bytes a cycle if that is in L2, and does
@@ -176,8 +179,11 @@ int ndv_cpu_linear(const ndv_instruction *in) {
 
     const int threads = ndv_threads_for(linear_cycles(&job));
     job.band_rows = ceil_div(job.m, count_bands(&job, threads));
+    if (is_quantised(&job) && job.band_rows > NDV_BAND_ROW_UNIT)
+        job.band_rows = round_up(job.band_rows, NDV_BAND_ROW_UNIT);
     const int64_t bands = ceil_div(job.m, job.band_rows);
     job.parts = min64(ceil_div(ndv_tasks_for(threads), bands), job.panels);
-    const int64_t scratch_bytes = sizeof(workspace) + job.band_rows * band_row_bytes(&job);
+    const int64_t scratch_bytes = sizeof(workspace) + job.band_rows * band_row_bytes(&job) +
+                                  NDV_BAND_ROW_UNIT * sizeof(ndv_int8_block);
     return ndv_run_job(&(ndv_job){run_task, &job, bands * job.parts, threads, scratch_bytes});
 }

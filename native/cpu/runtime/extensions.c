@@ -1,8 +1,11 @@
 /* Chooses the build of the weight kernels. Instructions for integer products are optional in both
  * AVX-512 and NEON, so those kernels alone are compiled again for each such extension. */
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "cpu/kernels/weights_api.h"
 #include "cpu/runtime/settings.h"
@@ -10,7 +13,26 @@
 
 static inline bool has_none(void) { return true; }
 #if defined(__x86_64__)
+#include <cpuid.h>
+
 static inline bool has_vnni(void) { return __builtin_cpu_supports("avx512vnni"); }
+
+static bool amx_is_granted;
+
+/* Linux lets a process use AMX once it has asked, and then needs more room on a signal stack. */
+static void ask_for_amx(void) {
+    enum { AMX_INT8_BIT = 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    amx_is_granted = has_vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+                     d >> AMX_INT8_BIT & 1 &&
+                     syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+static inline bool has_amx(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, ask_for_amx);
+    return amx_is_granted;
+}
 #else
 static inline bool has_dotprod(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 #endif
