@@ -8,6 +8,7 @@
  *   read_word(block, offset)   the four bytes at that offset in the record
  *   read_u16(block, offset)    two bytes, in a word
  *   read_half(block, offset)   a float16, as a real
+ *   shift_down(word, bits)     word >> bits
  *   to_real(word)              converts, taking the word as signed
  *   look_up(table, word)       replaces each byte, which is below 16, by that entry of the table
  *   INLINE                     the qualifiers of an always-inline function */
@@ -27,10 +28,10 @@ typedef struct {
  * bytes, then the next bits of the same bytes, and so on. With a width of 4 and a run of 16, fields
  * 0 to 15 are the low halves of 16 bytes, and fields 16 to 31 their high halves. */
 typedef struct {
-    unsigned offset, width, run;
+    size_t offset, width, run;
 } bit_fields;
 
-INLINE bit_fields fields(unsigned offset, unsigned width, unsigned run) {
+INLINE bit_fields fields(size_t offset, size_t width, size_t run) {
     const bit_fields made = {offset, width, run};
     return made;
 }
@@ -38,25 +39,25 @@ INLINE bit_fields fields(unsigned offset, unsigned width, unsigned run) {
 #define FIELDS(format, member, width, run) fields(offsetof(ndv_##format, member), width, run)
 #define HALF(format, member) read_half(block, offsetof(ndv_##format, member))
 
-INLINE unsigned byte_of(bit_fields f, unsigned i) {
+INLINE size_t byte_of(bit_fields f, size_t i) {
     return i / (f.run * 8 / f.width) * f.run + i % f.run;
 }
 
-INLINE unsigned shift_of(bit_fields f, unsigned i) { return i / f.run % (8 / f.width) * f.width; }
+INLINE size_t shift_of(bit_fields f, size_t i) { return i / f.run % (8 / f.width) * f.width; }
 
-INLINE word read_field(block_in_panel block, bit_fields f, unsigned i) {
-    const unsigned byte = byte_of(f, i);
+INLINE word read_field(block_in_panel block, bit_fields f, size_t i) {
+    const size_t byte = byte_of(f, i);
     const word holder = read_word(block, f.offset + byte / 4 * 4);
-    return holder >> (byte % 4 * 8 + shift_of(f, i)) & ((1u << f.width) - 1);
+    return shift_down(holder, byte % 4 * 8 + shift_of(f, i)) & ((1u << f.width) - 1);
 }
 
 /* Puts fields `first` on into the group's codes, from bit `place` up. `first` is a multiple of the
  * group's size, so its byte and shift add to those within the group, which are constants. */
-INLINE void take_codes(unpacked_group *group, block_in_panel block, bit_fields f, unsigned first,
-                       unsigned quads, unsigned place) {
-    UNROLL for (unsigned q = 0; q < quads; q++) {
+INLINE void take_codes(unpacked_group *group, block_in_panel block, bit_fields f, size_t first,
+                       size_t quads, size_t place) {
+    UNROLL for (size_t q = 0; q < quads; q++) {
         const word holder = read_word(block, f.offset + byte_of(f, first) + byte_of(f, 4 * q));
-        const word quad = holder >> (shift_of(f, first) + shift_of(f, 4 * q));
+        const word quad = shift_down(holder, shift_of(f, first) + shift_of(f, 4 * q));
         const word bits = quad << place & ((1u << f.width) - 1) * 0x01010101u << place;
         group->quads[q] = place ? group->quads[q] | bits : bits;
     }
@@ -79,11 +80,12 @@ INLINE void look_up_codes(unpacked_group *group) {
 /* q4_k and q5_k start alike, with six-bit factors of the scale and the minimum for eight groups.
  * The first four groups have a byte for each. The others share a byte for their low four bits, and
  * keep their high two in the spare bits of the first four. */
-INLINE void take_six_bit_factors(unpacked_group *group, block_in_panel block, unsigned index) {
-    const unsigned at = offsetof(ndv_q4_k, factors), shift = index % 4 * 8;
-    word scale = read_word(block, at) >> shift, minimum = read_word(block, at + 4) >> shift;
+INLINE void take_six_bit_factors(unpacked_group *group, block_in_panel block, size_t index) {
+    const size_t at = offsetof(ndv_q4_k, factors), shift = index % 4 * 8;
+    word scale = shift_down(read_word(block, at), shift);
+    word minimum = shift_down(read_word(block, at + 4), shift);
     if (index >= 4) {
-        const word low = read_word(block, at + 8) >> shift;
+        const word low = shift_down(read_word(block, at + 8), shift);
         scale = (low & 15) | (scale >> 2 & 48);
         minimum = (low >> 4 & 15) | (minimum >> 2 & 48);
     }
@@ -93,7 +95,7 @@ INLINE void take_six_bit_factors(unpacked_group *group, block_in_panel block, un
 
 /* Each of these unpacks the group that starts at element `first` of the block. */
 #define UNPACK(format)                                                                             \
-    INLINE void unpack_##format(unpacked_group *group, block_in_panel block, unsigned first)
+    INLINE void unpack_##format(unpacked_group *group, block_in_panel block, size_t first)
 
 UNPACK(q8_0) {
     take_codes(group, block, FIELDS(q8_0, codes, 8, 32), first, 8, 0);
@@ -167,12 +169,13 @@ UNPACK(iq4_xs) {
     take_codes(group, block, FIELDS(iq4_xs, codes, 4, 16), first, 8, 0);
     look_up_codes(group);
     const word low = read_field(block, FIELDS(iq4_xs, factors, 4, 1), first / 32);
-    const word high = read_u16(block, offsetof(ndv_iq4_xs, high_factors)) >> first / 32 * 2 & 3;
+    const word high =
+        shift_down(read_u16(block, offsetof(ndv_iq4_xs, high_factors)), first / 32 * 2) & 3;
     group->scale = HALF(iq4_xs, scale) * to_real((low | high << 4) - 32);
 }
 
 INLINE void unpack_group(ndv_format_code code, unpacked_group *group, block_in_panel block,
-                         unsigned first) {
+                         size_t first) {
 #define CASE(format, ...)                                                                          \
     case NDV_FORMAT_##format: unpack_##format(group, block, first); break;
     switch (code) {

@@ -33,83 +33,105 @@ INLINE vec scale_dot(i32v biased_dot, vec scale) {
 #endif
 }
 
-INLINE word splat_quad(const int8_t *codes) { return (word)splat(get_scalar(codes)); }
+#ifndef HAS_OWN_DOT_PRODUCT
+typedef i32v dot_product;
 
-/* Adds the group at `place` (0 or 1) of a block to the chains of `rows` rows. */
+INLINE dot_product start_dot(const int32_t *start) { return (i32v){0} + *start; }
+INLINE i32v end_dot(dot_product dot, int bits) { return (void)bits, dot; }
+
+/* Takes quads 0, 1, ... of a group in turn. */
+INLINE void add_quad(dot_product *dot, int index, word codes, word x, int bits) {
+    (void)index, (void)bits;
+    *dot = add_quad_product(*dot, codes, x);
+}
+#endif
+
+/* The micro-kernel. Adds the group at `place` (0 or 1) in a block to the chains of `rows` rows. */
 INLINE void add_group(ndv_format format, int rows, const unpacked_group held[HELD_VECTORS],
-                      const ndv_int8_block *x, int place, vec *chains) {
-    const int quads = format.group / 4, run = min64(quads, QUADS_PER_DOT);
-    i32v dots[ROWS_AT_ONCE][HELD_VECTORS];
-    UNROLL for (int q = 0; q < quads; q += run) {
+                      const ndv_int8_block *x, int64_t place, vec *chains) {
+    dot_product dots[ROWS_AT_ONCE][HELD_VECTORS];
+    UNROLL for (int q = 0; q < format.group / 4; q++) {
         UNROLL for (int r = 0; r < rows; r++) {
-            word factors[MOST_QUADS];
-            UNROLL for (int i = 0; i < run; i++) {
-                factors[i] = splat_quad(x[r].codes + place * format.group + 4 * (q + i));
-            }
+            const word quad = (word)splat(get_scalar(x[r].codes + place * format.group + 4 * q));
             UNROLL for (int v = 0; v < HELD_VECTORS; v++) {
-                const i32v sum = q ? dots[r][v] : (i32v){0} + x[r].starts[place];
-                dots[r][v] = add_dots(sum, held[v].quads + q, factors, run, format.bits);
+                if (q == 0) dots[r][v] = start_dot(&x[r].starts[place]);
+                add_quad(&dots[r][v], q, held[v].quads[q], quad, format.bits);
             }
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < HELD_VECTORS; v++) {
+            const vec term = scale_dot(end_dot(dots[r][v], format.bits), held[v].scale);
             vec *chain = &chains[r * PANEL_VECTORS + v];
-            vec sum = multiply_add(scale_dot(dots[r][v], held[v].scale), splat(x[r].scale), *chain);
+            *chain = multiply_add(term, splat(x[r].scale), *chain);
             if (format.has_minimum)
-                sum = multiply_add(held[v].minimum, splat(x[r].sums[place]), sum);
-            *chain = sum;
+                *chain = multiply_add(held[v].minimum, splat(x[r].sums[place]), *chain);
         }
     }
 }
 
-INLINE void unpack_for_dots(ndv_format_code code, unpacked_group *group, const char *panel,
-                            int64_t row, uint64_t first) {
-    unpack_at(code, group, panel, row, first);
-    if (raises_codes(ndv_format_of(code)))
-        UNROLL for (int q = 0; q < MOST_QUADS; q++) group->quads[q] ^= 0x80808080u;
+/* Adds the group at element `first` to the chains, for the panel's vectors from v on. */
+INLINE void add_held_group(ndv_format_code code, const char *panel, uint64_t first, int64_t v,
+                           const ndv_int8_block *x, int64_t rows, panel_sums *chains) {
+    const ndv_format format = ndv_format_of(code);
+    unpacked_group held[HELD_VECTORS];
+    UNROLL for (int i = 0; i < HELD_VECTORS; i++) {
+        unpack_at(code, &held[i], panel, (v + i) * LANES, first);
+        if (raises_codes(format))
+            UNROLL for (int q = 0; q < MOST_QUADS; q++) held[i].quads[q] ^= 0x80808080u;
+    }
+    const int64_t place = format.group < NDV_INT8_BLOCK ? first / format.group % 2 : 0;
+    x += first / NDV_INT8_BLOCK * rows;
+    int64_t r = 0;
+    for (; r + ROWS_AT_ONCE <= rows; r += ROWS_AT_ONCE)
+        add_group(format, ROWS_AT_ONCE, held, x + r, place, &chains[r][v]);
+    NO_UNROLL for (; r < rows; r++) add_group(format, 1, held, x + r, place, &chains[r][v]);
 }
 
+/* The bytes of a panel that one group stands for. */
 INLINE int group_bytes(ndv_format format) {
     return NDV_PANEL_ROWS * format.bytes * format.group / format.elements;
 }
 
-/* Adds elements `start` to `end` to the chains. */
-INLINE void add_groups(ndv_format_code code, const ndv_panel_product *p, uint64_t start,
-                       uint64_t end, panel_sums *chains, weight_fetcher *fetcher) {
+/* `totals` and `chains` have sums for each row, and the chains start as zero. */
+INLINE void multiply_rows(ndv_format_code code, const ndv_panel_product *p, bool is_one_row,
+                          panel_sums *totals, panel_sums *chains) {
     const ndv_format format = ndv_format_of(code);
-    const int64_t rows = p->rows;
+    const int64_t rows = is_one_row ? 1 : p->rows;
     const char *const panel = p->panel;
-    for (uint64_t first = start; first < end; first += format.group) {
-        fetch_share(fetcher);
-        const ndv_int8_block *x = (const ndv_int8_block *)p->x + first / NDV_INT8_BLOCK * rows;
-        const int place = first % NDV_INT8_BLOCK / format.group * (format.group < NDV_INT8_BLOCK);
-        NO_UNROLL for (int v = 0; v < PANEL_VECTORS; v += HELD_VECTORS) {
-            unpacked_group held[HELD_VECTORS];
-            UNROLL for (int i = 0; i < HELD_VECTORS; i++) {
-                unpack_for_dots(code, &held[i], panel, (v + i) * LANES, first);
+    const ndv_int8_block *const x = p->x;
+    weight_fetcher fetcher = start_fetching(panel, group_bytes(format), 1);
+    for (uint64_t start = 0, k = p->k; start < k; start += NDV_INT8_CHAIN) {
+        const uint64_t end = min64(start + NDV_INT8_CHAIN, k);
+        NO_UNROLL for (uint64_t first = start; first < end; first += format.group) {
+            fetch_share(&fetcher);
+            if (is_one_row) {
+                UNROLL for (int v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
+                    add_held_group(code, panel, first, v, x, 1, chains);
+            } else {
+                NO_UNROLL for (int64_t v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
+                    add_held_group(code, panel, first, v, x, rows, chains);
             }
-            int64_t r = 0;
-            for (; r + ROWS_AT_ONCE <= rows; r += ROWS_AT_ONCE)
-                add_group(format, ROWS_AT_ONCE, held, x + r, place, &chains[r][v]);
-            NO_UNROLL for (; r < rows; r++) add_group(format, 1, held, x + r, place, &chains[r][v]);
+        }
+        for (int64_t r = 0; r < rows; r++) {
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+                totals[r][v] = start ? totals[r][v] + chains[r][v] : chains[r][v];
+                chains[r][v] = splat(0);
+            }
         }
     }
 }
 
 INLINE void multiply_integers(ndv_format_code code, const ndv_panel_product *p) {
-    const int64_t rows = p->rows;
-    panel_sums *totals = (panel_sums *)p->scratch, *chains = totals + rows;
-    weight_fetcher fetcher = start_fetching(p->panel, group_bytes(ndv_format_of(code)), 1);
-    memset(totals, 0, 2 * rows * sizeof *totals);
-    for (int64_t start = 0; start < p->k; start += NDV_INT8_CHAIN) {
-        add_groups(code, p, start, min64(start + NDV_INT8_CHAIN, p->k), start ? chains : totals,
-                   &fetcher);
-        for (int64_t r = 0; start && r < rows; r++) {
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-                totals[r][v] += chains[r][v], chains[r][v] = splat(0);
-            }
-        }
+    panel_sums *totals = (panel_sums *)p->scratch, one_chain = {0};
+    /* One row is most of the work of a language model. Its own loop has fewer instructions around
+     * each group, and keeps the sums in registers. */
+    if (p->rows == 1 && PANEL_VECTORS <= 4 * HELD_VECTORS) {
+        multiply_rows(code, p, true, totals, &one_chain);
+    } else {
+        memset(totals + p->rows, 0, p->rows * sizeof *totals);
+        multiply_rows(code, p, false, totals, totals + p->rows);
     }
+    if (p->k == 0) memset(totals, 0, p->rows * sizeof *totals);
     write_outputs(p, totals);
 }

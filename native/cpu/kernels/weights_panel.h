@@ -26,6 +26,16 @@ INLINE word read_u16(block_in_panel block, uint64_t at) { return load_u16(field_
 INLINE real read_half(block_in_panel block, uint64_t at) {
     return load_f16(field_at(block, at, 2));
 }
+
+/* On Intel, a shift by a count in each lane takes one step, and a shift by one count takes two. */
+INLINE word shift_down(word x, uint32_t bits) {
+#ifdef X86
+    if (!__builtin_constant_p(bits))
+        return (word)X86(srlv_epi32)((x86_vector)x, X86(set1_epi32)(bits));
+#endif
+    return x >> bits;
+}
+
 INLINE real to_real(word x) { return __builtin_convertvector((i32v)x, real); }
 
 #include "core/unpack.h"

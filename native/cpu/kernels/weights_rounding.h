@@ -3,7 +3,7 @@
 
 #include "cpu/kernels/weights_integer.h"
 
-enum { BLOCK_VECTORS = NDV_INT8_BLOCK / LANES, INFINITY_BITS = 0x7f800000 };
+enum { BLOCK_VECTORS = NDV_INT8_BLOCK / LANES, INFINITY_BITS = 0x7f800000, X_FETCH_AHEAD = 4096 };
 
 typedef int8_t byte_per_lane __attribute__((vector_size(LANES)));
 
@@ -35,6 +35,8 @@ static void round_blocks(const ndv_format *format, ndv_int8_block *const to[LANE
                          const char *const from[LANES]) {
     i32v greatest[LANES], halves[2][LANES];
     for (int i = 0; i < LANES; i++) {
+        __builtin_prefetch(from[i] + X_FETCH_AHEAD),
+            __builtin_prefetch(from[i] + X_FETCH_AHEAD + NDV_CACHE_LINE);
         greatest[i] = magnitude_bits(get(from[i]));
         UNROLL for (int v = 1; v < BLOCK_VECTORS; v++) {
             greatest[i] = larger(greatest[i], magnitude_bits(get(from[i] + v * VECTOR_BYTES)));

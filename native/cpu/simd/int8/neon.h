@@ -2,15 +2,14 @@
  * function. */
 #pragma once
 
-enum { SIGNED_CODES = true, QUADS_PER_DOT = 1 };
+enum { SIGNED_CODES = true };
 
 INLINE u32v look_up(const int8_t table[16], u32v indices) {
     return (u32v)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices);
 }
 
-INLINE i32v add_dots(i32v sum, const u32v *codes, const u32v *x, int count, int bits) {
-    (void)count, (void)bits;
-    const int8x16_t a = (int8x16_t)*codes, b = (int8x16_t)*x;
+INLINE i32v add_quad_product(i32v sum, u32v codes, u32v x) {
+    const int8x16_t a = (int8x16_t)codes, b = (int8x16_t)x;
 #ifdef __ARM_FEATURE_DOTPROD
     return vdotq_s32(sum, a, b);
 #else

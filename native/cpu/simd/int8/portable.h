@@ -2,17 +2,14 @@
  * of which goes with the header of its name in the folder above. */
 #pragma once
 
-enum {
-    SIGNED_CODES = true, /* whether add_dots takes 8-bit codes as signed */
-    QUADS_PER_DOT = 1,   /* the most that add_dots likes to be given at once */
-};
+/* Whether codes of 8 bits are multiplied as signed bytes. Narrower ones are never negative. */
+enum { SIGNED_CODES = true };
 
-/* Adds to each 32-bit lane the products of its four bytes of codes[i] with those of x[i], for each
- * i below `count`. It is exact. x is signed and never -128, and the codes have `bits` bits. */
-INLINE i32v add_dots(i32v sum, const u32v *codes, const u32v *x, int count, int bits) {
-    (void)count, (void)bits;
+/* Adds to each 32-bit lane the four products of its bytes of codes and of x, exactly. x is signed,
+ * and never -128. In place of this, a header may define HAS_OWN_DOT_PRODUCT; see x86.h. */
+INLINE i32v add_quad_product(i32v sum, u32v codes, u32v x) {
     typedef int16_t pairs __attribute__((vector_size(VECTOR_BYTES)));
-    const pairs a = (pairs)*codes, b = (pairs)*x;
+    const pairs a = (pairs)codes, b = (pairs)x;
     const i32v both = (i32v)((a << 8 >> 8) * (b << 8 >> 8) + (a >> 8) * (b >> 8));
     return sum + (both << 16 >> 16) + (both >> 16);
 }
