@@ -9,27 +9,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import ndview as nd
 
 from .._checkpoint import Checkpoint
+from .batch import Batch
 from .config import Config
 
 #: Gives a tensor's name in the checkpoint, from GGUF's name for it and its layer if it has one.
 Naming: TypeAlias = Callable[[str, int | None], str]
-
-
-class Batch(NamedTuple):
-    """Integer tensors that place the tokens of one step."""
-
-    tokens: Any
-    positions: Any  # of each token, in its sequence
-    pages: Any  # the page of the cache that each token's key and value go to
-    slots: Any  # and the place in that page
-    cu_seqlens_q: Any  # sequence i has the tokens from entry i up to entry i + 1
-    kv_len: Any  # each sequence's length, with these tokens
-    block_table: Any  # each sequence's pages
 
 
 class Layer:

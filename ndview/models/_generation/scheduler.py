@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 
+from .batch import MOST_SEQUENCES, Chunk
 from .pages import PAGE, Lease, PageTable
 from .requests import Request
-from .runner import MOST_SEQUENCES, MOST_TOKENS, Chunk, Runner
+from .runner import MOST_TOKENS, Runner
 
 
 @dataclass
@@ -51,7 +52,9 @@ class Scheduler:
                 self._fail_running(error)
         self._retire()
 
-    def fail_all(self, error: BaseException) -> None:
+    def close(self, error: BaseException) -> None:
+        """Ends every request with an error."""
+        self._runner.close()
         self._fail_running(error)
         while self._waiting:
             self._waiting.popleft().finish(error)

@@ -67,7 +67,7 @@ class Worker:
         except BaseException as error:  # callers must hear of it, or they would wait for ever
             failure = error
         if scheduler:
-            scheduler.fail_all(failure)
+            scheduler.close(failure)
         scheduler = make_scheduler = None  # frees the model before `close` returns
         self._serving.release()
         self._fail_inbox(failure)

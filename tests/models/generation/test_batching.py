@@ -11,7 +11,7 @@ import pytest
 
 import ndview as nd
 from ndview.models import Generator
-from ndview.models._generation import runner, sampling
+from ndview.models._generation import batch, decoder, runner, sampling
 
 from ...support import assert_same_bits, in_threads, python_output
 from . import stress
@@ -74,9 +74,9 @@ def test_a_prompt_gets_the_same_bits_however_it_is_cut_into_steps(model):
 
 
 def test_more_prompts_than_a_batch_holds_come_back_in_order(model, steps):
-    prompts = [[token] for token in range(3, 3 + runner.MOST_SEQUENCES + 6)]
+    prompts = [[token] for token in range(3, 3 + batch.MOST_SEQUENCES + 6)]
     replies = model.generate_many(prompts, max_tokens=4, ignore_eos=True)
-    assert max(steps) == runner.MOST_SEQUENCES
+    assert max(steps) == batch.MOST_SEQUENCES
     for place in 0, -1:
         assert replies[place] == model.generate(prompts[place], max_tokens=4, ignore_eos=True)
 
@@ -175,6 +175,18 @@ def test_closing_ends_the_replies_that_are_under_way(folder):
     model.close()
     with pytest.raises(ValueError, match="is closed"):
         model.generate([5])
+
+
+def test_closing_frees_the_weights_at_once(folder):
+    def decoders():
+        return sum(type(each) is decoder.Decoder for each in gc.get_objects())
+
+    model = Generator(folder)
+    model.generate([5, 6], max_tokens=2)
+    gc.collect()
+    before = decoders()
+    model.close()
+    assert decoders() == before - 1
 
 
 def test_an_idle_model_s_thread_sleeps(folder):
