@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview._core.formats import FORMATS
 
 from ..support import bf16
 
 PAIR = np.array([1.5, -2], "<f4")
 GGUF_DTYPES = ["i1", "i2", "i4", "i8", "f2", "f4", "f8", bf16]
-QUANTISED_FORMATS = [name for name, layout in FORMATS.items() if layout.block_elements > 1]
 
 
 def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
@@ -67,13 +65,6 @@ def gguf_bytes(keys=(), entries=(), data=b"", alignment=32, version=3, counts=No
     counts = counts or (len(entries), len(keys))
     header = b"".join([b"GGUF", struct.pack("<IQQ", version, *counts), *keys, *entries])
     return header + bytes(-len(header) % alignment) + bytes(data)
-
-
-def random_blocks(rng, shape, format):
-    """Random bytes for a quantised tensor. With bit 6 clear, every float16 scale is finite."""
-    layout = FORMATS[format]
-    row_bytes = shape[-1] // layout.block_elements * layout.block_bytes
-    return rng.integers(0, 256, (*shape[:-1], row_bytes), np.uint8) & 0xBF
 
 
 def written(path, content):

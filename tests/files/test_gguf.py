@@ -13,9 +13,9 @@ from hypothesis.extra import numpy as numpy_strategies
 import ndview as nd
 from ndview._files import gguf_values
 
+from ..weights import BLOCKS, random_bytes
 from .samples import (
     PAIR,
-    QUANTISED_FORMATS,
     assert_loaded,
     assert_refused,
     gguf_array,
@@ -23,7 +23,6 @@ from .samples import (
     gguf_entry,
     gguf_key,
     gguf_string,
-    random_blocks,
     written,
 )
 
@@ -72,11 +71,11 @@ def test_a_model_loads_and_saves_to_the_same_bytes(tmp_path, mmap):
 
 
 @pytest.mark.parametrize("mmap", [True, False])
-@pytest.mark.parametrize("format", QUANTISED_FORMATS)
+@pytest.mark.parametrize("format", BLOCKS)
 def test_a_weight_keeps_its_bytes_before_and_after_it_is_multiplied(tmp_path, format, mmap):
     rng, path = np.random.default_rng(0), tmp_path / "x.gguf"
     shapes = {"matrix": (37, 512), "vector": (256,), "experts": (2, 3, 256), "empty": (0, 256)}
-    blocks = {name: random_blocks(rng, shape, format).tobytes() for name, shape in shapes.items()}
+    blocks = {name: random_bytes(rng, shape, format) for name, shape in shapes.items()}
     weights = {name: nd.Weight.from_bytes(blocks[name], shapes[name], format) for name in shapes}
     x = rng.standard_normal((2, 512), np.float32)
     expected = nd.linear(x, weights["matrix"])

@@ -7,14 +7,18 @@ import ndview as nd
 from ndview._files.loading import read_members
 
 from ..support import bf16, random_values
-from .samples import GGUF_DTYPES, QUANTISED_FORMATS, assert_loaded, random_blocks
+from ..weights import BLOCKS, random_bytes
+from .samples import GGUF_DTYPES, assert_loaded
 
 gguf = pytest.importorskip("gguf")
 Type, ValueType = gguf.GGMLQuantizationType, gguf.GGUFValueType
 
 RNG = np.random.default_rng(0)
 ARRAYS = {f"é {dtype}": random_values(RNG, (2, 3, 5), dtype) for dtype in GGUF_DTYPES}
-BLOCKS = {format: random_blocks(RNG, (3, 512), format) for format in QUANTISED_FORMATS}
+QUANTISED = {
+    format: np.frombuffer(random_bytes(RNG, (3, 512), format), np.uint8).reshape(3, -1)
+    for format in BLOCKS
+}
 NUMBER_TYPES = [kind for kind in ValueType if kind not in (ValueType.STRING, ValueType.ARRAY)]
 
 
@@ -34,7 +38,7 @@ def write_everything(path, alignment=32, **options):
     writer.add_array("tokens", ["", "▁é", "a b"])
     for name, array in ARRAYS.items():
         writer.add_tensor(name, array, raw_dtype=Type.BF16 if array.dtype == bf16 else None)
-    for format, blocks in BLOCKS.items():
+    for format, blocks in QUANTISED.items():
         writer.add_tensor(format, blocks, raw_dtype=Type[format.upper()])
     finish(writer)
     return path
@@ -42,10 +46,10 @@ def write_everything(path, alignment=32, **options):
 
 def assert_everything_loads(path):
     loaded, metadata = nd.load(path), nd.load_metadata(path)
-    assert list(loaded) == [*ARRAYS, *BLOCKS]
+    assert list(loaded) == [*ARRAYS, *QUANTISED]
     for name, array in ARRAYS.items():
         assert_loaded(loaded[name], array)
-    for format, blocks in BLOCKS.items():
+    for format, blocks in QUANTISED.items():
         expected = gguf.dequantize(blocks, Type[format.upper()])
         np.testing.assert_array_equal(loaded[format].unpack().numpy(), expected, strict=True)
     for kind in NUMBER_TYPES:
