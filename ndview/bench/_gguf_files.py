@@ -6,6 +6,7 @@ users download, and owe nothing to ndview's own writer.
 
 import ctypes
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -59,6 +60,7 @@ def gguf_file(folder: str | os.PathLike[str], name: str) -> Path:
 def _quantise(source: Path, target: Path, file_type: str) -> None:
     import llama_cpp
 
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)  # or it lists every tensor
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type.upper()}")
     if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)):
