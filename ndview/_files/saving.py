@@ -87,10 +87,7 @@ def _as_savable(place: str, tensor: Any, suffix: str) -> Savable:
 
 
 def check_replaceable(path: str) -> None:
-    """Raises the `OSError` that saving to `path` is sure to meet, if there is one."""
-    folder = os.path.dirname(path) or "."
-    if not os.path.exists(folder):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    """Raises an `OSError` if something is at `path` that a save must not replace."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise FileExistsError(errno.EEXIST, "Not a regular file", path)
     # Renaming over a read-only file would succeed, but its owner meant it to be kept.

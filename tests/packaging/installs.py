@@ -57,6 +57,7 @@ class Environment:
     def assert_demo_runs(self):
         self.assert_works_from(self.folder)
         self.run("-m", "ndview")
+        assert run(self.folder / "bin/ndview", "--version").startswith("ndview ")
 
 
 @pytest.fixture
