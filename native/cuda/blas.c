@@ -91,7 +91,8 @@ static int create_handle(handle wanted, cudaStream_t stream) {
     return NDV_OK;
 }
 
-/* Gives null if there is none to be had. A stream's address may be reused, but not its id. */
+/* Finds or makes the stream's handle. It gives null if cuBLAS is absent or has its fill of handles.
+ * Streams are known by id, as a destroyed stream's address may be reused. */
 static int find_handle(cudaStream_t stream, const handle **found) {
     *found = NULL;
     if (!library.searched) {
@@ -128,7 +129,8 @@ static bool is_stored_by_columns(int64_t down, int64_t across, int64_t rows, int
     return (rows == 1 || down == 1) && within(across, rows, INT_MAX);
 }
 
-static bool express(ndv_blas_matrix x, int64_t rows, int64_t cols, int64_t size, column_major *as) {
+static bool to_column_major(ndv_blas_matrix x, int64_t rows, int64_t cols, int64_t size,
+                            column_major *as) {
     int64_t down = x.row / size, across = x.col / size;
     *as = (column_major){x.data, OP_N, .stride = x.batch / size};
     if (x.batch < 0) return false;
@@ -144,41 +146,42 @@ static ndv_blas_matrix transposed(ndv_blas_matrix x) {
 typedef struct {
     int m, n;
     column_major out, a, b;
-} call;
+} gemm_call;
 
-static bool express_product(const ndv_blas_product *p, call *c) {
+static bool to_call(const ndv_blas_product *p, gemm_call *c) {
     int64_t size = ndv_dtype_size(p->dtype);
     if (!ndv_is_float(p->dtype) || p->k == 0 ||
         max64(max64(p->m, p->n), max64(p->k, p->batches)) > INT_MAX ||
-        !express(p->out, p->m, p->n, size, &c->out))
+        !to_column_major(p->out, p->m, p->n, size, &c->out))
         return false;
-    /* The output cannot be transposed, so a row-major one is had as b'a'. */
+    /* cuBLAS writes only column-major results. A row-major a b is the column-major b^T a^T. */
     bool flip = c->out.op == OP_T;
     c->m = (int)(flip ? p->n : p->m), c->n = (int)(flip ? p->m : p->n);
     bool batches_interleave = p->batches > 1 && c->out.stride < (long long)c->out.leading * c->n;
     return !batches_interleave &&
-           express(flip ? transposed(p->b) : p->a, c->m, p->k, size, &c->a) &&
-           express(flip ? transposed(p->a) : p->b, p->k, c->n, size, &c->b);
+           to_column_major(flip ? transposed(p->b) : p->a, c->m, p->k, size, &c->a) &&
+           to_column_major(flip ? transposed(p->a) : p->b, p->k, c->n, size, &c->b);
 }
 
-int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const void **taker) {
-    *taker = NULL;
-    if (!express_product(product, &(call){0})) return NDV_OK;
+int ndv_blas_find_handle(const ndv_blas_product *product, cudaStream_t stream,
+                         const void **chosen_handle) {
+    *chosen_handle = NULL;
+    if (!to_call(product, &(gemm_call){0})) return NDV_OK;
     pthread_mutex_lock(&library.mutex);
-    int status = find_handle(stream, (const handle **)taker);
+    int status = find_handle(stream, (const handle **)chosen_handle);
     pthread_mutex_unlock(&library.mutex);
     return status;
 }
 
-int ndv_blas_multiply(const void *taker, const ndv_blas_product *p, bool *done) {
+int ndv_blas_multiply(const void *chosen_handle, const ndv_blas_product *p, bool *done) {
     static const int types[] = {[NDV_FLOAT32] = R_32F,
                                 [NDV_FLOAT64] = R_64F,
                                 [NDV_FLOAT16] = R_16F,
                                 [NDV_BFLOAT16] = R_16BF};
-    const handle *h = taker;
+    const handle *h = chosen_handle;
     const int type = types[p->dtype];
-    call c = {0};
-    express_product(p, &c);
+    gemm_call c = {0};
+    to_call(p, &c);
     pthread_mutex_lock(&library.mutex);
     int status =
         h->blas->gemm(h->opaque, c.a.op, c.b.op, c.m, c.n, (int)p->k, p->alpha, c.a.data, type,

@@ -9,17 +9,19 @@
 
 struct ndv_buffer {
     int device;
-    void *owned; /* null for adopted memory */
-    bool lent;
-    cudaStream_t writer;
+    void *owned;           /* null for adopted memory */
+    bool lent;             /* another library may be using it, on streams that we do not know */
+    cudaStream_t writer;   /* the stream of the last write */
     cudaStream_t *readers; /* the others since that write */
     int reader_count;
 };
 
-/* Readers share a storage's lock, so that does not guard the records above. */
+/* Guards every buffer's list of streams. The storage's own lock is not enough, since several
+ * readers hold that at once. */
 static pthread_mutex_t records = PTHREAD_MUTEX_INITIALIZER;
 
-/* A pool keeps what has been freed, and some of that may still be waiting on other streams. */
+/* If the device is full, the pool may still hold freed blocks, some of them waiting on other
+ * streams. So it waits for the device, empties the pool and tries again. */
 static cudaError_t take_from_pool(void **data, size_t size, cudaMemPool_t pool,
                                   cudaStream_t stream) {
     cudaError_t error = cudaMallocFromPoolAsync(data, size, pool, stream);
@@ -111,7 +113,8 @@ int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed
     return status;
 }
 
-/* A consumer's stream may be destroyed at any time, so only the default one can be remembered. */
+/* The consumer's stream waits for our work. If it is the default stream it also becomes the writer,
+ * so that our later work waits for it. Any other could be destroyed while we still named it. */
 int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
     ON_DEVICE(buffer->device);
     int status = NDV_OK;
@@ -124,7 +127,7 @@ int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
     return status;
 }
 
-static int retire(ndv_buffer *buffer) {
+static int free_after_users(ndv_buffer *buffer) {
     ON_DEVICE(buffer->device);
     if (buffer->lent) CUDA_TRY(cudaDeviceSynchronize(), "freeing");
     NDV_TRY(await_all_users(buffer, buffer->writer));
@@ -134,12 +137,13 @@ static int retire(ndv_buffer *buffer) {
 }
 
 void ndv_gpu_release(ndv_buffer *buffer) {
-    retire(buffer); /* it fails only as ndv_gpu_free does */
+    free_after_users(buffer); /* it fails only as ndv_gpu_free does */
     free(buffer->readers);
     free(buffer);
 }
 
-/* The caller may reuse its memory at once, and if that is pinned, CUDA would still be reading. */
+/* It waits for the copy, because the caller may reuse its memory at once, and CUDA reads pinned
+ * memory only when the copy runs. */
 int ndv_gpu_upload(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
                    const ndv_stream *stream) {
     ON_DEVICE(stream->device);

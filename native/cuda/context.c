@@ -10,7 +10,7 @@ enum { MOST_DEVICES = 64 };
 static struct {
     pthread_once_t once;
     int count;
-    const char *obstacle;
+    const char *obstacle; /* why CUDA cannot be used, or null */
     pthread_mutex_t mutex;
     ndv_gpu_facts facts[MOST_DEVICES];
     atomic_bool ready[MOST_DEVICES];
@@ -81,7 +81,8 @@ static int set_up(int device, ndv_gpu_facts *facts) {
     NDV_TRY(read_attribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device));
     if (!has_pools) return NDV_OK;
 
-    /* A pool of our own, as the default one is shared and empties at each synchronisation. */
+    /* A pool of our own, which keeps freed memory until the device is full. The default pool is
+     * shared with other libraries, and gives its memory back at each synchronisation. */
     struct cudaMemPoolProps kind = {.allocType = cudaMemAllocationTypePinned,
                                     .location = {cudaMemLocationTypeDevice, device}};
     uint64_t keep_all = UINT64_MAX;

@@ -1,12 +1,13 @@
-/* Copies between layouts, through tiles where they are transposed. */
+/* Copies between any layouts. If the two sides run along different axes, as in a transpose, square
+ * tiles pass through shared memory, so that both the reads and the writes coalesce. */
 #include "cuda/words.cuh"
 
 enum { TO, FROM };
 
 template <class Word>
 __global__ void copy_words(char *to, const char *from, GRID_CONSTANT LoopNest<2> nest) {
-    FOR_EACH_ITEM (unit, nest.volume) {
-        const auto at = nest.offsets(unit);
+    FOR_EACH_ITEM (word, nest.volume) {
+        const auto at = nest.offsets(word);
         *(Word *)(to + at[TO]) = *(const Word *)(from + at[FROM]);
     }
 }
@@ -59,10 +60,10 @@ int ndv_gpu_copy(const ndv_instruction *in, const ndv_queue *queue) {
     if (ndv_same_elements(&in->operands[TO], &in->operands[FROM])) return NDV_OK;
     char *to = in->operands[TO].data;
     const char *from = in->operands[FROM].data;
-    WordLayout units(in->operands, uintptr_t(to) | uintptr_t(from));
-    LoopNest<2> &nest = units.nest;
-    return units.with_type([&](auto unit) {
-        using Word = decltype(unit);
+    WordLayout words(in->operands, uintptr_t(to) | uintptr_t(from));
+    LoopNest<2> &nest = words.nest;
+    return words.with_type([&](auto word) {
+        using Word = decltype(word);
         const int fastest = axis_to_transpose(nest);
         if (!fastest)
             return launch(queue, thread_per_item(nest.volume), copy_words<Word>, to, from, nest);

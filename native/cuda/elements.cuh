@@ -1,4 +1,7 @@
-/* Element types, and moving vecs of neighbouring elements. */
+/* Element types, and loading and storing several neighbouring elements at once.
+ *
+ * In templates, T is a type as it is stored, and Scalar is the type that arithmetic on it is done
+ * in. widen() goes from the first to the second, and narrow() back. */
 #pragma once
 
 #include <cuda_bf16.h>
@@ -33,13 +36,24 @@ template <> struct Widened<Bool> : TypeIs<int32_t> {};
 template <class T> using Wide = typename Widened<T>::type;
 template <class T> constexpr bool is_float = std::is_floating_point_v<Wide<T>>;
 
+/* A double has 53 bits, so converting a large integer rounds it, and a second rounding to bfloat16
+ * could then go the wrong way at a tie. Folding the 11 lowest bits into the next one (rounding to
+ * odd) makes the conversion exact, and still tells a tie from a value beside it. */
+template <class T> DEVICE double to_double_odd(T x) {
+    if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+        constexpr T LOW_BITS = 0x7ff;
+        if (fabs(double(x)) >= 0x1p53) x = (x & ~LOW_BITS) | (x & LOW_BITS ? LOW_BITS + 1 : 0);
+    }
+    return double(x);
+}
+
 /* Rounds once. Integers wrap; a float saturates as an integer, and NaN gives 0. */
 template <class To, class From> DEVICE To narrow(From x) {
     constexpr bool from_float32 = std::is_same_v<From, float>;
     if constexpr (std::is_same_v<To, f16>) {
         return from_float32 ? __float2half(float(x)) : __double2half(double(x));
     } else if constexpr (std::is_same_v<To, bf16>) {
-        return from_float32 ? __float2bfloat16(float(x)) : __double2bfloat16(double(x));
+        return from_float32 ? __float2bfloat16(float(x)) : __double2bfloat16(to_double_odd(x));
     } else if constexpr (std::is_same_v<To, Bool>) {
         return {x != 0};
     } else if constexpr (is_float<From> && !is_float<To>) {
@@ -51,7 +65,8 @@ template <class To, class From> DEVICE To narrow(From x) {
     }
 }
 
-/* Not memcpy, for which nvcc moves single bytes. */
+/* Reads the bytes of `x` as another type, padded with zeros if that is larger. It is a union
+ * because nvcc compiles memcpy to moves of single bytes. */
 template <class To, class From> HOST_DEVICE To same_bits(From x) {
     union {
         To to;
@@ -61,7 +76,8 @@ template <class To, class From> HOST_DEVICE To same_bits(From x) {
     return both.to;
 }
 
-/* These call `f` with a value of the dtype's C++ type. */
+/* Each with_..._type function turns a dtype into a type: it calls `f`, a generic lambda, with a
+ * value of that type. */
 #define ON_DTYPE(dtype_, T)                                                                        \
     if (dtype == dtype_) return f(T{})
 
@@ -103,27 +119,30 @@ template <class Scalar, class F> DEVICE auto with_stored_type(ndv_dtype dtype, F
     return f(Scalar{});
 }
 
+/* N neighbouring elements, aligned so that they load with one instruction. */
 template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Vec {
     T items[N];
     DEVICE T &operator[](int i) { return items[i]; }
     DEVICE const T &operator[](int i) const { return items[i]; }
 };
 
-/* The elements in one 128-bit access, though masks take no more than halves do. */
+/* The elements in one 128-bit access. Bytes get only 8, as each needs a register once widened. */
 template <class T> constexpr int VEC_LENGTH = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
 
-/* Up to `count` elements, `step` bytes apart. */
+/* Where a Vec is in a strided operand: `count` elements exist from `data` on, `step` bytes apart.
+ * The count may exceed a Vec's length, and is zero or less past the end. */
 struct Run {
     char *data;
     int64_t step;
     int count;
 
+    /* Whether one aligned access reads or writes all N. */
     template <class T, int N> DEVICE bool is_vec() const {
         return count >= N && step == sizeof(T) && uintptr_t(data) % alignof(Vec<T, N>) == 0;
     }
 };
 
-/* How many of `left` elements to count, which need only be exact for a vec's worth. */
+/* Clamps a 64-bit count to between 0 and `most`, so that the rest of a kernel can use an int. */
 DEVICE int at_most(int64_t left, int most) {
     return int(greater<int64_t>(lesser<int64_t>(left, most), 0));
 }
@@ -136,7 +155,8 @@ template <> struct Access<2> : TypeIs<uint16_t> {};
 
 template <class T, int N> using Bits = typename Access<N * sizeof(T)>::type;
 
-/* Taking small elements apart waits for their load. As bits, several loads can be in flight. */
+/* Loads a Vec, with `padding` past the end of the run. It gives raw words, since splitting them
+ * into elements would wait for this load before the caller could issue the next. */
 template <class T, int N> DEVICE Bits<T, N> load_bits(Run from, T padding = {}) {
     if (from.is_vec<T, N>()) return *(const Bits<T, N> *)from.data;
     Vec<T, N> vec;
@@ -180,6 +200,7 @@ DEVICE Vec<Scalar, N> widen_raw(ndv_dtype dtype, Vec<Scalar, N> raw) {
     });
 }
 
+/* Loads elements whose dtype is known only at run time: Scalar itself, or for float a half type. */
 template <class Scalar, int N> DEVICE Vec<Scalar, N> load_as(ndv_dtype dtype, Run from) {
     return widen_raw(dtype, load_raw<Scalar, N>(dtype, from));
 }
@@ -208,7 +229,7 @@ struct Indices {
                                  [&](auto t) { return int64_t(*(decltype(t) *)(data + offset)); });
     }
 
-    /* False, with the fault noted, if the value is out of bounds. */
+    /* Gives false, and notes the fault for the host, if the value is out of bounds. */
     DEVICE bool read(int64_t offset, int64_t &value) const {
         value = unchecked(offset);
         bool is_unsigned = dtype == NDV_UINT64; /* its upper half reads as negative */
@@ -221,7 +242,8 @@ struct Indices {
     }
 };
 
-/* Unsigned integers in the order of the values, with -0 below 0 and every NaN greatest. */
+/* A sort key: an unsigned integer that orders as its value does, with -0 below 0 and NaN greatest.
+ */
 template <class T> using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
 template <class Scalar> DEVICE Key<Scalar> key_of(Scalar x) {

@@ -1,33 +1,39 @@
-/* The elementwise bytecode. Each thread runs it on four neighbouring elements, so decoding a step
- * costs little beside its memory traffic. Registers are numbered at run time, so they live in
- * shared memory; no thread touches another's. */
+/* Interprets the elementwise bytecode. Each thread runs it on a quad, four neighbouring elements,
+ * so decoding a step costs little beside the memory traffic.
+ *
+ * The bytecode's registers are numbered at run time, which a GPU's own cannot be. They live in
+ * shared memory instead, where each thread has cells of its own, so there are no barriers. */
 #include "cuda/steps.cuh"
 
 constexpr int N = 4, LOADS_IN_FLIGHT = 4;
 template <class T> using Quad = Vec<T, N>;
 
-/* The words of a launch are these records, each kind after the last. */
+/* The kernel gets its program as an array of words: an Operand for each operand, a Step for each
+ * step, and then for each outer axis its extent and every operand's stride. */
 struct Operand {
     int64_t address; /* or the bits of a scalar from the host */
-    int64_t step;
+    int64_t step;    /* bytes, along the innermost axis */
     int32_t size, is_scalar;
 };
 
 struct alignas(int64_t) Step {
     uint16_t code, dtype, source_dtype, target, sources[3];
-    bool in_floats;
+    bool in_floats; /* it computes in float32, and is not a cast */
 };
 
 struct Program {
-    int outputs, operands, steps, rank;
-    bool plain;
+    int outputs, operands, steps;
+    int rank;       /* of the outer axes */
+    bool is_simple; /* it holds only float32, half types and bools, and computes only in float32 */
     bool wide;      /* whether any register holds 8-byte elements */
     uint64_t quads; /* in the innermost axis */
-    int64_t length, items;
-    Int64Array<224> words; /* operands, steps, then for each outer axis its extent and strides */
+    int64_t length; /* of that axis */
+    int64_t items;  /* quads in all */
+    Int64Array<224> words;
 };
 
-/* A register is the raw bytes of a quad, of which a narrow type uses the first. */
+/* A register holds the raw bytes of a quad, in one 16-byte cell, or in two if the program is wide.
+ * Neighbouring threads have neighbouring cells, so a thread's own are `apart` apart. */
 struct Registers {
     uint4 *own;
     int apart;
@@ -47,8 +53,8 @@ struct Registers {
     }
 };
 
-template <bool PLAIN, class F> DEVICE void with_size(int size, F f) {
-    if constexpr (!PLAIN)
+template <bool SIMPLE, class F> DEVICE void with_size(int size, F f) {
+    if constexpr (!SIMPLE)
         if (size == 8) return f(uint64_t{});
     size == 4 ? f(uint32_t{}) : size == 2 ? f(uint16_t{}) : f(uint8_t{});
 }
@@ -68,7 +74,8 @@ __device__ __noinline__ void cast_from(Registers file, Step step, Quad<From> x) 
                   [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
 }
 
-/* By way of a type that holds every value of the source's, so that there are few pairs. */
+/* Casts in two steps, by way of a type that holds every value of the source's. That needs four
+ * versions of cast_from, in place of one for each pair of dtypes. */
 DEVICE void cast(Registers file, Step step) {
     with_any_type(ndv_dtype(step.source_dtype), [&](auto from) {
         using From = decltype(from);
@@ -78,7 +85,7 @@ DEVICE void cast(Registers file, Step step) {
     });
 }
 
-/* Between the dtypes that a plain program may hold. */
+/* Casts between the dtypes that a simple program may hold. */
 DEVICE void cast_floats(Registers file, Step step) {
     auto with_type = [](int dtype, auto f) {
         dtype == NDV_BOOL ? f(Bool{}) : with_stored_type<float>(ndv_dtype(dtype), f);
@@ -89,7 +96,7 @@ DEVICE void cast_floats(Registers file, Step step) {
     with_type(step.dtype, [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
 }
 
-/* `read` gives a register as lanes. */
+/* `read` gives a register as a quad of scalars. */
 template <class Read> DEVICE auto evaluate(Step step, Read read) {
     auto a = read(step.sources[0]);
     const auto b = read(step.sources[1]);
@@ -138,7 +145,7 @@ struct Cursor {
     const Program &program;
     const int64_t *axes;
     uint64_t row;        /* its place among the outer axes */
-    uint64_t inner_rows; /* the same, without the innermost of them */
+    uint64_t inner_rows; /* row / the innermost outer extent, divided once for all operands */
     int64_t column;
 
     DEVICE Run run(int number, const Operand &x) const {
@@ -154,50 +161,57 @@ struct Cursor {
     }
 };
 
-/* A plain program works in float32, and fits in its launch. Without the rest, the kernel needs few
- * enough registers to keep the memory busy. */
-template <bool PLAIN>
-__global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2)
+/* Puts each input's quad in its register. Several loads are issued before the first is awaited. */
+template <bool SIMPLE>
+DEVICE void load_inputs(Registers file, const Cursor &cursor, const Operand *operands) {
+    const Program &program = cursor.program;
+    for (int first = program.outputs; first < program.operands; first += LOADS_IN_FLIGHT) {
+        uint4 pending[LOADS_IN_FLIGHT];
+        UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+            if (first + i >= program.operands) break;
+            const Operand x = operands[first + i];
+            const Run run = cursor.run(first + i, x);
+            with_size<SIMPLE>(x.size, [&](auto bits) {
+                using T = decltype(bits);
+                const T scalar = T(x.address);
+                const auto repeated =
+                    same_bits<Bits<T, N>>(Quad<T>{scalar, scalar, scalar, scalar});
+                const auto cells =
+                    same_bits<Vec<uint4, 2>>(x.is_scalar ? repeated : load_bits<T, N>(run));
+                pending[i] = cells[0];
+                if (sizeof(T) == 8) file.cell(first + i)[file.apart] = cells[1];
+            });
+        }
+        UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+            if (first + i < program.operands) *file.cell(first + i) = pending[i];
+        }
+    }
+}
+
+/* The SIMPLE kernel takes simple programs that fit in the launch's arguments. Without the code for
+ * other types it needs half the registers, so twice as many threads keep the memory busy. */
+template <bool SIMPLE>
+__global__ void __launch_bounds__(BLOCK, SIMPLE ? 4 : 2)
     run_bytecode(GRID_CONSTANT Program program) {
     const Operand *operands =
-        (const Operand *)(PLAIN ? program.words.carried : program.words.data());
+        (const Operand *)(SIMPLE ? program.words.carried : program.words.data());
     const Step *steps = (const Step *)(operands + program.operands);
     const int64_t *axes = (const int64_t *)(steps + program.steps);
-    const Registers file = {shared<uint4>() + threadIdx.x, int(blockDim.x), !PLAIN && program.wide};
+    const Registers file = {shared<uint4>() + threadIdx.x, int(blockDim.x),
+                            !SIMPLE && program.wide};
 
     FOR_EACH_ITEM (item, program.items) {
         const uint64_t row = program.rank > 0 ? item / program.quads : 0;
         const Cursor cursor = {program, axes, row, program.rank > 1 ? row / uint64_t(axes[0]) : 0,
                                int64_t(item - row * program.quads) * N};
 
-        /* Several loads are issued before the first is awaited. */
-        for (int first = program.outputs; first < program.operands; first += LOADS_IN_FLIGHT) {
-            uint4 pending[LOADS_IN_FLIGHT];
-            UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
-                if (first + i >= program.operands) break;
-                const Operand x = operands[first + i];
-                const Run run = cursor.run(first + i, x);
-                with_size<PLAIN>(x.size, [&](auto bits) {
-                    using T = decltype(bits);
-                    const T scalar = T(x.address);
-                    const auto repeated =
-                        same_bits<Bits<T, N>>(Quad<T>{scalar, scalar, scalar, scalar});
-                    const auto cells =
-                        same_bits<Vec<uint4, 2>>(x.is_scalar ? repeated : load_bits<T, N>(run));
-                    pending[i] = cells[0];
-                    if (sizeof(T) == 8) file.cell(first + i)[file.apart] = cells[1];
-                });
-            }
-            UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
-                if (first + i < program.operands) *file.cell(first + i) = pending[i];
-            }
-        }
+        load_inputs<SIMPLE>(file, cursor, operands);
 
         for (int i = 0; i < program.steps; i++) {
             const Step step = steps[i];
             if (step.in_floats)
                 compute_floats(file, step);
-            else if constexpr (PLAIN)
+            else if constexpr (SIMPLE)
                 cast_floats(file, step);
             else
                 run_other_step(file, step);
@@ -205,8 +219,8 @@ __global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2)
 
         for (int i = 0; i < program.outputs; i++) {
             const Run run = cursor.run(i, operands[i]);
-            with_size<PLAIN>(operands[i].size,
-                             [&](auto bits) { store(run, file.get<decltype(bits)>(i)); });
+            with_size<SIMPLE>(operands[i].size,
+                              [&](auto bits) { store(run, file.get<decltype(bits)>(i)); });
         }
     }
 }
@@ -214,7 +228,7 @@ __global__ void __launch_bounds__(BLOCK, PLAIN ? 4 : 2)
 static void encode_steps(const ndv_instruction *in, Step *steps, Program &program) {
     auto note = [&](ndv_dtype dtype) {
         program.wide |= ndv_dtype_size(dtype) == 8;
-        program.plain &= dtype == NDV_FLOAT32 || dtype == NDV_BOOL || ndv_is_half(dtype);
+        program.is_simple &= dtype == NDV_FLOAT32 || dtype == NDV_BOOL || ndv_is_half(dtype);
         return uint8_t(dtype);
     };
     const ndv_bytecode *code = (const ndv_bytecode *)in->attributes;
@@ -230,7 +244,7 @@ static void encode_steps(const ndv_instruction *in, Step *steps, Program &progra
                     s.code != NDV_STEP_CAST &&
                         ndv_arithmetic_type(ndv_dtype(s.dtype)) == NDV_FLOAT32};
         holds[s.target] = note(ndv_dtype(s.dtype));
-        program.plain &= steps[i].in_floats || s.code == NDV_STEP_CAST;
+        program.is_simple &= steps[i].in_floats || s.code == NDV_STEP_CAST;
     }
 }
 
@@ -279,5 +293,6 @@ int ndv_gpu_elementwise(const ndv_instruction *in, const ndv_queue *queue) {
     while (threads * bytes_per_thread > MOST_SHARED_BYTES) threads /= 2;
     const Grid grid = {ceil_div(program.items, threads), threads, threads * bytes_per_thread};
     return launch(queue, grid,
-                  program.plain && !room.data ? run_bytecode<true> : run_bytecode<false>, program);
+                  program.is_simple && !room.data ? run_bytecode<true> : run_bytecode<false>,
+                  program);
 }

@@ -1,7 +1,8 @@
-/* Bad indices that only a kernel could see.
+/* Reports indices that are out of range, when they are in device memory.
  *
- * There is no telling who will read the spoiled result, so every thread that was using a GPU at the
- * time is told, once, at its next synchronisation. */
+ * Only the kernel sees such an index, after the call has returned, so it notes it in a record that
+ * the host can read. Any thread might go on to read the spoiled result. So every thread that was
+ * using a GPU at the time gets the error, once, at its next synchronisation. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -11,11 +12,12 @@
 static struct {
     pthread_mutex_t mutex;
     ndv_fault *_Atomic record;
-    _Atomic uint64_t collected; /* counts from 1 */
+    _Atomic uint64_t collected; /* one more than the number of faults so far */
     char latest[128];
 } faults = {PTHREAD_MUTEX_INITIALIZER, .collected = 1};
 
-static _Thread_local uint64_t reported; /* 0 until this thread uses a GPU */
+static _Thread_local uint64_t
+    reported; /* `collected` when it last looked, or 0 before it uses a GPU */
 
 static int create_record(void) {
     void *record;

@@ -1,5 +1,9 @@
-/* Gather and scatter. A pick is one element of the index tensors; its place is the byte offset in
- * the indexed tensor that they name. */
+/* Gather and scatter.
+ *
+ * A pick is one position in the index tensors, and its place is the byte offset in the indexed
+ * tensor that the indices there name. In x[i, j], pick p has the place i[p] * row stride + j[p] *
+ * column stride. A launch for each index tensor but the last adds up the places, and the kernel
+ * that moves the data adds the last. */
 #include "cuda/words.cuh"
 
 enum { DENSE, INDEXED, INDEX = INDEXED };
@@ -24,8 +28,9 @@ __global__ void sum_places(GRID_CONSTANT Picks picks, int64_t *places) {
     FOR_EACH_ITEM (pick, picks.nest.volume) places[pick] = picks.place(pick);
 }
 
-/* A hash table of the last pick for each place. Of two writes to one place the later must win. */
-struct Winners {
+/* If a scatter writes to one place twice, the later pick must win, but threads run in no order. So
+ * a first launch fills this hash table with the last pick for each place. */
+struct LastWriters {
     static constexpr int FILL = 0x80; /* each byte of an empty entry, so that it is very negative */
     static constexpr unsigned long long EMPTY = 0x8080808080808080;
     struct Entry {
@@ -34,6 +39,7 @@ struct Winners {
     } *entries;
     int bits;
 
+    /* Fibonacci hashing, with linear probing. The table is at most half full. */
     DEVICE Entry &entry(unsigned long long place, bool claim) const {
         for (uint64_t i = place * 0x9E3779B97F4A7C15 >> (64 - bits);; i++) {
             Entry &e = entries[i & ((UINT64_C(1) << bits) - 1)];
@@ -43,27 +49,28 @@ struct Winners {
     }
 };
 
-__global__ void find_winners(GRID_CONSTANT Picks picks, Winners winners) {
+__global__ void find_last_writers(GRID_CONSTANT Picks picks, LastWriters last_writers) {
     FOR_EACH_ITEM (pick, picks.nest.volume) {
         int64_t place = picks.place(pick);
-        if (place != NOWHERE) atomicMax(&winners.entry(place, true).pick, (long long)pick);
+        if (place != NOWHERE) atomicMax(&last_writers.entry(place, true).pick, (long long)pick);
     }
 }
 
 struct Move {
     char *dense, *indexed;
-    bool scatter, picks_fastest;
-    Winners winners; /* with no entries where there is no contest */
+    bool scatter;
+    bool picks_fastest; /* whether neighbouring threads take neighbouring picks, or words of one */
+    LastWriters last_writers; /* with no entries for a gather, or a single pick */
 };
 
 /* A bad index gathers zeros, and scatters nothing. */
 template <class Word>
-__global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT LoopNest<2> units) {
-    const uint64_t inner = move.picks_fastest ? picks.nest.volume : units.volume;
-    FOR_EACH_ITEM (item, picks.nest.volume * units.volume) {
+__global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT LoopNest<2> words) {
+    const uint64_t inner = move.picks_fastest ? picks.nest.volume : words.volume;
+    FOR_EACH_ITEM (item, picks.nest.volume * words.volume) {
         const int64_t slow = item / inner, fast = item % inner;
         const int64_t pick = move.picks_fastest ? fast : slow;
-        const auto at = picks.nest.offsets(pick), inside = units.offsets(slow + fast - pick);
+        const auto at = picks.nest.offsets(pick), inside = words.offsets(slow + fast - pick);
         const int64_t place = picks.place(pick, at[INDEX]);
         Word *dense = (Word *)(move.dense + at[DENSE] + inside[DENSE]);
         if (place == NOWHERE) {
@@ -73,7 +80,7 @@ __global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT L
         Word *indexed = (Word *)(move.indexed + place + inside[INDEXED]);
         if (!move.scatter)
             *dense = *indexed;
-        else if (!move.winners.entries || move.winners.entry(place, false).pick == pick)
+        else if (!move.last_writers.entries || move.last_writers.entry(place, false).pick == pick)
             *indexed = *dense;
     }
 }
@@ -83,46 +90,49 @@ static ndv_tensor axes_after(ndv_tensor x, int first) {
     return x;
 }
 
+static int build_table(LastWriters &table, Scratch<LastWriters::Entry> &entries, const Picks &picks,
+                       const ndv_queue *queue) {
+    while (INT64_C(1) << table.bits < 2 * picks.nest.volume) table.bits++;
+    NDV_TRY(entries.allocate(INT64_C(1) << table.bits));
+    table.entries = entries.data;
+    CUDA_TRY(cudaMemsetAsync(entries.data, LastWriters::FILL,
+                             sizeof(LastWriters::Entry) << table.bits, queue->stream),
+             "clearing a table");
+    return launch(queue, thread_per_item(picks.nest.volume), find_last_writers, picks, table);
+}
+
 static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue) {
     const ndv_tensor &dense = in->operands[scatter], &indexed = in->operands[!scatter];
     const int axes = in->count - NDV_FIRST_INDEX, pick_rank = in->operands[NDV_FIRST_INDEX].rank;
-    const bool only_checks = ndv_element_count(&dense) == 0;
-    uint64_t offsets = uintptr_t(dense.data) | uintptr_t(indexed.data);
+    const bool only_checks = ndv_element_count(&dense) == 0; /* the indices, as nothing moves */
+    uint64_t address_bits = uintptr_t(dense.data) | uintptr_t(indexed.data);
 
     Picks picks;
     Scratch<int64_t> places(queue);
     for (int axis = 0; axis < axes; axis++) {
-        const ndv_tensor pickers[] = {dense, in->operands[NDV_FIRST_INDEX + axis]};
+        const ndv_tensor sides[] = {dense, in->operands[NDV_FIRST_INDEX + axis]};
         picks = {Indices(in, NDV_FIRST_INDEX + axis, queue), indexed.strides[axis], places.data,
-                 LoopNest<2>(pickers, 2, axes_from(pick_rank), false)};
-        offsets |= picks.stride;
+                 LoopNest<2>(sides, 2, axes_from(pick_rank), false)};
+        address_bits |= picks.stride;
         if (axis == axes - 1 && !only_checks) break;
         if (!places.data) NDV_TRY(places.allocate(picks.nest.volume));
         NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), sum_places, picks, places.data));
     }
     if (only_checks) return NDV_OK;
 
-    Scratch<Winners::Entry> entries(queue);
-    Winners winners = {};
-    if (scatter && picks.nest.volume > 1) {
-        while (INT64_C(1) << winners.bits < 2 * picks.nest.volume) winners.bits++;
-        NDV_TRY(entries.allocate(INT64_C(1) << winners.bits));
-        winners.entries = entries.data;
-        CUDA_TRY(cudaMemsetAsync(entries.data, Winners::FILL,
-                                 sizeof(Winners::Entry) << winners.bits, queue->stream),
-                 "clearing a table");
-        NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), find_winners, picks, winners));
-    }
+    Scratch<LastWriters::Entry> entries(queue);
+    LastWriters last_writers = {};
+    if (scatter && picks.nest.volume > 1) NDV_TRY(build_table(last_writers, entries, picks, queue));
 
-    for (int i = 0; i < picks.nest.rank; i++) offsets |= picks.nest.axes[i].strides[DENSE];
+    for (int i = 0; i < picks.nest.rank; i++) address_bits |= picks.nest.axes[i].strides[DENSE];
     const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};
-    const WordLayout units(rest, offsets);
+    const WordLayout words(rest, address_bits);
     const bool picks_fastest =
-        abs64(picks.nest.axis(0).strides[DENSE]) < abs64(units.nest.axis(0).strides[DENSE]);
-    const Move job = {dense.data, indexed.data, scatter, picks_fastest, winners};
-    return units.with_type([&](auto unit) {
-        return launch(queue, thread_per_item(picks.nest.volume * units.nest.volume),
-                      move_picks<decltype(unit)>, job, picks, units.nest);
+        abs64(picks.nest.axis(0).strides[DENSE]) < abs64(words.nest.axis(0).strides[DENSE]);
+    const Move job = {dense.data, indexed.data, scatter, picks_fastest, last_writers};
+    return words.with_type([&](auto word) {
+        return launch(queue, thread_per_item(picks.nest.volume * words.nest.volume),
+                      move_picks<decltype(word)>, job, picks, words.nest);
     });
 }
 

@@ -1,6 +1,8 @@
 /* Launching kernels, and getting their arguments to them.
  *
- * Every grid has one axis and every kernel strides over it, so no size is too large for a grid. */
+ * A task is the work of one block, and an item the work of one thread. A grid has one axis and may
+ * have fewer blocks than there are tasks, so every kernel loops with FOR_EACH_TASK or
+ * FOR_EACH_ITEM, and no size is too large. A lane is a thread's place in its warp. */
 #pragma once
 
 #include <cuda_runtime.h>
@@ -11,20 +13,25 @@
 #define HOST_DEVICE __host__ __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
-/* A parameter that is indexed at run time, which would otherwise be copied to each thread. */
+/* Marks a kernel's parameter that is indexed at run time. Without it, each thread would make its
+ * own copy in local memory. */
 #define GRID_CONSTANT const __grid_constant__
 
-constexpr int WARP = 32, BLOCK = 256, MOST_SHARED_BYTES = 48 << 10;
+constexpr int WARP = 32;
+constexpr int BLOCK = 256;                  /* threads, unless a kernel chooses otherwise */
+constexpr int MOST_SHARED_BYTES = 48 << 10; /* what every card gives a block without being asked */
 
 template <class T> HOST_DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> HOST_DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
+/* The least power of two that is at least `count`, or else `most`. */
 inline int power_of_two_for(int64_t count, int most) {
     int power = 1;
     while (power < count && power < most) power *= 2;
     return power;
 }
 
+/* All shared memory is dynamic. A kernel sees its block's through shared<T>(). */
 extern __shared__ uint4 ndv_shared_memory[];
 template <class T> DEVICE T *shared() { return reinterpret_cast<T *>(ndv_shared_memory); }
 
@@ -54,10 +61,11 @@ int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
     return ndv_gpu_check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
-/* Into how many parts each of `tasks` should be cut, to keep the whole device busy. It rounds down,
- * since a few blocks more than fit at once would run by themselves afterwards. */
+/* Into how many parts to cut each of `tasks`, so that the whole device is busy. With 132
+ * multiprocessors, 528 blocks run at once, so 100 tasks get 5 parts each. It rounds down, as with 6
+ * the last 72 blocks would run on a nearly idle device. */
 inline int64_t parts_to_fill(const ndv_queue *queue, int64_t tasks) {
-    constexpr int RESIDENT_BLOCKS = 4;
+    constexpr int RESIDENT_BLOCKS = 4; /* on a multiprocessor, at 64 registers a thread */
     return max64(RESIDENT_BLOCKS * queue->facts->multiprocessors / tasks, 1);
 }
 
@@ -77,7 +85,8 @@ template <class T> class Scratch {
     cudaStream_t stream;
 };
 
-/* Any number of words as an argument: in the launch itself if they fit, and otherwise uploaded. */
+/* An array of any length as a kernel's argument. Up to ROOM values travel in the launch itself, and
+ * a longer array is uploaded to `room`, which must outlive the launch. */
 template <int ROOM> struct Int64Array {
     const int64_t *uploaded;
     int64_t carried[ROOM];
@@ -95,23 +104,27 @@ template <int ROOM> struct Int64Array {
     }
 };
 
+/* A byte offset for each operand. */
 template <int OPERANDS> struct Offsets {
     int64_t of[OPERANDS];
     DEVICE int64_t operator[](int operand) const { return of[operand]; }
 };
 
-/* ndv_axes as a kernel's argument, innermost first. It has room for an axis inside an item. */
+/* The loops over some axes of several operands, innermost first: ndv_axes as a kernel's argument.
+ *
+ * For a float32 (4, 3) matrix and the transpose of a (3, 4) one, the axes are {3, {4, 16}} and
+ * {4, {12, 4}}, and the volume is 12. Index 7 is element (2, 1), so offsets(7) is {28, 24}. */
 template <int OPERANDS> struct LoopNest {
     struct Axis {
         int64_t extent, strides[OPERANDS];
     };
     int rank = 0;
     int64_t volume = 1;
-    Axis axes[NDV_MAX_RANK + 1];
+    Axis axes[NDV_MAX_RANK + 1]; /* one spare, for the words within an element */
 
     LoopNest() = default;
 
-    /* Of the operands' axes that are not in the bit set `skipped`. */
+    /* Collapses the axes that are not in the bit set `skipped`, as ndv_collapse_axes_in does. */
     LoopNest(const ndv_tensor *operands, int count, uint64_t skipped, bool sort = true) {
         ndv_axes collapsed;
         int64_t room[NDV_MAX_RANK * OPERANDS];
@@ -129,6 +142,7 @@ template <int OPERANDS> struct LoopNest {
 
     Axis axis(int position) const { return position < rank ? axes[position] : Axis{1}; }
 
+    /* Removes an axis and returns it. One that does not exist has an extent of 1. */
     Axis take(int position) {
         Axis taken = axis(position);
         if (position < rank)

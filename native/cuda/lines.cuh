@@ -1,9 +1,16 @@
-/* Folds each line of a tensor to a state, and then finishes the line with it.
+/* The kernel behind reductions, softmax, the norms, and products with few rows.
  *
- * A team of threads takes a line. For short rows it is a warp or less, and for long rows a block.
- * For columns its members are a warp apart, so that loads coalesce across neighbouring columns. A
- * line that fits the team's registers is read once. Lines that are few and long are cut into parts,
- * whose states meet in a second launch. */
+ * A line is the run of elements that one result depends on, such as a row for softmax. The kernel
+ * folds each line into a small state (for softmax, its maximum and sum), and then the op writes its
+ * result from that state.
+ *
+ * One group of threads takes a line: a warp or less for a short row, and a block for a long one.
+ * For columns the threads of a group are a warp apart, so that a warp reads neighbouring columns
+ * and its loads coalesce. In each round, every thread loads a chunk of the line into registers. A
+ * line that takes only one round is therefore read only once.
+ *
+ * If there are too few lines to fill the device, each is cut into parts. One launch folds the
+ * parts, and a second merges their states and writes the results. */
 #pragma once
 
 #include "cuda/thread_group.cuh"
@@ -13,41 +20,46 @@ enum { SOURCE, TARGET, LINE_OPERANDS = 4 };
 
 constexpr int LARGEST_GROUP = 512;
 
+/* All the lines of an op. */
 struct Lines {
     char *data[LINE_OPERANDS];
     ndv_dtype dtypes[LINE_OPERANDS];
-    int64_t length, steps[LINE_OPERANDS];
-    LoopNest<LINE_OPERANDS> across;
-    LoopNest<1> tangle; /* the source's axes along a line, if they do not merge into one */
+    int64_t length, steps[LINE_OPERANDS]; /* the elements of a line, and the bytes between them */
+    LoopNest<LINE_OPERANDS> across;       /* from line to line */
+    LoopNest<1> along_axes; /* the source's axes along a line; a reduction may have several */
 
     Lines() = default;
 
-    /* Along the axes in the bit set `along`, which if `ordered` must be walked row-major. */
+    /* Lines along the axes in the bit set `along`. If `ordered`, they are walked in row-major
+     * order, and otherwise in the order of memory. */
     Lines(const ndv_tensor *operands, int count, uint64_t along, bool ordered = true)
         : data(), dtypes(), steps(), across(operands, count, along),
-          tangle(operands, 1, ~along, !ordered) {
+          along_axes(operands, 1, ~along, !ordered) {
         for (int i = 0; i < count; i++) {
             data[i] = operands[i].data, dtypes[i] = operands[i].dtype;
             if (along) steps[i] = operands[i].strides[__builtin_ctzll(along)];
         }
-        length = tangle.volume, steps[SOURCE] = tangle.axis(0).strides[0];
+        length = along_axes.volume, steps[SOURCE] = along_axes.axis(0).strides[0];
     }
 
+    /* Whether neighbouring lines are closer in memory than neighbouring elements of a line. */
     bool are_columns() const {
         return across.rank > 0 && length > 1 &&
                within(abs64(across.axes[0].strides[SOURCE]), 1, abs64(steps[SOURCE]) - 1);
     }
 };
 
-/* What one thread holds of a line at a time. */
+/* What one thread holds of a line in one round. The threads of a group take Vecs in turn, so their
+ * loads coalesce. For float32 and a group of 32, thread 0 holds elements 0-3, 128-131, 256-259 and
+ * 384-387, and thread 1 the four after each of those. */
 template <class T> struct Chunk {
     static constexpr int VECS = 4, N = VEC_LENGTH<T>, LENGTH = VECS * N;
 
     const Lines &lines;
-    Offsets<LINE_OPERANDS> line;
-    int stride;    /* elements from one of its vecs to the next */
-    int64_t first; /* the place of its first element in the line */
-    int left;      /* elements from there to the end */
+    Offsets<LINE_OPERANDS> line; /* where the line starts */
+    int stride;                  /* elements from one of its vecs to the next */
+    int64_t first;               /* the place of its first element in the line */
+    int left;                    /* elements from there to the end */
     Bits<T, N> held[VECS];
 
     DEVICE Vec<T, N> values(int vec) const { return same_bits<Vec<T, N>>(held[vec]); }
@@ -76,15 +88,16 @@ template <class T> struct Chunk {
     template <class Op> DEVICE void read(int64_t from, int64_t end) {
         first = from, left = at_most(end - from, LENGTH * LARGEST_GROUP);
         for_each_vec([&](int vec) {
-            if (Op::SPANS_AXES && lines.tangle.rank > 1)
-                held[vec] = read_tangled(lines.tangle, start(SOURCE), place(vec), count(vec));
+            if (Op::MANY_AXES && lines.along_axes.rank > 1)
+                held[vec] =
+                    read_across_axes(lines.along_axes, start(SOURCE), place(vec), count(vec));
             else
                 held[vec] = load_bits<T, N>(run(SOURCE, vec), Op::padding());
         });
     }
 
     static __device__ __noinline__ Bits<T, N>
-    read_tangled(const LoopNest<1> &axes, const char *start, int64_t place, int count) {
+    read_across_axes(const LoopNest<1> &axes, const char *start, int64_t place, int count) {
         Vec<T, N> vec = {};
         UNROLL for (int i = 0; i < N; i++) {
             if (i < count) vec[i] = *(const T *)(start + axes.offsets(place + i)[0]);
@@ -93,64 +106,72 @@ template <class T> struct Chunk {
     }
 };
 
-/* The base of an op, which adds a State that starts as {}, and:
+/* The base of an op. An op adds a type State, whose value {} stands for no elements, and:
  *
- *   State fold(State, Chunk)    State merge(State, State)    State pool(State, ThreadGroup)
- *
- * and `void finish(State, Chunk)`, which gets every chunk again if REVISITS, and otherwise is
- * called once for the line. */
+ *   State fold(State, Chunk)                takes in a chunk
+ *   State merge(State, State)               joins the states of two parts of a line
+ *   State merge_group(State, ThreadGroup)   joins the states of a group's threads
+ *   void finish(State, Chunk)               writes the result */
 template <class T> struct LineOp {
     using Item = T;
-    static constexpr bool REVISITS = false, SPANS_AXES = false;
-    static constexpr int RESIDENT_BLOCKS = 1; /* 2 where half the registers are enough */
+    /* Whether finish() gets each chunk again, or is called just once for the line. */
+    static constexpr bool WRITES_LINE = false;
+    /* Whether a line may run along several axes. */
+    static constexpr bool MANY_AXES = false;
+    /* 2 if the op fits in half the registers, so that two blocks can share a multiprocessor. */
+    static constexpr int RESIDENT_BLOCKS = 1;
+    /* What a chunk holds past the end of its line. */
     static DEVICE T padding() { return {}; }
 };
 
 enum class Phase { WHOLE, FOLD_PARTS, FINISH_PARTS };
 
-struct Division {
-    ThreadGroup team;
-    int64_t groups; /* of lines; a block takes one part of one group at a time */
+/* How the lines are shared out. A task is one part of the lines of one bundle. */
+struct Partition {
+    ThreadGroup group;
+    int64_t bundles; /* a bundle is as many lines as a block has groups */
     int64_t parts, part_length;
 };
 
 template <class Op>
 __global__ void __launch_bounds__(LARGEST_GROUP, Op::RESIDENT_BLOCKS)
-    along_lines(GRID_CONSTANT Lines lines, Op op, Division cut, Phase phase, int64_t tasks,
+    along_lines(GRID_CONSTANT Lines lines, Op op, Partition partition, Phase phase, int64_t tasks,
                 typename Op::State *states) {
-    using Piece = Chunk<typename Op::Item>;
-    const int member = cut.team.member(), span = cut.team.size * Piece::LENGTH;
+    using OwnChunk = Chunk<typename Op::Item>;
+    const int rank = partition.group.rank(), round_length = partition.group.size * OwnChunk::LENGTH;
     FOR_EACH_TASK (task, tasks) {
-        const int64_t part = phase == Phase::WHOLE ? 0 : uint64_t(task) / uint64_t(cut.groups);
+        const int64_t part =
+            phase == Phase::WHOLE ? 0 : uint64_t(task) / uint64_t(partition.bundles);
         const int64_t line =
-            (task - part * cut.groups) * (blockDim.x / cut.team.size) + cut.team.number();
+            (task - part * partition.bundles) * (blockDim.x / partition.group.size) +
+            partition.group.number();
         const bool exists = line < lines.across.volume;
-        const int64_t begin = part * cut.part_length + member * Piece::N;
-        const int64_t end = exists ? lesser(lines.length, (part + 1) * cut.part_length) : 0;
-        Piece chunk = {lines, lines.across.offsets(line), cut.team.size * Piece::N};
+        const int64_t begin = part * partition.part_length + rank * OwnChunk::N;
+        const int64_t end = exists ? lesser(lines.length, (part + 1) * partition.part_length) : 0;
+        OwnChunk chunk = {lines, lines.across.offsets(line), partition.group.size * OwnChunk::N};
 
         typename Op::State state = {};
         if (phase != Phase::FINISH_PARTS) {
-            for (int64_t from = begin; from < end; from += span) {
+            for (int64_t from = begin; from < end; from += round_length) {
                 chunk.template read<Op>(from, end);
                 state = op.fold(state, chunk);
             }
         } else if (exists) {
-            for (int64_t other = member; other < cut.parts; other += cut.team.size)
+            for (int64_t other = rank; other < partition.parts; other += partition.group.size)
                 state = op.merge(state, states[other * lines.across.volume + line]);
         }
-        state = op.pool(state, cut.team);
+        state = op.merge_group(state, partition.group);
 
-        const bool leads = exists && member == 0;
+        const bool is_first = exists && rank == 0;
         if (phase == Phase::FOLD_PARTS) {
-            if (leads) states[part * lines.across.volume + line] = state;
-        } else if constexpr (Op::REVISITS) {
-            const bool is_held = phase == Phase::WHOLE && lines.length <= span;
-            for (int64_t from = begin; from < end; from += span) {
-                if (!is_held) chunk.template read<Op>(from, end);
+            if (is_first) states[part * lines.across.volume + line] = state;
+        } else if constexpr (Op::WRITES_LINE) {
+            const bool in_registers = phase == Phase::WHOLE && lines.length <= round_length;
+            for (int64_t from = begin; from < end; from += round_length) {
+                if (!in_registers) chunk.template read<Op>(from, end);
                 op.finish(state, chunk);
             }
-        } else if (leads) {
+        } else if (is_first) {
             op.finish(state, chunk);
         }
     }
@@ -168,32 +189,35 @@ template <class T> ThreadGroup group_for(const Lines &lines) {
 }
 
 template <class Op> int run_along_lines(const Lines &lines, Op op, const ndv_queue *queue) {
-    /* A thread adds this many chunks in a row at most, which bounds the rounding error. */
-    constexpr int LONGEST_CHAIN = 64, MOST_PARTS = 4096;
+    /* A thread folds at most this many chunks in a row, which bounds the rounding error. */
+    constexpr int LONGEST_CHAIN = 64;
+    /* In the second launch, each block reads the states of all of its line's parts. */
+    constexpr int MOST_PARTS = 4096;
     using State = typename Op::State;
-    const ThreadGroup team = group_for<typename Op::Item>(lines);
-    const int threads = greater(BLOCK, team.size);
-    const int span = team.size * Chunk<typename Op::Item>::LENGTH;
-    const int64_t groups = ceil_div(lines.across.volume, threads / team.size);
-    const int64_t rounds = max64(ceil_div(lines.length, span), 1);
-    const int64_t wanted = max64(parts_to_fill(queue, groups), ceil_div(rounds, LONGEST_CHAIN));
+    const ThreadGroup group = group_for<typename Op::Item>(lines);
+    const int threads = greater(BLOCK, group.size);
+    const int round_length = group.size * Chunk<typename Op::Item>::LENGTH;
+    const int64_t bundles = ceil_div(lines.across.volume, threads / group.size);
+    const int64_t rounds = max64(ceil_div(lines.length, round_length), 1);
+    const int64_t wanted = max64(parts_to_fill(queue, bundles), ceil_div(rounds, LONGEST_CHAIN));
     const int64_t part_rounds = ceil_div(rounds, min64(wanted, MOST_PARTS));
-    const Division cut = {team, groups, ceil_div(rounds, part_rounds), part_rounds * span};
+    const Partition partition = {group, bundles, ceil_div(rounds, part_rounds),
+                                 part_rounds * round_length};
 
     Scratch<State> states(queue);
     auto run = [&](Phase phase, int64_t tasks) {
         return launch(queue, {tasks, threads, threads * sizeof(State)}, along_lines<Op>, lines, op,
-                      cut, phase, tasks, states.data);
+                      partition, phase, tasks, states.data);
     };
-    if (cut.parts == 1) return run(Phase::WHOLE, groups);
-    NDV_TRY(states.allocate(cut.parts * lines.across.volume));
-    NDV_TRY(run(Phase::FOLD_PARTS, groups * cut.parts));
-    return run(Phase::FINISH_PARTS, Op::REVISITS ? groups * cut.parts : groups);
+    if (partition.parts == 1) return run(Phase::WHOLE, bundles);
+    NDV_TRY(states.allocate(partition.parts * lines.across.volume));
+    NDV_TRY(run(Phase::FOLD_PARTS, bundles * partition.parts));
+    return run(Phase::FINISH_PARTS, Op::WRITES_LINE ? bundles * partition.parts : bundles);
 }
 
 /* For an op whose state is a sum. */
 template <class T, class Sum> struct SummingOp : LineOp<T> {
     using State = Sum;
     DEVICE Sum merge(Sum a, Sum b) const { return a + b; }
-    DEVICE Sum pool(Sum own, ThreadGroup team) const { return team.reduce(own, Plus()); }
+    DEVICE Sum merge_group(Sum own, ThreadGroup group) const { return group.reduce(own, Plus()); }
 };

@@ -1,11 +1,10 @@
-/* Turns a product the best way round, and chooses who computes it. */
+/* Chooses how to compute a product: by cuBLAS, by lines if it has few rows or columns, or in tiles.
+ * A product may be transposed first, as (a b)^T = b^T a^T, to suit the method. */
 #include <initializer_list>
 
 #include "cuda/product.cuh"
 
-/* Up to here, a tile would be mostly padding. */
-constexpr int FEW_ROWS = 4;
-/* A deep product with this few results would keep one block busy and the rest idle. */
+/* A product with a long k and no more results than one tile would leave all blocks but one idle. */
 constexpr int FEW_RESULTS = 4096, DEEP = 1024;
 
 static Product describe(const ndv_instruction *in) {
@@ -47,7 +46,8 @@ static void transpose(Product &p) {
         exchange(p.batch.axes[i].strides[A], p.batch.axes[i].strides[B]);
 }
 
-/* Sets `taken` if cuBLAS has done it. It would not read a or b for an alpha of zero. */
+/* Sets `taken` if cuBLAS has done the product. An alpha of zero is not offered, as cuBLAS would
+ * then skip a and b, and miss a NaN in them. */
 static int offer_to_blas(const ndv_instruction *in, const Product &p, const ndv_queue *queue,
                          bool &taken) {
     const ndv_dtype dtype = p.matrices[OUT].dtype;
@@ -66,15 +66,15 @@ static int offer_to_blas(const ndv_instruction *in, const Product &p, const ndv_
     const ndv_blas_product product = {dtype,          p.m,         p.n,       p.k,
                                       p.batch.volume, matrix(OUT), matrix(A), matrix(B),
                                       &alpha_bits,    &beta_bits};
-    const void *taker;
-    NDV_TRY(ndv_blas_takes(&product, queue->stream, &taker));
-    if (!taker) return NDV_OK;
+    const void *handle;
+    NDV_TRY(ndv_blas_find_handle(&product, queue->stream, &handle));
+    if (!handle) return NDV_OK;
     if (in->count > C) {
         ndv_tensor sides[] = {in->operands[OUT], in->operands[C]};
         const ndv_instruction copy = {NDV_OP_COPY, 1, 2, sides};
         NDV_TRY(ndv_gpu_copy(&copy, queue));
     }
-    return ndv_blas_multiply(taker, &product, &taken);
+    return ndv_blas_multiply(handle, &product, &taken);
 }
 
 int ndv_gpu_matmul(const ndv_instruction *in, const ndv_queue *queue) {

@@ -1,10 +1,11 @@
-/* Products with few rows, which go as fast as b can be read: each result is the fold of a column of
- * b. Weights of shape (out, in) are rows in memory, so a warp or a block streams each. */
+/* Products with few rows, whose speed is that of reading b. Each result is a dot product along one
+ * column of b, which lines.cuh takes as a line. */
 #include <initializer_list>
 
 #include "cuda/lines.cuh"
 #include "cuda/product.cuh"
 
+/* As operands of Lines, b is the SOURCE and out the TARGET. These are a and c. */
 enum { FACTOR = 2, ADDEND };
 
 template <class T> struct Dot : SummingOp<T, ProductScalar<T>> {

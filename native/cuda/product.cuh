@@ -14,9 +14,12 @@ struct Matrix {
 struct Product {
     int64_t m, n, k;
     Matrix matrices[MATRICES];
-    int64_t alpha, beta; /* the bits of lanes */
-    bool scaled;
+    int64_t alpha, beta; /* the bits of scalars */
+    bool scaled;         /* false if alpha and beta are both 1 */
     LoopNest<MATRICES> batch;
+    /* A packed weight keeps b in panels of NDV_PANEL_ROWS columns. This is how many bytes to skip
+     * after each panel, and 0 for a plain matrix. */
+    int64_t panel_gap;
 
     template <class Scalar> HOST_DEVICE Scalar factor(int64_t bits) const {
         return scaled ? same_bits<Scalar>(bits) : 1;
@@ -26,5 +29,9 @@ struct Product {
 /* Integers are multiplied unsigned, so that they wrap. */
 template <class T> using ProductScalar = std::conditional_t<is_float<T>, Wide<T>, Key<T>>;
 
+/* Up to this many rows, a tile would be mostly padding. */
+constexpr int FEW_ROWS = 4;
+
+/* Only the tiles can read panels. */
 int multiply_in_tiles(const Product &product, const ndv_queue *queue);
 int multiply_by_lines(const Product &product, const ndv_queue *queue);

@@ -1,4 +1,6 @@
-/* A thread finds the angles of a few pairs of one token, and turns those pairs in many heads. */
+/* Rotary position embedding. Sines and cosines cost far more than the rotation, and all heads of a
+ * token share them. So a thread finds the angles of a few pairs of one token, and then turns those
+ * pairs in many heads. */
 #include "cuda/elements.cuh"
 
 enum { OUT = NDV_ROPE_OUT, X = NDV_ROPE_X, POSITIONS = NDV_ROPE_POSITIONS };
@@ -22,13 +24,13 @@ struct Rotation {
     Int64Array<2 * 64> sections;
 };
 
-template <class Scalar> struct Turn {
+template <class Scalar> struct Angle {
     Scalar sin, cos;
 };
 
 /* A position outside the tables gives NaN. */
 template <class Scalar>
-__device__ __noinline__ Turn<Scalar> turn_of(const Rotation &r, int64_t token, int64_t pair) {
+__device__ __noinline__ Angle<Scalar> angle_of(const Rotation &r, int64_t token, int64_t pair) {
     const ndv_section *section = (const ndv_section *)r.sections.data();
     int64_t column = pair, position;
     for (; column >= section->pairs; section++) column -= section->pairs;
@@ -58,12 +60,13 @@ __global__ void __launch_bounds__(BLOCK, 2)
         const int64_t first_head = item / (vecs * r.tokens.volume) * r.heads_per_thread;
         const auto start = r.tokens.offsets(token);
         const int pairs = at_most(r.pairs - pair, N);
-        Turn<Scalar> turns[N] = {};
+        Angle<Scalar> angles[N] = {};
         UNROLL for (int i = 0; i < N; i++) {
-            if (i < pairs) turns[i] = turn_of<Scalar>(r, start[POSITIONS], pair + i);
+            if (i < pairs) angles[i] = angle_of<Scalar>(r, start[POSITIONS], pair + i);
         }
 
-        /* Either way, the pairs fill two vecs. */
+        /* The pairs fill two Vecs. For N = 4, pairs 0 to 3 are channels 0-3 and 4-7 if they are
+         * adjacent, and channels 0-3 and 64-67 if a head of 128 is split in halves. */
         const int64_t channels[] = {HALF ? pair : 2 * pair, HALF ? pair + r.pairs : 2 * pair + N};
         const int counts[] = {HALF ? pairs : 2 * pairs, HALF ? pairs : 2 * pairs - N};
         const int64_t end = lesser(first_head + r.heads_per_thread, r.heads.volume);
@@ -79,14 +82,15 @@ __global__ void __launch_bounds__(BLOCK, 2)
             UNROLL for (int i = 0; i < N; i++) {
                 Scalar &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
                 Scalar &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];
-                const Scalar turned = a * turns[i].cos - b * turns[i].sin;
-                b = a * turns[i].sin + b * turns[i].cos, a = turned;
+                const Scalar turned = a * angles[i].cos - b * angles[i].sin;
+                b = a * angles[i].sin + b * angles[i].cos, a = turned;
             }
             UNROLL for (int vec = 0; vec < 2; vec++) store(run(OUT, vec), convert<T>(x[vec]));
         }
     }
 }
 
+/* Copies the channels past the last pair. */
 static int copy_unturned(const ndv_instruction *in, int64_t turned, const ndv_queue *queue) {
     ndv_tensor sides[] = {in->operands[OUT], in->operands[X]};
     const int last = sides->rank - 1;

@@ -15,7 +15,8 @@ extern "C" {
 /* context.c */
 
 typedef struct {
-    int multiprocessors, most_blocks;
+    int multiprocessors;
+    int most_blocks;    /* in a grid */
     cudaMemPool_t pool; /* null if the device has no stream-ordered allocator */
 } ndv_gpu_facts;
 
@@ -24,7 +25,7 @@ int ndv_gpu_count(void);
 int ndv_gpu_describe(int device, char name[256], int *capability);
 int ndv_gpu_device_of(const void *address, int *device);
 
-/* Of the thread's current device, which is set up on first use. */
+/* The facts of the thread's current device, which is set up on first use. */
 int ndv_gpu_current_facts(const ndv_gpu_facts **facts);
 
 /* NDV_OK, or a failure whose message says what was being done. */
@@ -45,12 +46,17 @@ typedef struct {
     int64_t raised, value, is_unsigned, least, end;
 } ndv_fault;
 
+/* The one record, which all devices share. */
 int ndv_gpu_fault_record(ndv_fault **record);
+/* From its first call on, this thread is told of faults. */
 void ndv_gpu_watch_faults(void);
+/* Fails if there has been a fault since this thread last asked. */
 int ndv_gpu_report_faults(void);
 
 /* streams.c */
 
+/* Later work on `waiting` starts only after all that `awaited` has queued so far. The functions
+ * below it are described in ndv_gpu_runtime. */
 int ndv_gpu_make_wait(cudaStream_t waiting, cudaStream_t awaited);
 int ndv_gpu_open_stream(ndv_stream *stream);
 void ndv_gpu_close_stream(ndv_stream *stream);
@@ -65,7 +71,7 @@ void ndv_gpu_destroy_event(void *event);
 
 /* buffers.c */
 
-/* On the current device, and in the order of `stream`. */
+/* Allocates and frees on the current device, in order with the other work of `stream`. */
 int ndv_gpu_malloc(void **data, int64_t bytes, cudaStream_t stream);
 void ndv_gpu_free(void *data, cudaStream_t stream);
 int ndv_gpu_empty_cache(int device);
@@ -99,11 +105,11 @@ typedef struct {
 
 int ndv_gpu_use_blas(const char *path);
 
-/* Sets `taker` to what ndv_blas_multiply needs, or to null if cuBLAS cannot do the product. */
-int ndv_blas_takes(const ndv_blas_product *product, cudaStream_t stream, const void **taker);
+/* Sets `handle` to what ndv_blas_multiply needs, or to null if cuBLAS cannot do the product. */
+int ndv_blas_find_handle(const ndv_blas_product *product, cudaStream_t stream, const void **handle);
 
 /* cuBLAS may still turn out to have no kernel for it, and then nothing has been written. */
-int ndv_blas_multiply(const void *taker, const ndv_blas_product *product, bool *done);
+int ndv_blas_multiply(const void *handle, const ndv_blas_product *product, bool *done);
 
 /* What a driver needs to launch its kernels. core/ops.def lists the drivers. */
 struct ndv_queue {

@@ -1,7 +1,9 @@
 /* Running sums, and the coordinates of a mask, which follow from its running count.
  *
- * A thread takes a segment of a line. The segments' totals are themselves scanned, to give each its
- * starting value. Floats are summed in double, as on the CPU. */
+ * A thread takes a segment of a line. The first launch sums each segment. Those totals are scanned
+ * in the same way, and the last launch starts each segment from the total of those before it. With
+ * segments of 2, [1 2 3 4 5] has totals [3 7 5], which scan to [3 10 15], so its segments start
+ * from 0, 3 and 10. Floats are summed in double, as on the CPU. */
 #include "cuda/elements.cuh"
 
 enum { FROM, TO };
@@ -16,7 +18,8 @@ struct Scan {
     LoopNest<2> lines;
 };
 
-/* With `writes`, `totals` holds running sums, or is null; without, it gets each segment's own. */
+/* The first launch, without `writes`, fills `totals`. The last one reads them, scanned, and writes
+ * the result; they are null if a line is a single segment. */
 template <class T>
 __global__ void scan_segments(GRID_CONSTANT Scan scan, Total<T> *totals, bool writes) {
     const uint64_t lines = scan.lines.volume;
@@ -68,11 +71,13 @@ __global__ void mark_set(const char *mask, GRID_CONSTANT LoopNest<1> nest, int64
 
 struct Coordinates {
     char *data;
-    int64_t room, down, across;
+    int64_t room;         /* the rows of the output */
+    int64_t down, across; /* its strides */
     int rank;
     uint64_t shape[NDV_MAX_RANK];
 };
 
+/* `counts` is the running count of true elements, so it rises at each of them. */
 __global__ void write_coordinates(const int64_t *counts, int64_t size,
                                   GRID_CONSTANT Coordinates out) {
     FOR_EACH_ITEM (i, size) {

@@ -3,7 +3,7 @@
 
 template <class T> struct Softmax : LineOp<T> {
     using Scalar = Wide<T>;
-    static constexpr bool REVISITS = true;
+    static constexpr bool WRITES_LINE = true;
     static constexpr int RESIDENT_BLOCKS = sizeof(T) == 4 ? 2 : 1;
     static DEVICE T padding() { return narrow<T>(-INFINITY); }
 
@@ -14,25 +14,29 @@ template <class T> struct Softmax : LineOp<T> {
 
     bool logarithms;
 
-    /* So that a stretch of only -inf adds nothing, rather than NaN. */
+    /* What to subtract before exp. If all elements so far are -inf, subtracting their maximum would
+     * give NaN, where they should add nothing. */
     static DEVICE Scalar base(Scalar max) { return max == -INFINITY ? 0 : max; }
-    static DEVICE Scalar sum_under(Scalar max, State s) { return s.sum * exp(s.max - base(max)); }
+    /* The sum of a state, rescaled to a maximum that may be greater than its own. */
+    static DEVICE Scalar rescaled_sum(Scalar max, State s) {
+        return s.sum * exp(s.max - base(max));
+    }
 
     DEVICE State fold(State s, const Chunk<T> &chunk) const {
         Scalar max = s.max, sum = 0;
         chunk.for_each([&](Scalar x, bool, int64_t) { max = fmax(max, x); });
         chunk.for_each([&](Scalar x, bool, int64_t) { sum += exp(x - base(max)); });
-        return {max, sum_under(max, s) + sum};
+        return {max, rescaled_sum(max, s) + sum};
     }
 
     DEVICE State merge(State a, State b) const {
         Scalar max = fmax(a.max, b.max);
-        return {max, sum_under(max, a) + sum_under(max, b)};
+        return {max, rescaled_sum(max, a) + rescaled_sum(max, b)};
     }
 
-    DEVICE State pool(State own, ThreadGroup team) const {
-        Scalar max = team.reduce(own.max, Larger());
-        return {max, team.reduce(sum_under(max, own), Plus())};
+    DEVICE State merge_group(State own, ThreadGroup group) const {
+        Scalar max = group.reduce(own.max, Larger());
+        return {max, group.reduce(rescaled_sum(max, own), Plus())};
     }
 
     template <class F> static DEVICE void write(const Chunk<T> &chunk, F f) {
@@ -47,7 +51,7 @@ template <class T> struct Softmax : LineOp<T> {
         if (logarithms)
             write(chunk, [s, shift = log(s.sum)](Scalar x) { return (x - s.max) - shift; });
         else
-            write(chunk, [s, share = 1 / s.sum](Scalar x) { return exp(x - s.max) * share; });
+            write(chunk, [s, inverse = 1 / s.sum](Scalar x) { return exp(x - s.max) * inverse; });
     }
 };
 

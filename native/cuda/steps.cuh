@@ -46,7 +46,8 @@ template <class T> DEVICE T minimum(T a, T b) {
     return a != a || (b == b && key_of(a) < key_of(b)) ? a : b;
 }
 
-/* x * share, where a share of 0 wins even over -inf. */
+/* x * share, for the activations that scale x by a value from 0 to 1. At x = -inf the share is 0,
+ * and the result must be -0, not NaN. */
 template <class T> DEVICE T gated(T x, T share) {
     return share == 0 ? copysign(T(0), x) : x * share;
 }
@@ -63,7 +64,7 @@ template <class T> DEVICE T gelu_tanh(T x) {
 
 template <class T> DEVICE T gelu(T x) { return gated(x, erfc(x * T(-0.7071067811865476)) / 2); }
 
-/* Each of these is long, so one copy serves all of a vec's elements. */
+/* The steps whose code is long. They are called, not inlined once for each element of a Vec. */
 template <class T> __device__ __noinline__ T slow_step(int code, T a, T b) {
     if constexpr (is_float<T>) {
         switch (code) {
@@ -81,6 +82,7 @@ template <class T> __device__ __noinline__ T slow_step(int code, T a, T b) {
                                         : floor_quotient(a, b);
 }
 
+/* Returns `expression` of each pair of elements, a and b. */
 #define EACH(expression)                                                                           \
     UNROLL for (int i = 0; i < N; i++) {                                                           \
         [[maybe_unused]] const T a = as[i], b = bs[i];                                             \

@@ -4,6 +4,7 @@
 
 #include "cuda/runtime.h"
 
+/* Closed streams wait here to be opened again, since a buffer may still name them. */
 typedef struct spare {
     ndv_stream stream;
     struct spare *next;

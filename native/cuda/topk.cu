@@ -1,14 +1,18 @@
-/* A block finds the k-th greatest entry of a line bit by bit, collects those that are no less, and
- * sorts them. An entry is a key and a place, so no two are equal. */
+/* Top-k, with a block for each line.
+ *
+ * The block builds a threshold from its highest bit down, keeping each bit if at least k entries
+ * still pass. It then collects the k entries that do, and sorts them. An entry is a sort key and a
+ * place, so no two are equal, and of equal values the earlier comes first. */
 #include "cuda/thread_group.cuh"
 
 enum { VALUES, PLACES, X };
 
 struct Entry {
-    uint64_t key, earliness; /* the places after this one */
+    uint64_t key;
+    uint64_t from_end; /* the length of the line, less the place */
 
-    DEVICE bool reaches(Entry other) const {
-        return key != other.key ? key > other.key : earliness >= other.earliness;
+    DEVICE bool at_least(Entry other) const {
+        return key != other.key ? key > other.key : from_end >= other.from_end;
     }
 };
 
@@ -27,7 +31,7 @@ static DEVICE void sort(Entry *entries, int64_t count) {
             for (int64_t pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
                 const int64_t i = 2 * pair - (pair & (apart - 1));
                 const Entry a = entries[i], b = entries[i + apart];
-                if (a.reaches(b) == ((i & run) != 0)) entries[i] = b, entries[i + apart] = a;
+                if (a.at_least(b) == ((i & run) != 0)) entries[i] = b, entries[i + apart] = a;
             }
         }
     }
@@ -37,48 +41,50 @@ static DEVICE void sort(Entry *entries, int64_t count) {
 template <class T>
 __global__ void __launch_bounds__(1024)
     select_greatest(GRID_CONSTANT Selection job, Entry *scratch) {
-    const ThreadGroup team = {1, int(blockDim.x)};
+    const ThreadGroup group = {1, int(blockDim.x)};
     Entry *chosen = scratch + blockIdx.x * job.room;
     FOR_EACH_TASK (task, job.lines.volume) {
         const auto line = job.lines.offsets(task);
         auto at = [&](int operand, int64_t i) {
             return job.data[operand] + line[operand] + i * job.steps[operand];
         };
-        auto for_each_reaching = [&](Entry bar, auto f) {
+        auto for_each_at_least = [&](Entry threshold, auto f) {
             for (int64_t i = threadIdx.x; i < job.length; i += blockDim.x) {
                 const Wide<T> x = widen(*(const T *)at(X, i));
                 const Entry entry = {key_of(x == 0 ? Wide<T>(0) : x), uint64_t(job.length - i)};
-                if (entry.reaches(bar)) f(entry);
+                if (entry.at_least(threshold)) f(entry);
             }
         };
 
-        Entry bar = {0, 0};
-        int64_t reaching = job.length;
-        auto raise_bar = [&](uint64_t &field, uint64_t top_bit) {
-            for (uint64_t bit = top_bit; bit && reaching > job.k; bit /= 2) {
+        Entry threshold = {0, 0};
+        int64_t passing = job.length;
+        auto raise_threshold = [&](uint64_t &field, uint64_t top_bit) {
+            for (uint64_t bit = top_bit; bit && passing > job.k; bit /= 2) {
                 int64_t count = 0;
                 field |= bit;
-                for_each_reaching(bar, [&](Entry) { count++; });
-                count = team.reduce(count, Plus());
-                count >= job.k ? reaching = count : field ^= bit;
+                for_each_at_least(threshold, [&](Entry) { count++; });
+                count = group.reduce(count, Plus());
+                if (count >= job.k)
+                    passing = count;
+                else
+                    field ^= bit;
             }
         };
-        raise_bar(bar.key, UINT64_C(1) << (8 * sizeof(Wide<T>) - 1));
-        raise_bar(bar.earliness, UINT64_C(1) << (63 - __clzll(job.length)));
+        raise_threshold(threshold.key, UINT64_C(1) << (8 * sizeof(Wide<T>) - 1));
+        raise_threshold(threshold.from_end, UINT64_C(1) << (63 - __clzll(job.length)));
 
         auto *found = shared<unsigned long long>();
         if (threadIdx.x == 0) *found = 0;
         for (int64_t i = job.k + threadIdx.x; i < job.room; i += blockDim.x) chosen[i] = {0, 0};
         __syncthreads();
-        for_each_reaching(bar, [&](Entry entry) {
+        for_each_at_least(threshold, [&](Entry entry) {
             /* Bounded, since another library could be writing x. */
             if (int64_t slot = atomicAdd(found, 1ull); slot < job.k) chosen[slot] = entry;
         });
         sort(chosen, job.room);
 
         for (int64_t i = threadIdx.x; i < job.k; i += blockDim.x) {
-            const int64_t place =
-                lesser<uint64_t>(job.length - chosen[i].earliness, job.length - 1);
+            const int64_t place = lesser<uint64_t>(job.length - chosen[i].from_end, job.length - 1);
             *(int64_t *)at(PLACES, i) = place;
             *(T *)at(VALUES, i) = *(const T *)at(X, place);
         }

@@ -78,8 +78,8 @@ VARIANTS = {
     "columns": (lambda new: new(50, 40).softmax(0), {"Softmax": 1}),
     "split columns": (lambda new: new(300, 40).softmax(0), {"Softmax": 2}),
     "split norm": (lambda new: nd.layer_norm(new(17_000) + 5), {"Norm": 2}),
-    "split tangled extreme": (lambda new: new(150, 120).T.argmax(), {"Extreme": 2}),
-    "plain bytecode": (lambda new: nd.silu(new(3000, dtype=bf16)), {"bytecode<true>": 1}),
+    "split extreme over two axes": (lambda new: new(150, 120).T.argmax(), {"Extreme": 2}),
+    "simple bytecode": (lambda new: nd.silu(new(3000, dtype=bf16)), {"bytecode<true>": 1}),
     "general bytecode": (lambda new: new(3000, dtype=i64) * 3, {"bytecode<false>": 1}),
     "uploaded bytecode": (lambda new: long_chain(70)(new(9)), {"bytecode<false>": 1, "upload": 2}),
     "small blocks of bytecode": (lambda new: many_at_once(nd.tanh(new(200))), {"bytecode": 2}),
@@ -92,7 +92,7 @@ VARIANTS = {
     "transposing copy": (lambda new: new(MANY, 40, 33).mT.copy(), {"copy_tiles": 1}),
     "nested scan": (lambda new: nd.cumsum(new(5000, dtype=i32), 0), {"scan_segments": 5}),
     "mask": (lambda new: new(20, 9)[new(20, 9, dtype=bool)], {"write_coordinates": 1}),
-    "repeated scatter": (repeated_scatter, {"find_winners": 1}),
+    "repeated scatter": (repeated_scatter, {"find_last_writers": 1}),
     "topk": (lambda new: nd.topk(new(MANY, 520), 130), {"select_greatest": 1}),
 }
 
