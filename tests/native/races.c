@@ -48,10 +48,22 @@ static void use_locks(unsigned *seed) {
     ndv_release(&outer);
 }
 
+/* A set of locks that no other thread has, large enough that the table grows and shrinks. */
+static void use_many_locks(void) {
+    enum { MANY = 200 };
+    ndv_lock own[MANY] = {0}, *set[MANY];
+    const int64_t written[MANY] = {0};
+    for (int i = 0; i < MANY; i++) set[i] = &own[i];
+    ndv_hold hold = {0};
+    faults += ndv_acquire(&hold, set, written, MANY, 0) != NDV_OK;
+    ndv_release(&hold);
+}
+
 static void *caller(void *number) {
     unsigned seed = (unsigned)(uintptr_t)number;
     for (int round = 0; round < ROUNDS; round++) {
         if (round % 16 == 0) ndv_set_num_threads(1 + rand_r(&seed) % 12);
+        if (round % 16 == 1) use_many_locks();
         use_locks(&seed);
     }
     return NULL;
