@@ -1,6 +1,7 @@
 #include "core/axes.h"
 
-/* Whether `outer` continues where `inner` ends, in every operand. */
+/* Whether one loop can do for both: whether `outer` continues where `inner` ends, in every operand.
+ */
 static bool merges(ndv_axis outer, ndv_axis inner, int operands) {
     for (int i = 0; i < operands; i++)
         if (outer.strides[i] != inner.strides[i] * inner.extent) return false;
@@ -11,6 +12,7 @@ void ndv_collapse_axes_in(ndv_axes *axes, const ndv_tensor *operands, int count,
                           bool sort, int64_t *room) {
     ndv_axis *list = axes->axes;
     int64_t *strides = room ? room : axes->room;
+    /* An insertion sort, which keeps axes of equal stride in their logical order. */
     int found = 0;
     for (int source = 0; source < operands[0].rank; source++) {
         if (operands[0].shape[source] == 1 || (skipped >> source & 1)) continue;
@@ -45,8 +47,8 @@ ndv_axis ndv_take_axis(ndv_axes *axes, int position) {
 
 const ndv_axis *ndv_axis_at(const ndv_axes *axes, int position) {
     static const int64_t zeros[NDV_MAX_OPERANDS];
-    static const ndv_axis unit = {1, zeros};
-    return within(position, 0, axes->rank - 1) ? &axes->axes[position] : &unit;
+    static const ndv_axis single_step = {1, zeros};
+    return within(position, 0, axes->rank - 1) ? &axes->axes[position] : &single_step;
 }
 
 int64_t ndv_axes_volume(const ndv_axes *axes) {

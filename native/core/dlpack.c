@@ -1,12 +1,14 @@
-/* DLPack capsules.
+/* DLPack capsules, and their deleters.
  *
- * A destructor may run while an exception is pending, and a deleter on any thread or after Python
- * has ended. A callback written in Python survives none of these, so they are here. */
+ * These are in C because of when they run. A capsule's destructor may run while an exception is
+ * pending, and a tensor's deleter on any thread, or after Python has shut down. A callback written
+ * in Python survives none of those. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base.h"
 
+/* A consumer renames a capsule when it takes over the duty of calling the deleter. */
 static const char *const NAMES[] = {"dltensor", "dltensor_versioned"};
 static const char *const USED_NAMES[] = {"used_dltensor", "used_dltensor_versioned"};
 
@@ -14,6 +16,8 @@ static ndv_python python;
 
 void ndv_dlpack_start(const ndv_python *functions) { python = *functions; }
 
+/* What an exported capsule points to. The `context` of its record is the object that owns the
+ * memory. */
 typedef struct {
     union {
         ndv_dl_legacy legacy;
@@ -72,6 +76,9 @@ void *ndv_dlpack_capsule(void *owner, const ndv_dl_versioned *model) {
         made->legacy = (ndv_dl_legacy){tensor, owner, delete_legacy};
 
     void *capsule = python.PyCapsule_New(made, NAMES[model->major != 0], destroy_capsule);
-    capsule ? python.Py_IncRef(owner) : free(made);
+    if (capsule)
+        python.Py_IncRef(owner);
+    else
+        free(made);
     return capsule;
 }

@@ -1,4 +1,8 @@
-/* The flat entry points of ndview.h. Each builds an instruction like any other. */
+/* The flat entry points of ndview.h, which take pointers, strides and sizes as separate arguments.
+ *
+ * Each op has one function here that turns those into an instruction. The macros at the end wrap it
+ * for four types on two devices, by way of its lists of PARAMETERS and ARGUMENTS. In those, T is
+ * the type of an element and TABLE that of RoPE's tables. */
 #include "core/attributes.h"
 
 /* Where a call runs, and on what type. */
@@ -6,7 +10,7 @@ typedef struct {
     const ndv_device *device;
     void *stream;
     ndv_dtype dtype;
-} setting;
+} target;
 
 /* The shape and strides live until the end of the enclosing block. */
 #define LIST(...)                                                                                  \
@@ -18,7 +22,7 @@ typedef struct {
 #define STRIDED(type, x) type *x, ptrdiff_t x##_row, ptrdiff_t x##_col
 #define PASS(x) x, x##_row, x##_col
 
-static int run(setting on, ndv_opcode opcode, ndv_tensor *operands, int count,
+static int run(target on, ndv_opcode opcode, ndv_tensor *operands, int count,
                const int64_t *attributes, int64_t words) {
     return ndv_execute(on.device, &(ndv_instruction){opcode, 1, count, operands, words, attributes},
                        on.stream);
@@ -27,21 +31,21 @@ static int run(setting on, ndv_opcode opcode, ndv_tensor *operands, int count,
 #define matmul_PARAMETERS(T, TABLE)                                                                \
     STRIDED(const T, a), STRIDED(const T, b), STRIDED(T, c), int m, int n, int k
 #define matmul_ARGUMENTS PASS(a), PASS(b), PASS(c), m, n, k
-static int matmul(setting on, matmul_PARAMETERS(void, void)) {
+static int matmul(target on, matmul_PARAMETERS(void, void)) {
     ndv_tensor operands[] = {MATRIX(c, m, n), MATRIX(a, m, k), MATRIX(b, k, n)};
     return run(on, NDV_OP_MATMUL, operands, 3, NULL, 0);
 }
 
 #define copy_PARAMETERS(T, TABLE) STRIDED(const T, x), STRIDED(T, y), int m, int n
 #define copy_ARGUMENTS PASS(x), PASS(y), m, n
-static int copy(setting on, copy_PARAMETERS(void, void)) {
+static int copy(target on, copy_PARAMETERS(void, void)) {
     ndv_tensor operands[] = {MATRIX(y, m, n), MATRIX(x, m, n)};
     return run(on, NDV_OP_COPY, operands, 2, NULL, 0);
 }
 
 #define softmax_PARAMETERS copy_PARAMETERS
 #define softmax_ARGUMENTS copy_ARGUMENTS
-static int softmax(setting on, softmax_PARAMETERS(void, void)) {
+static int softmax(target on, softmax_PARAMETERS(void, void)) {
     ndv_tensor operands[] = {MATRIX(y, m, n), MATRIX(x, m, n)};
     return run(on, NDV_OP_SOFTMAX, operands, 2, LIST(1, false), 2);
 }
@@ -49,7 +53,7 @@ static int softmax(setting on, softmax_PARAMETERS(void, void)) {
 #define add_PARAMETERS(T, TABLE)                                                                   \
     STRIDED(const T, a), STRIDED(const T, b), STRIDED(T, c), int m, int n
 #define add_ARGUMENTS PASS(a), PASS(b), PASS(c), m, n
-static int add(setting on, add_PARAMETERS(void, void)) {
+static int add(target on, add_PARAMETERS(void, void)) {
     enum { C, A, B, REGISTERS };
     ndv_tensor operands[] = {MATRIX(c, m, n), MATRIX(a, m, n), MATRIX(b, m, n)};
     const int64_t bytecode[] = {REGISTERS, NDV_STEP_ADD, on.dtype, C, A, B, A};
@@ -64,7 +68,7 @@ static int add(setting on, add_PARAMETERS(void, void)) {
 #define rope_ARGUMENTS                                                                             \
     x, x_head, x_token, x_col, y, y_head, y_token, y_col, PASS(pos), sin, cos, table_row,          \
         table_col, heads, tokens, head_dim, table_rows, sections, axes, pairing
-static int rope(setting on, rope_PARAMETERS(void, void)) {
+static int rope(target on, rope_PARAMETERS(void, void)) {
     NDV_TRY(on.device->status());
     if (!within(axes, 1, NDV_MAX_RANK))
         return ndv_fail(NDV_ERROR_SHAPE, "there must be 1 to %d axes, not %d", NDV_MAX_RANK, axes);
@@ -95,19 +99,19 @@ static int rope(setting on, rope_PARAMETERS(void, void)) {
     return run(on, NDV_OP_ROPE, operands, NDV_LENGTH(operands), attributes, words);
 }
 
-#define TWINS(op, suffix, T, TABLE, dtype)                                                         \
+#define CPU_AND_GPU(op, suffix, T, TABLE, dtype)                                                   \
     int cpu_##op##_strided_##suffix(op##_PARAMETERS(T, TABLE)) {                                   \
-        return op((setting){&ndv_cpu, NULL, dtype}, op##_ARGUMENTS);                               \
+        return op((target){&ndv_cpu, NULL, dtype}, op##_ARGUMENTS);                                \
     }                                                                                              \
     int gpu_##op##_strided_##suffix(op##_PARAMETERS(T, TABLE), void *stream) {                     \
-        return op((setting){&ndv_cuda, stream, dtype}, op##_ARGUMENTS);                            \
+        return op((target){&ndv_cuda, stream, dtype}, op##_ARGUMENTS);                             \
     }
 
 #define ENTRY_POINTS(op)                                                                           \
-    TWINS(op, f32, float, float, NDV_FLOAT32)                                                      \
-    TWINS(op, f64, double, double, NDV_FLOAT64)                                                    \
-    TWINS(op, f16, uint16_t, float, NDV_FLOAT16)                                                   \
-    TWINS(op, bf16, uint16_t, float, NDV_BFLOAT16)
+    CPU_AND_GPU(op, f32, float, float, NDV_FLOAT32)                                                \
+    CPU_AND_GPU(op, f64, double, double, NDV_FLOAT64)                                              \
+    CPU_AND_GPU(op, f16, uint16_t, float, NDV_FLOAT16)                                             \
+    CPU_AND_GPU(op, bf16, uint16_t, float, NDV_BFLOAT16)
 
 ENTRY_POINTS(matmul)
 ENTRY_POINTS(copy)

@@ -1,5 +1,8 @@
 /* Host memory. Faulting in fresh pages costs more than most ops that fill them, so freed blocks are
- * kept for reuse, up to a cap, and large ones ask for huge pages. */
+ * kept for reuse, and large ones ask for huge pages.
+ *
+ * Sizes are rounded up to a class, so that a block suits later requests of about the same size.
+ * When the cache is over its cap, the blocks that were freed longest ago go back to the system. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,13 +12,13 @@
 #include "core/base.h"
 
 enum {
-    CACHE_CAP = 256 << 20,
+    CACHE_CAP = 256 << 20, /* bytes of freed blocks; a larger block is never kept */
     HUGE_PAGE = 2 << 20,
-    MAPPED_FROM = 256 << 10, /* smaller blocks come from malloc */
-    LARGEST_PAGE = 64 << 10,
-    SMALLEST_SHIFT = 8,
+    MAPPED_FROM = 256 << 10,  /* smaller blocks come from malloc */
+    LARGEST_PAGE = 64 << 10,  /* of any Linux that we run on */
+    SMALLEST_SHIFT = 8,       /* the classes start just above 2^8 bytes */
     CLASSES_PER_DOUBLING = 8, /* wastes at most an eighth */
-    LARGEST_SHIFT = 56,
+    LARGEST_SHIFT = 56,       /* and end past any address space */
     CLASS_COUNT = (LARGEST_SHIFT - SMALLEST_SHIFT + 1) * CLASSES_PER_DOUBLING,
 };
 
@@ -41,7 +44,8 @@ __attribute__((constructor)) static void survive_forks(void) {
     pthread_atfork(lock_cache, unlock_cache, unlock_cache);
 }
 
-/* Rounds `bytes` up to the size of its class. */
+/* Rounds `bytes` up to the size of its class, and returns the class. From 1024 to 2048 the classes
+ * are 128 bytes apart, so 1100 becomes 1152. */
 static int classify(int64_t *bytes) {
     int64_t last = max64(*bytes - 1, 1 << SMALLEST_SHIFT);
     int shift = 63 - __builtin_clzll(last);
@@ -51,6 +55,7 @@ static int classify(int64_t *bytes) {
     return (shift - SMALLEST_SHIFT - 1) * CLASSES_PER_DOUBLING + (int)steps;
 }
 
+/* Huge pages need an aligned address, so a large mapping is made too long and then trimmed. */
 static void *map_pages(int64_t bytes) {
     int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *mapped =
@@ -86,7 +91,8 @@ static void uncache(block *b) {
     cache.bytes -= b->bytes;
 }
 
-/* Entered with the cache locked, and unlocks it. Unmapping is slow, so it is done unlocked. */
+/* Frees the oldest blocks until at most `limit` bytes are cached. It is called with the cache
+ * locked, and leaves it unlocked. Unmapping is slow, so it lets go of the lock for that. */
 static void shrink_and_unlock(int64_t limit) {
     while (cache.bytes > limit) {
         block *oldest = TAILQ_FIRST(&cache.oldest_first);

@@ -1,9 +1,18 @@
-/* Two elements overlap when a sum of strides times bounded integers falls in a small window.
- * That is hard in general, but with the largest stride first, the layouts that slicing makes leave
- * one or two candidates at each step. */
+/* Whether two strided tensors share a byte, or one has two elements that do.
+ *
+ * That is a question about integers. Take the float32 views x[0::2] and x[1::2], which have a
+ * stride of 8 and start 4 bytes apart. Element i of the first overlaps element j of the second if
+ * 1 <= 8 i - 8 j <= 7, and no multiple of 8 is in that window. In general it asks whether a sum of
+ * strides, each times a bounded integer, can fall in a window.
+ *
+ * That is a knapsack problem, and hard in general. But if the search fixes the largest stride
+ * first, the layouts that slicing makes leave it only one or two candidates at each step. */
 #include "core/tensor.h"
 
-enum { MAX_TERMS = 2 * NDV_MAX_RANK, SEARCH_STEPS = 100000 };
+enum {
+    MAX_TERMS = 2 * NDV_MAX_RANK,
+    SEARCH_STEPS = 100000, /* about a millisecond */
+};
 
 /* stride * x, for an integer x in [0, most] */
 typedef struct {
@@ -20,7 +29,8 @@ typedef struct {
 
 static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 
-/* Adds stride * x for x in [first, last]. */
+/* Adds stride * x for x in [first, last]. It moves the window so that x can start from 0 with a
+ * positive stride, and merges terms of equal stride. */
 static void add_term(equation *e, int64_t stride, int64_t first, int64_t last) {
     int64_t least = stride * (stride < 0 ? last : first);
     e->low -= least;
@@ -37,6 +47,8 @@ static void add_term(equation *e, int64_t stride, int64_t first, int64_t last) {
     e->terms[place].most += last - first;
 }
 
+/* Tries each value of the largest term that leaves the window within reach of the smaller ones. It
+ * recurses once for each term, so at most MAX_TERMS deep. */
 static ndv_overlap search(const term *terms, int count, int64_t low, int64_t high, int *steps) {
     if (high < 0) return NDV_DISJOINT;
     if (low <= 0) return NDV_OVERLAPPING;
@@ -91,7 +103,9 @@ static bool axes_nest(const ndv_tensor *t) {
 
 ndv_overlap ndv_overlap_within(const ndv_tensor *t) {
     if (axes_nest(t)) return NDV_DISJOINT;
-    /* Two distinct indices first differ on some axis, and one of them is the greater there. */
+    /* Look for two indices whose addresses differ by less than an element. They agree up to some
+     * axis, `first`, where we may take their difference to be positive. On later axes it has either
+     * sign. */
     for (int first = 0; first < t->rank; first++) {
         if (t->shape[first] == 1) continue;
         equation e;

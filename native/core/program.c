@@ -22,8 +22,8 @@ static int malformed(const char *part) {
 
 static int read_operand(reader *r, ndv_tensor *operand) {
     const int64_t *head = take(r, 5);
-    int64_t slot = (int32_t)head[0], shift = head[0] >> 32, offset = head[1], dtype = head[2],
-            item_size = head[3], rank = head[4];
+    const int64_t slot = (int32_t)head[0], shift = head[0] >> 32;
+    int64_t offset = head[1], dtype = head[2], item_size = head[3], rank = head[4];
     if (!within(slot, 0, r->slots - 1) || !within(dtype, 0, NDV_OPAQUE) ||
         !within(rank, 0, NDV_MAX_RANK))
         return malformed("operand");
@@ -54,6 +54,8 @@ static int run_instruction(reader *r) {
             return malformed("placement");
         all_on_host &= operands[i].on_host;
     }
+    /* An op runs where its output is. The exception is a copy from the device, which the GPU does.
+     */
     if (all_on_host) return ndv_execute(&ndv_cpu, &in, NULL);
     if (operands[0].on_host && opcode != NDV_OP_COPY) return malformed("placement");
     return ndv_execute(r->placement->device, &in, r->placement->stream);

@@ -1,3 +1,4 @@
+/* The message of each thread's latest failure. */
 #include <stdarg.h>
 #include <stdio.h>
 

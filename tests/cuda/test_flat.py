@@ -14,7 +14,7 @@ SUFFIXES = {"f32": f32, "f64": f64, "f16": f16, "bf16": bf16}
 
 @pytest.fixture
 def call(ffi, lib):  # noqa: F811
-    """Calls the twin for the views' device, and waits. A view is a pointer and its strides."""
+    """Calls a function on the views' device, and waits. A view becomes a pointer and strides."""
 
     def spread(x):
         if not isinstance(x, nd.View):
@@ -54,7 +54,7 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("op", ARGUMENTS)
-def test_twins_agree(call, op, suffix):
+def test_both_devices_agree(call, op, suffix):
     results = []
     for device in ("cuda", "cpu"):
         new = Maker(device, SUFFIXES[suffix])

@@ -89,8 +89,8 @@ def test_reading_values():
 @pytest.mark.parametrize("dtype", [nd.float32, nd.bfloat16], ids=str)
 def test_pickles_and_copies_stay_on_the_device(protocol, dtype):
     x = nd.arange(6, dtype=dtype, device="cuda").reshape(2, 3).T
-    for twin in (pickle.loads(pickle.dumps(x, protocol)), copy.deepcopy(x)):
-        assert (twin.device, twin.dtype, twin.tolist()) == ("cuda:0", dtype, x.tolist())
+    for clone in (pickle.loads(pickle.dumps(x, protocol)), copy.deepcopy(x)):
+        assert (clone.device, clone.dtype, clone.tolist()) == ("cuda:0", dtype, x.tolist())
     assert pickle.loads(pickle.dumps(x.freeze(), protocol)).is_frozen
 
 

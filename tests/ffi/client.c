@@ -19,7 +19,7 @@ int main(void) {
     CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, 0, f, 2, 2, 3) == NDV_ERROR_OVERLAP);
     CHECK(cpu_matmul_strided_f32(a, f, f, a, f, f, c, f, f, -1, 2, 3) == NDV_ERROR_SHAPE);
     CHECK(cpu_matmul_strided_f32(NULL, f, f, a, f, f, c, f, f, 1, 2, 3) == NDV_ERROR_ARGUMENT);
-    /* without a GPU the twin says so, and with one it refuses the null pointer */
+    /* without a GPU the call says so, and with one it refuses the null pointer */
     int status = gpu_matmul_strided_f32(NULL, f, f, a, f, f, c, f, f, 1, 1, 1, NULL);
     CHECK(status == (strstr(ndv_last_error(), "CUDA") ? NDV_ERROR_DEVICE : NDV_ERROR_ARGUMENT));
     CHECK(c[0] == 32);

@@ -72,11 +72,14 @@ def test_the_last_error_belongs_to_its_thread(ffi, lib):
 
 
 @pytest.mark.skipif(nd.cuda.is_available(), reason="CUDA is there")
-def test_every_gpu_twin_says_that_cuda_is_absent(ffi, lib):
-    twins = [getattr(lib, name) for name in dir(lib) if name.startswith("gpu_")]
-    assert len(twins) == sum(name.startswith("cpu_") for name in dir(lib)) > 0
-    for twin in twins:
-        assert twin(*(ffi.cast(kind, 0) for kind in ffi.typeof(twin).args)) == lib.NDV_ERROR_DEVICE
+def test_every_gpu_function_says_that_cuda_is_absent(ffi, lib):
+    functions = [getattr(lib, name) for name in dir(lib) if name.startswith("gpu_")]
+    assert len(functions) == sum(name.startswith("cpu_") for name in dir(lib)) > 0
+    for function in functions:
+        assert (
+            function(*(ffi.cast(kind, 0) for kind in ffi.typeof(function).args))
+            == lib.NDV_ERROR_DEVICE
+        )
         assert b"CUDA" in ffi.string(lib.ndv_last_error())
 
 

@@ -1,6 +1,7 @@
-# Each target builds the library another way, into tests/native/twin.c, and runs the op tests with
-# every native call mirrored there and compared bit for bit. Emulators are slow, so large calls are
-# left out; TWIN_KB raises the limit.
+# Tests for builds that Python cannot load. Each target builds the library another way and links it
+# into a program, the twin (tests/native/twin.c). The op tests then run as usual, while twin.py sends
+# each native call to the twin too and compares the bits. Emulators are slow, so calls on more than a
+# few hundred kilobytes are left out; TWIN_KB raises that limit.
 
 twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
 twin_test = $(BIN)/pytest -q tests/ops tests/rope tests/expressions -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \

@@ -1,3 +1,4 @@
+/* A kernel that writes wherever it is told. tests/cuda/test_emulator.py gives it bad addresses. */
 #include "emulator.h"
 
 __global__ void clear_vector(uint4 *vector) { *vector = {}; }

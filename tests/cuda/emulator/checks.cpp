@@ -1,4 +1,6 @@
-/* The kernels are compiled with the sanitizers' instrumentation, but linked to these hooks. */
+/* Checks each memory access of a kernel. Kernels are compiled with the instrumentation of the
+ * address and alignment sanitizers, so GCC calls a hook before each load and store. This file
+ * defines those hooks, in place of the sanitizers' libraries. */
 #include <algorithm>
 #include <unordered_map>
 
@@ -6,7 +8,9 @@
 
 alignas(16) uint4 ndv_shared_memory[SHARED_BYTES / sizeof(uint4)];
 
-/* Time is counted in the intervals between barriers, and goes on from block to block. */
+/* The clock ticks at each barrier and each new block. Two threads race if they touch a byte in the
+ * same interval between ticks, and one of them writes. Blocks run in no promised order, so two
+ * blocks race if they do that at any time. */
 static uint32_t interval, block_start;
 
 /* Who has touched a byte, and when. */
@@ -35,7 +39,8 @@ struct Use {
 
 static __attribute__((tls_model("initial-exec"))) thread_local bool checking;
 static int device;
-static Region stacks, parameters, shared, recent[8];
+static Region stacks, parameters, shared;
+static Region recent[8]; /* the allocations last touched, which saves looking them up */
 static Use shared_uses[SHARED_BYTES];
 static auto &global_uses = *new std::unordered_map<uintptr_t, Use>;
 static bool watches_global_memory;
@@ -69,7 +74,7 @@ static void check_shared(uintptr_t address, size_t bytes, bool write) {
             abandon_kernel(cudaErrorLaunchFailure, "a race on shared memory");
 }
 
-/* By an access's first byte, which is enough where elements do not overlap. */
+/* Watches only the first byte of an access, which is enough if accesses do not partly overlap. */
 static void watch_global(uintptr_t address, bool write) {
     if (!watches_global_memory) return;
     Use &use = global_uses[address];
@@ -77,7 +82,7 @@ static void watch_global(uintptr_t address, bool write) {
         abandon_kernel(cudaErrorLaunchFailure, "a race on global memory");
 }
 
-static void check_elsewhere(uintptr_t address, size_t bytes, bool write) {
+static void check_off_stack(uintptr_t address, size_t bytes, bool write) {
     static unsigned oldest;
     if (address - shared.start < SHARED_BYTES) return check_shared(address, bytes, write);
     for (Region region : recent)
@@ -91,7 +96,7 @@ static void check_elsewhere(uintptr_t address, size_t bytes, bool write) {
 }
 
 static inline void check(uintptr_t address, size_t bytes, bool write) {
-    if (checking && !stacks.holds(address, bytes)) check_elsewhere(address, bytes, write);
+    if (checking && !stacks.holds(address, bytes)) check_off_stack(address, bytes, write);
 }
 
 #define HOOKS(size)                                                                                \
@@ -110,7 +115,8 @@ void __ubsan_handle_type_mismatch_v1(void *, uintptr_t) {
 }
 }
 
-/* Fibers never interrupt each other, so these are atomic. They race only with plain writes. */
+/* Only one thread runs at a time, so these are atomic as they are. They count as reads, and so race
+ * only with ordinary writes. */
 template <class T> static T &atomic_target(T *address) {
     check(uintptr_t(address), sizeof(T), false);
     return *address;

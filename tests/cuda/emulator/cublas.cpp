@@ -1,5 +1,5 @@
-/* Column-major, with the argument rules of cuBLAS's manual. It also refuses any setting that would
- * lose precision on hardware. */
+/* A stand-in for the one cuBLAS product that ndview calls. It enforces the rules for arguments in
+ * cuBLAS's manual, and refuses any setting that would lose precision on hardware. */
 #include <algorithm>
 
 #include "cuda_fp16.h"

@@ -1,11 +1,13 @@
-/* Two small GPUs on the host, which run the real kernels and are stricter than hardware.
+/* Two small GPUs, emulated on the host. GCC compiles the real kernels as C++ against the headers in
+ * this folder, and they run here under checks that hardware does not make.
  *
- *   streams.cpp  work is queued, and runs only when something waits for it
- *   threads.cpp  a fiber for each thread of a block; barriers and shuffles
- *   checks.cpp   sees each access of a kernel: alignment, bounds, races
- *   memory.cpp   allocations, which are poisoned, and live only between their stream's steps
- *   cublas.cpp   a stand-in that enforces cuBLAS's rules for arguments
- *   careless.cu  a kernel that checks nothing, to show that the emulator does */
+ *   streams.cpp  queues work, and runs it only when something waits for it, so a missing wait shows
+ *   threads.cpp  runs each thread of a block on a stack of its own, with barriers and shuffles
+ *   checks.cpp   sees every load and store of a kernel, and checks alignment, bounds and races
+ *   memory.cpp   allocates device memory, filled with NaNs, and knows when a stream may use it
+ *   halves.cpp   converts to and from float16 and bfloat16
+ *   cublas.cpp   stands in for cuBLAS, and enforces its rules for arguments
+ *   careless.cu  has a kernel that can be made to stray, so that tests can see the checks work */
 #pragma once
 
 #include <functional>
@@ -16,6 +18,7 @@
 #include "cuda_runtime.h"
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
+/* One lock guards the whole emulator. This holds it until the enclosing block ends. */
 #define EXCLUSIVELY std::lock_guard guard(machine)
 
 /* The grid limit is tiny, so that every kernel has to stride. */
@@ -29,10 +32,10 @@ extern const char __ehdr_start[], _end[]; /* this library's image: its kernels a
 /* Notes an error for the next synchronisation to return. */
 void fail(cudaError_t error, const std::string &cause);
 
-/* Adds a line to the journal, if a test is keeping one. */
+/* Adds a line to the journal, a list of launches and uploads that a test can ask for. */
 void note(const std::string &line);
 
-/* The work gets the device that it runs on. */
+/* Queues `work`, which is later called with the number of its device. */
 cudaError_t enqueue(cudaStream_t stream, std::function<void(int)> work);
 void finish_all_work(int device);
 
@@ -45,8 +48,11 @@ struct Region {
 };
 Region region_at(uintptr_t address, int device);
 
-/* Within a kernel. */
+/* Ends the running kernel with an error. */
 [[noreturn]] void abandon_kernel(cudaError_t error, const std::string &cause);
+
+/* How threads.cpp tells checks.cpp that a kernel starts or ends, that a block starts, and that all
+ * of a block's threads have reached a barrier. */
 void start_checking(int device, Region stacks, Region parameters, size_t shared_bytes);
 void stop_checking();
 void start_block();

@@ -1,3 +1,4 @@
+/* Both half types have a sign, 15 - F bits of exponent and F bits of fraction. */
 #include <algorithm>
 #include <cmath>
 

@@ -1,10 +1,13 @@
+/* Device memory, which is host memory with a record of who may touch it. Memory from a pool is live
+ * only from when its stream reaches the allocation until it reaches the free. */
 #include <algorithm>
 #include <map>
 #include <vector>
 
 #include "emulator.h"
 
-/* All ones is NaN as any float, and -1 as an index. Most of a huge block is left alone. */
+/* New memory is filled with ones, which make NaN in any float type and -1 as an index, so reading
+ * it before writing it shows. Only the start of a huge block is filled. */
 constexpr int POISON = 0xFF, ALIGNMENT = 256, ANY_DEVICE = -1;
 constexpr size_t MOST_POISONED = 64 << 20;
 
@@ -101,7 +104,8 @@ cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t st
     });
 }
 
-/* As with pageable memory, a source on the host is read at once. A target is written late. */
+/* A source on the host is read at once, as CUDA reads pageable memory. A target on the host is
+ * written only when the stream gets there. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     if (kind == cudaMemcpyDeviceToHost)

@@ -1,3 +1,5 @@
+/* Devices, streams and events. A stream is a queue of closures, and none of them runs until the
+ * host waits for it, or for a stream that waits for it. */
 #include <chrono>
 #include <deque>
 #include <list>
@@ -32,7 +34,8 @@ struct Event {
     std::shared_ptr<Clock::time_point> time = std::make_shared<Clock::time_point>();
 };
 
-/* Newest first, which is likeliest to expose a missing wait. The last are the defaults. */
+/* A wait for the device runs the newest stream first, which is likeliest to expose a missing wait.
+ * The last two are the default streams of devices 1 and 0. */
 static auto &streams = *new std::list<Stream>{{1}, {0}};
 static cudaError_t failure;
 static thread_local std::string reported_cause;
@@ -44,7 +47,7 @@ EXPORTED void emulator_ignore_waits(bool ignore) { ignores_waits = ignore; }
 static std::string &journal = *new std::string;
 static bool keeps_journal;
 
-/* Gives the lines so far, which are dropped when the next journal starts. */
+/* Starts a new journal, or stops the current one, and gives its lines. */
 EXPORTED const char *emulator_keep_journal(bool keep) {
     EXCLUSIVELY;
     if ((keeps_journal = keep)) journal.clear();

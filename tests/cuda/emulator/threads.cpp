@@ -1,4 +1,8 @@
-/* Blocks run one after another. Within one, each warp runs as far ahead as barriers let it. */
+/* Runs a kernel's threads. Each is a fiber: it has its own stack, and runs until it reaches a
+ * shuffle or a barrier, where it jumps back to the scheduler.
+ *
+ * Blocks run one after another. Within a block, one warp runs all the way to the next barrier
+ * before the next warp starts, which is the order most likely to expose a missing barrier. */
 #undef _FORTIFY_SOURCE /* it forbids a jump to another stack */
 #include <setjmp.h>
 #include <ucontext.h>
@@ -17,12 +21,12 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 enum class State { READY, SHUFFLING, AT_BARRIER, DONE };
 
 struct Fiber {
-    jmp_buf home, resume; /* home is where it starts a kernel */
+    jmp_buf start, resume; /* where it begins a kernel, and where it last paused */
     bool started;
     State state;
-    const char *site;
-    uint32_t offered, received;
-    unsigned lanes;
+    const char *site;           /* the file and line of its latest barrier */
+    uint32_t offered, received; /* in a shuffle */
+    unsigned lane_mask;
 };
 
 static Fiber fibers[MOST_THREADS];
@@ -45,11 +49,11 @@ void wait_for_block(const char *site) {
     pause(State::AT_BARRIER);
 }
 
-uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int lanes) {
-    if (members != ~0u || unsigned(lanes) >= WARP)
+uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int lane_mask) {
+    if (members != ~0u || unsigned(lane_mask) >= WARP)
         abandon_kernel(cudaErrorLaunchFailure, "a shuffle that is not modelled");
     Fiber &me = fibers[threadIdx.x];
-    me.offered = value, me.lanes = lanes;
+    me.offered = value, me.lane_mask = lane_mask;
     pause(State::SHUFFLING);
     return me.received;
 }
@@ -59,8 +63,9 @@ void abandon_kernel(cudaError_t error, const std::string &cause) {
     _longjmp(escape, 1);
 }
 
-static void live() {
-    if (_setjmp(fibers[threadIdx.x].home)) kernel();
+/* A fiber first comes here only to mark its start. Each jump back there runs the current kernel. */
+static void fiber_main() {
+    if (_setjmp(fibers[threadIdx.x].start)) kernel();
     fibers[threadIdx.x].state = State::DONE;
     _longjmp(scheduler, 1);
 }
@@ -71,7 +76,7 @@ static Region create_fibers() {
         ucontext_t context;
         getcontext(&context);
         context.uc_stack = {stacks + threadIdx.x * STACK_BYTES, 0, STACK_BYTES};
-        makecontext(&context, live, 0);
+        makecontext(&context, fiber_main, 0);
         if (!_setjmp(scheduler)) setcontext(&context);
     }
     return {uintptr_t(stacks), uintptr_t(stacks + MOST_THREADS * STACK_BYTES)};
@@ -80,7 +85,7 @@ static Region create_fibers() {
 static void run(Fiber &fiber) {
     threadIdx.x = &fiber - fibers;
     if (!_setjmp(scheduler))
-        _longjmp(std::exchange(fiber.started, true) ? fiber.resume : fiber.home, 1);
+        _longjmp(std::exchange(fiber.started, true) ? fiber.resume : fiber.start, 1);
 }
 
 static void run_warp(Fiber *warp, unsigned size) {
@@ -92,7 +97,7 @@ static void run_warp(Fiber *warp, unsigned size) {
         if (shuffling != WARP)
             abandon_kernel(cudaErrorLaunchFailure, "a shuffle by part of a warp");
         for (unsigned lane = 0; lane < WARP; lane++)
-            warp[lane].received = warp[lane ^ warp[lane].lanes].offered;
+            warp[lane].received = warp[lane ^ warp[lane].lane_mask].offered;
     }
 }
 
