@@ -105,7 +105,7 @@ enum { NDV_PANEL_ROWS = 32 };
 
 /* A panel changes the order of a bit mask: the bit of element 4 * q + b moves to bit q of byte b.
  * One shift then lines up the bits of four elements with their bytes of codes. */
-static inline uint32_t ndv_reorder_bit_mask(uint32_t mask, bool for_panel) {
+NDV_SHARED_INLINE uint32_t ndv_reorder_bit_mask(uint32_t mask, bool for_panel) {
     /* That rotates the five bits of each bit's position, which four exchanges can do. */
     static const struct {
         uint32_t lower, distance;

@@ -4,6 +4,8 @@
 
 #include "cuda/product.cuh"
 
+/* Up to this many rows, a tile would be mostly padding. */
+constexpr int FEW_ROWS = 4;
 /* A product with a long k and no more results than one tile would leave all blocks but one idle. */
 constexpr int FEW_RESULTS = 4096, DEEP = 1024;
 
@@ -89,5 +91,47 @@ int ndv_gpu_matmul(const ndv_instruction *in, const ndv_queue *queue) {
         return multiply_by_lines(p, queue);
     }
     if (abs64(p.matrices[OUT].row) < abs64(p.matrices[OUT].col)) transpose(p);
+    return multiply_in_tiles(p, queue);
+}
+
+/* Lines need b to have one stride across its columns, which holds only within a panel. So the whole
+ * panels are a batch of products, and the columns that are left over are one more. */
+static int multiply_panels_by_lines(Product p, int64_t panel_stride, const ndv_queue *queue) {
+    const int64_t panels = p.n / NDV_PANEL_ROWS;
+    const LoopNest<MATRICES>::Axis by_panel = {panels,
+                                               {NDV_PANEL_ROWS * p.matrices[OUT].col, 0,
+                                                panel_stride, NDV_PANEL_ROWS * p.matrices[C].col}};
+    if (panels > 0) {
+        Product whole = p;
+        whole.n = NDV_PANEL_ROWS, whole.batch.add_outer(by_panel);
+        NDV_TRY(multiply_by_lines(whole, queue));
+    }
+    if ((p.n %= NDV_PANEL_ROWS) == 0) return NDV_OK;
+    for (int i : {OUT, B, C}) p.matrices[i].data += panels * by_panel.strides[i];
+    return multiply_by_lines(p, queue);
+}
+
+/* A panel of floats is a row-major matrix of k by NDV_PANEL_ROWS, so it is a part of b as it is. */
+int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const ndv_queue *queue) {
+    static_assert(int(NDV_LINEAR_X) == A && int(NDV_LINEAR_WEIGHT) == B &&
+                  int(NDV_LINEAR_BIAS) == C);
+    const ndv_tensor &weight = in->operands[B];
+    const int last = in->operands[OUT].rank - 1;
+    const int64_t size = ndv_dtype_size(dtype), no_strides[NDV_MAX_RANK] = {};
+
+    ndv_tensor operands[MATRICES];
+    memcpy(operands, in->operands, in->count * sizeof *operands);
+    operands[B].strides = no_strides;
+    Product p = {1, operands[OUT].shape[last], operands[A].shape[last]};
+    p.batch = LoopNest<MATRICES>(operands, in->count, axes_from(last));
+    const auto rows = p.batch.take(0);
+    p.m = rows.extent;
+    for (int i = 0; i < in->count; i++)
+        p.matrices[i] = {operands[i].data, rows.strides[i], operands[i].strides[last],
+                         operands[i].dtype};
+    p.matrices[B] = {weight.data, NDV_PANEL_ROWS * size, size, dtype};
+
+    if (p.m <= FEW_ROWS) return multiply_panels_by_lines(p, weight.strides[0], queue);
+    p.panel_gap = weight.strides[0] - NDV_PANEL_ROWS * size;
     return multiply_in_tiles(p, queue);
 }

@@ -6,7 +6,6 @@
  * pass through shared memory, with two buffers, so that one pair is multiplied while the next
  * loads. Loading also takes care of strides and half types, so there is one kernel for each
  * arithmetic type. */
-#include "core/formats.h"
 #include "cuda/product.cuh"
 
 constexpr int QUAD = 4;    /* the elements that a thread moves at once */

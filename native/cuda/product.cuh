@@ -29,9 +29,9 @@ struct Product {
 /* Integers are multiplied unsigned, so that they wrap. */
 template <class T> using ProductScalar = std::conditional_t<is_float<T>, Wide<T>, Key<T>>;
 
-/* Up to this many rows, a tile would be mostly padding. */
-constexpr int FEW_ROWS = 4;
-
 /* Only the tiles can read panels. */
 int multiply_in_tiles(const Product &product, const ndv_queue *queue);
 int multiply_by_lines(const Product &product, const ndv_queue *queue);
+
+/* NDV_OP_LINEAR, for a weight whose format is the float type `dtype`. */
+int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const ndv_queue *queue);

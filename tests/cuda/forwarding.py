@@ -12,6 +12,7 @@ from .support import EMULATED
 
 MOST_BYTES = 1 << 20 if EMULATED else 1 << 30
 OP = "forwarding"
+HOST_OPCODES = {lib.NDV_OP_QUANTISE, lib.NDV_OP_REPACK}  # a weight is packed on the host
 
 _one_at_a_time = threading.Lock()
 launches = 0  # programs that the GPU has run
@@ -37,6 +38,8 @@ def stays_on_host(operands, slot):
 def run(program, pointers):
     global launches
     operands = list(read_operands(list(program)))
+    if any(x.opcode in HOST_OPCODES for x in operands):
+        return lib.ndv_run(program, pointers)
     addresses = list(map(address_of, pointers))
     ranges = {
         slot: [address + edge for edge in span(operands, slot)]

@@ -19,6 +19,7 @@ WITNESSES = {
     "matmul_tiles.cu": ["small tiles"],
     "thread_group.cuh": ["long rows"],
     "topk.cu": ["topk"],
+    "weights_linear.cu": ["integer chains", "integer tiles"],
 }
 BARRIERS = [
     f"{path.name}:{number}"

@@ -6,6 +6,7 @@ import pytest
 import ndview as nd
 
 from ..support import bf16, f16, f64, i32, i64
+from ..weights import random_weight
 from .support import EMULATED, Maker, assert_close, assert_same_on_both, emulating, fetch, journal
 
 # Enough items to fill the device. On the emulator, more than a grid has blocks.
@@ -47,6 +48,14 @@ def repeated_scatter(new):
     return x
 
 
+def packed(format, m, n, k):
+    def program(new):
+        weight = random_weight(np.random.default_rng(0), (n, k), format).to(new.device)
+        return nd.linear(new(m, k), weight, new(n)), weight[new.of([n - 1, 0])]
+
+    return program
+
+
 # A program, and how often the journal must name each thing.
 VARIANTS = {
     "small tiles": (lambda new: new(MANY, 9, 40) @ new(MANY, 40, 9), {"tiles<float, 1>": 1}),
@@ -71,6 +80,11 @@ VARIANTS = {
         {"Dot<Half<7>": 1},
     ),
     "deep product": (lambda new: new(20_000) @ new(20_000), {"Dot<float>": 2}),
+    "one row by float panels": (packed("bfloat16", 1, 70, 50), {"Dot<": 2, "unpack_floats": 1}),
+    "tiles of float panels": (packed("float32", 9, 100, 50), {"tiles<float, 1>": 1}),
+    "integer chains": (packed("q4_0", 1, 33, 17 * 256), {"by_chains": 1, "unpack_groups": 1}),
+    "integer tiles": (packed("q4_k", 17, 260 if EMULATED else 20_000, 512), {"in_tiles": 1}),
+    "split mean": (lambda new: (new(20_001) + 5).mean(), {"Mean": 2}),
     "short rows": (lambda new: new(9 * MANY, 64).softmax(), {"Softmax": 1}),
     "long rows": (lambda new: new(MANY, 1100).softmax(), {"Softmax": 1}),
     "rows read twice": (lambda new: nd.layer_norm(new(MANY // 2, 8200) + 5), {"Norm": 1}),

@@ -44,6 +44,28 @@ long long atomicMax(long long *, long long);
 inline void __threadfence_system() {}
 inline int __clzll(long long x) { return __builtin_clzll(x); }
 
+/* The host compiler is told not to fuse arithmetic, so each of these rounds once. */
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
+inline int __float2int_rn(float x) { return int(lrintf(x)); }
+
+/* `sum` plus the dot product of the four signed bytes of a and b. */
+inline int __dp4a(int a, int b, int sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += int8_t(a >> shift) * int8_t(b >> shift);
+    return sum;
+}
+
+/* Each of the selector's four low nibbles picks one of the eight bytes of `low` and `high`. */
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+    const uint64_t bytes = uint64_t(high) << 32 | low;
+    uint32_t picked = 0;
+    for (int i = 0; i < 4; i++)
+        picked |= uint32_t(uint8_t(bytes >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+    return picked;
+}
+
 struct cudaLaunchConfig_t {
     dim3 gridDim, blockDim;
     size_t dynamicSmemBytes;
