@@ -269,7 +269,7 @@ def pack(weight: Tensor | Weight | Sequence[Tensor | Weight], format: str | None
 
 def _is_matrix(item: Any) -> bool:
     """Tells a list of matrices from one matrix that is a list of rows."""
-    return isinstance(item, Weight) or np.ndim(item) >= 2
+    return isinstance(item, Weight) or (item.ndim if isinstance(item, View) else np.ndim(item)) >= 2
 
 
 def _as_source(matrix: Tensor | Weight) -> View | Weight:

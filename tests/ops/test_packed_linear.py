@@ -139,11 +139,21 @@ def test_any_strides_dtypes_and_bias(seed, format, batch, n, blocks, halves, kin
     rows = x.astype(f32).reshape(np.prod(batch, dtype=int), k)
     product = nd.linear(rows, weight).reshape(*batch, n)
     expected = (product if bias is None else product + np.asarray(bias).astype(f32)).astype(dtype)
-    assert_same_bits(nd.linear(scattered(rng, x), weight, bias), expected)
-    actual = into_guarded_out(
+    into_out = into_guarded_out(
         rng, expected.shape, dtype, lambda out: nd.linear(x, weight, bias, out=out)
     )
-    assert_same_bits(actual, expected)
+
+    def assert_right(actual):  # on a GPU, the order of a float sum depends on the layout
+        values, addend = np.asarray(weight.unpack(), f64), np.asarray(0 if bias is None else bias)
+        exact = x.astype(f64) @ values.T + addend.astype(f64)
+        magnitude = np.abs(x.astype(f64)) @ np.abs(values.T) + np.abs(exact)
+        assert_rounded_from(actual, exact, magnitude * 32 * np.finfo(f32).eps)
+
+    for actual in (nd.linear(scattered(rng, x), weight, bias), into_out):
+        if format in BLOCKS:
+            assert_same_bits(actual, expected)
+        else:
+            assert_reproduced(actual, expected, assert_right)
 
 
 @pytest.mark.parametrize("format", ["float32", "q4_0"])
