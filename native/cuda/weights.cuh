@@ -22,7 +22,7 @@ struct block_in_panel {
 };
 
 /* The standard layout has records of 18 or 34 bytes, so it is read by single bytes. */
-template <class T> DEVICE T read_stored(block_in_panel block, unsigned offset) {
+template <class T> DEVICE T read_stored(block_in_panel block, size_t offset) {
     if (block.in_panels) return ((const T *)(block.data + offset * NDV_PANEL_ROWS))[block.row];
     T value = 0;
     UNROLL for (unsigned i = 0; i < sizeof(T); i++) {
@@ -31,21 +31,22 @@ template <class T> DEVICE T read_stored(block_in_panel block, unsigned offset) {
     return value;
 }
 
-DEVICE word read_word(block_in_panel block, unsigned offset) {
+DEVICE word read_word(block_in_panel block, size_t offset) {
     const word bits = read_stored<word>(block, offset);
     const bool is_standard_mask =
-        !block.in_panels && offset > 0 && int(offset) == block.bit_mask_at;
+        !block.in_panels && offset > 0 && offset == size_t(block.bit_mask_at);
     return is_standard_mask ? ndv_reorder_bit_mask(bits, true) : bits;
 }
 
-DEVICE word read_u16(block_in_panel block, unsigned offset) {
+DEVICE word read_u16(block_in_panel block, size_t offset) {
     return read_stored<uint16_t>(block, offset);
 }
 
-DEVICE real read_half(block_in_panel block, unsigned offset) {
+DEVICE real read_half(block_in_panel block, size_t offset) {
     return widen(same_bits<f16>(read_stored<uint16_t>(block, offset)));
 }
 
+DEVICE word shift_down(word x, size_t bits) { return x >> bits; }
 DEVICE real to_real(word x) { return real(int32_t(x)); }
 
 /* __byte_perm picks four bytes out of eight, by the low three bits of four nibbles. So it looks in

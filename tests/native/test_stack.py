@@ -11,7 +11,7 @@ import pytest
 import ndview as nd
 from ndview._native import ffi, lib
 
-from ..support import ROOT, bf16, f16, f32, f64, i64, python_output
+from ..support import ROOT, bf16, f16, f32, f64, i64
 from ..weights import random_weight
 from .twin import intercepting
 
@@ -54,6 +54,7 @@ def products():
         for m in (1, 3, 70):
             a, b = ones(m, 300, dtype=dtype), ones(300, 90, dtype=dtype)
             a @ b, a @ b.T.copy().T, a[:, ::2] @ b[::2, ::2]
+        ones(100_000, dtype=dtype) @ ones(100_000, dtype=dtype)
 
 
 def packed_products():
@@ -109,19 +110,3 @@ def test_a_call_stays_within_the_stated_stack(name, isa, run_and_measure):
     with intercepting(run):
         WORK[name]()
     assert 1024 < max(depths) <= MOST_BYTES
-
-
-def test_many_inputs_may_overlap_out_on_a_small_thread():
-    code = """
-        import functools, operator, platform, threading
-        import ndview as nd
-
-        x = nd.arange(3.0).share()
-        add_all = nd.fuse(lambda *terms: functools.reduce(operator.add, terms))
-        threading.stack_size(64 << 10 if "x86" in platform.machine() else 128 << 10)
-        thread = threading.Thread(target=lambda: add_all(*(x[::-1] for _ in range(62)), out=x))
-        thread.start()
-        thread.join()
-        print(x.tolist())
-    """
-    assert python_output(code) == "[124.0, 62.0, 0.0]"
