@@ -147,7 +147,7 @@ INLINE void multiply_on_amx(ndv_format_code code, const ndv_panel_product *p) {
     amx_chain *chain = (amx_chain *)p->scratch;
     panel_sums *totals = (panel_sums *)(chain + 1);
     weight_fetcher fetcher =
-        start_fetching(p->panel, CHAIN_BLOCKS * group_bytes(format), count_steps(p->rows));
+        start_fetching(p, CHAIN_BLOCKS * group_bytes(format), count_steps(p->rows));
     for (chain->start = 0; chain->start < p->k; chain->start += NDV_INT8_CHAIN) {
         chain->blocks = min64(NDV_INT8_CHAIN, p->k - chain->start) / NDV_INT8_BLOCK;
         unpack_chain(code, chain, p->panel);

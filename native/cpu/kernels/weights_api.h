@@ -24,6 +24,8 @@ typedef struct {
 /* out (rows x cols) = x (rows x k) times the first `cols` rows of one panel, transposed, + bias. */
 typedef struct {
     const char *panel;
+    const char *range; /* the panels, this among them, that the thread takes one after another */
+    int64_t range_bytes;
     const void *x; /* int8 or float blocks: the first block of every row, then the second, ... */
     int64_t rows, cols, k;
     ndv_rows out, bias; /* float32; bias.data may be null */

@@ -84,7 +84,7 @@ INLINE void multiply_floats(ndv_dtype dtype, const ndv_panel_product *p) {
     panel_sums *totals = (panel_sums *)p->scratch;
     vec *widened = totals[rows];
     const ndv_float_block *x = p->x;
-    float_chain chain = {.fetcher = start_fetching(p->panel, STEPS_PER_FETCH * step_bytes, tiles)};
+    float_chain chain = {.fetcher = start_fetching(p, STEPS_PER_FETCH * step_bytes, tiles)};
     for (int64_t start = 0; start == 0 || start < p->k; start += NDV_CHAIN_LENGTH, x += p->rows) {
         const char *weights = p->panel + start * step_bytes;
         const int64_t depth = min64(NDV_CHAIN_LENGTH, p->k - start);

@@ -100,7 +100,7 @@ INLINE void multiply_rows(ndv_format_code code, const ndv_panel_product *p, bool
     const int64_t rows = is_one_row ? 1 : p->rows;
     const char *const panel = p->panel;
     const ndv_int8_block *const x = p->x;
-    weight_fetcher fetcher = start_fetching(panel, group_bytes(format), 1);
+    weight_fetcher fetcher = start_fetching(p, group_bytes(format), 1);
     for (uint64_t start = 0, k = p->k; start < k; start += NDV_INT8_CHAIN) {
         const uint64_t end = min64(start + NDV_INT8_CHAIN, k);
         NO_UNROLL for (uint64_t first = start; first < end; first += format.group) {

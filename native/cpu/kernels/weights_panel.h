@@ -70,28 +70,32 @@ static void dequantise(ndv_format_code code, char *to, const char *panel, int64_
 enum {
     FETCH_STREAMS = 4,
     FETCH_WINDOW = FETCH_STREAMS * 4096,
-    FETCH_AHEAD = FETCH_WINDOW + (16 << 10),
+    FETCH_AHEAD = FETCH_WINDOW + (12 << 10),
     FETCH_UNIT = FETCH_STREAMS * NDV_CACHE_LINE,
 };
 
 typedef struct {
-    uintptr_t next, due; /* it is level with the kernel when next reaches due */
+    const char *start;
+    uint64_t bytes;     /* of the range; fetching beyond it would waste the memory's time */
+    uint64_t done, due; /* bytes of it that have been fetched, and that should have been by now */
     int64_t share;
 } weight_fetcher;
 
 /* For a kernel that takes `shares` steps to use up `bytes` of the weight. */
-INLINE weight_fetcher start_fetching(const char *panel, int64_t bytes, int64_t shares) {
-    const uintptr_t start = (uintptr_t)panel + FETCH_AHEAD;
-    return (weight_fetcher){start & -FETCH_UNIT, start, ceil_div(bytes, shares)};
+INLINE weight_fetcher start_fetching(const ndv_panel_product *p, int64_t bytes, int64_t shares) {
+    const uint64_t read = p->panel - p->range, due = read + FETCH_AHEAD;
+    return (weight_fetcher){p->range, p->range_bytes, read ? due & -FETCH_UNIT : 0, due,
+                            ceil_div(bytes, shares)};
 }
 
 INLINE void fetch_share(weight_fetcher *fetcher) {
     fetcher->due += fetcher->share;
-    NO_UNROLL for (; fetcher->next < fetcher->due; fetcher->next += FETCH_UNIT) {
-        const uintptr_t within = fetcher->next % FETCH_WINDOW;
-        const char *line = (const char *)(fetcher->next - within + within / FETCH_STREAMS);
+    NO_UNROLL for (; fetcher->done < fetcher->due; fetcher->done += FETCH_UNIT) {
+        const uint64_t within = fetcher->done % FETCH_WINDOW;
+        const uint64_t first = fetcher->done - within + within / FETCH_STREAMS;
         UNROLL for (int i = 0; i < FETCH_STREAMS; i++) {
-            __builtin_prefetch(line + i * FETCH_WINDOW / FETCH_STREAMS, 0, 2);
+            const uint64_t line = first + i * FETCH_WINDOW / FETCH_STREAMS;
+            if (line < fetcher->bytes) __builtin_prefetch(fetcher->start + line, 0, 2);
         }
     }
 }

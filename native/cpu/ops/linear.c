@@ -16,7 +16,8 @@ enum { OUT = NDV_LINEAR_OUT, X = NDV_LINEAR_X, WEIGHT = NDV_LINEAR_WEIGHT, BIAS 
 enum {
     MOST_INT8_BAND_ROWS = 64, /* their sums share L1 with a block of each row */
     MOST_FLOAT_BAND_ROWS = 144,
-    LEAST_BAND_ROWS = 48, /* with fewer, reading the weight again for each band would show */
+    LEAST_BAND_ROWS = 48,    /* with fewer, reading the weight again for each band would show */
+    CYCLES_PER_TASK = 40000, /* at least, as each task starts by waiting for its first panel */
     MOST_BAND_BYTES = 8 << 20,
     CONVERTED_ROWS = 16, /* of an x that is not rows of float32, converted at a time */
 };
@@ -127,8 +128,11 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     ndv_panel_product p = {.x = work->band, .rows = rows, .k = job->k, .scratch = work->for_kernel};
     ndv_saved_state saved;
     const bool entered = job->kernels->enter && job->kernels->enter(job->code, rows, &saved);
-    const int64_t end = job->panels * (part + 1) / job->parts;
-    for (int64_t panel = job->panels * part / job->parts; panel < end; panel++) {
+    const int64_t first = job->panels * part / job->parts,
+                  end = job->panels * (part + 1) / job->parts;
+    p.range = weight->data + first * weight->strides[0],
+    p.range_bytes = (end - first) * weight->strides[0];
+    for (int64_t panel = first; panel < end; panel++) {
         const int64_t left = panel * NDV_PANEL_ROWS, offset = left * sizeof(float);
         p.panel = weight->data + panel * weight->strides[0];
         p.cols = min64(NDV_PANEL_ROWS, job->n - left);
@@ -177,12 +181,14 @@ int ndv_cpu_linear(const ndv_instruction *in) {
     job.run = ndv_take_axis(&job.batch, job.batch.rank - 1);
     job.panels = ceil_div(job.n, NDV_PANEL_ROWS);
 
-    const int threads = ndv_threads_for(linear_cycles(&job));
+    const double cycles = linear_cycles(&job);
+    const int threads = ndv_threads_for(cycles);
     job.band_rows = ceil_div(job.m, count_bands(&job, threads));
     if (is_quantised(&job) && job.band_rows > NDV_BAND_ROW_UNIT)
         job.band_rows = round_up(job.band_rows, NDV_BAND_ROW_UNIT);
     const int64_t bands = ceil_div(job.m, job.band_rows);
-    job.parts = min64(ceil_div(ndv_tasks_for(threads), bands), job.panels);
+    const int64_t each = min64(1 + cycles / threads / CYCLES_PER_TASK, NDV_TASKS_PER_THREAD);
+    job.parts = min64(ceil_div(threads > 1 ? threads * each : 1, bands), job.panels);
     const int64_t scratch_bytes = sizeof(workspace) + job.band_rows * band_row_bytes(&job) +
                                   NDV_BAND_ROW_UNIT * sizeof(ndv_int8_block);
     return ndv_run_job(&(ndv_job){run_task, &job, bands * job.parts, threads, scratch_bytes});

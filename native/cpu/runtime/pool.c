@@ -195,8 +195,8 @@ int ndv_run_job(const ndv_job *request) {
 
     char *scratch = job.scratch_bytes ? ndv_allocate(job.threads * job.scratch_bytes, false) : NULL;
     int status = job.scratch_bytes && !scratch ? NDV_ERROR_MEMORY : NDV_OK;
-    for (int seat = 0; scratch && seat < job.threads; seat++)
-        memset(scratch + seat * job.scratch_bytes, 0, sizeof(int64_t));
+    for (int id = 0; scratch && id < job.threads; id++)
+        memset(scratch + id * job.scratch_bytes, 0, sizeof(int64_t));
     if (status == NDV_OK && owner) run_with_workers(&job, scratch);
     if (status == NDV_OK && !owner)
         for (int64_t task = 0; task < job.tasks; task++) job.run(job.context, task, scratch);
