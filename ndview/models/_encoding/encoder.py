@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 import ndview as nd
 
-from .._checkpoint import Checkpoint
-from .batches import Batch
+from .batches import Batch, Tokens
+from .checkpoint import EncoderCheckpoint
 from .config import EncoderConfig
 
 #: A batch of up to 128 tokens is rounded up to one of these sizes and replays a compiled trace,
@@ -23,23 +20,8 @@ _COMPILED_SIZES = (4, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128)
 _BUCKET_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91)
 
 
-class EncoderCheckpoint(Checkpoint):
-    def table(self, name: str, shape: tuple[int, int]) -> nd.View:
-        """An embedding table, as the file has it, so that only the rows in use are ever read."""
-        table: nd.View = self._take(f"{name}.weight", shape).to(self._device).freeze()
-        return table
-
-
-def standard_names(tensors: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Drops the encoder's prefix, and the names for a norm's tensors that came from TensorFlow."""
-    return {
-        name.removeprefix(prefix).replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
-        for name, tensor in tensors.items()
-    }
-
-
 class _Norm:
-    def __init__(self, checkpoint: Checkpoint, name: str, config: EncoderConfig) -> None:
+    def __init__(self, checkpoint: EncoderCheckpoint, name: str, config: EncoderConfig) -> None:
         self._weight = checkpoint.vector(f"{name}.weight", config.width)
         self._bias = checkpoint.vector(f"{name}.bias", config.width)
         self._eps = config.eps
@@ -49,17 +31,17 @@ class _Norm:
 
 
 class _Layer:
-    def __init__(self, checkpoint: Checkpoint, index: int, config: EncoderConfig) -> None:
+    def __init__(self, checkpoint: EncoderCheckpoint, index: int, config: EncoderConfig) -> None:
         names, width, inner_width = config.architecture, config.width, config.inner_width
         start = f"{names.layers}{index}."
         qkv = {start + name: width for name in (names.query, names.key, names.value)}
-        self._qkv = checkpoint.linear(qkv, width)
-        self._attention_output = checkpoint.linear({start + names.attention_output: width}, width)
+        self._qkv = checkpoint.layer(qkv, width)
+        self._attention_output = checkpoint.layer({start + names.attention_output: width}, width)
         self._attention_norm = _Norm(checkpoint, start + names.attention_norm, config)
-        self._up = checkpoint.linear({start + names.up: inner_width}, width)
-        self._down = checkpoint.linear({start + names.down: width}, inner_width)
+        self._up = checkpoint.layer({start + names.up: inner_width}, width)
+        self._down = checkpoint.layer({start + names.down: width}, inner_width, config.activation)
         self._output_norm = _Norm(checkpoint, start + names.output_norm, config)
-        self._heads, self._activation = config.heads, config.activation
+        self._heads = config.heads
 
     def __call__(self, x: nd.View, edges: nd.View, bias: nd.View | None) -> nd.View:
         """x is (tokens, width), and text i is its rows edges[i] to edges[i + 1]."""
@@ -70,13 +52,15 @@ class _Layer:
         out = attended.reshape(tokens, *by_head).swapaxes(0, 1)
         nd.attention(q, k, v, mask=bias, cu_seqlens_q=edges, cu_seqlens_k=edges, out=out)
         x = self._attention_norm(x + self._attention_output(attended))
-        return self._output_norm(x + self._down(self._activation(self._up(x))))
+        return self._output_norm(x + self._down(self._up(x)))
 
 
 class Encoder:
     """It changes nothing once it is built, so any thread may call it."""
 
-    def __init__(self, checkpoint: EncoderCheckpoint, config: EncoderConfig, device: str) -> None:
+    def __init__(
+        self, checkpoint: EncoderCheckpoint, config: EncoderConfig, device: str, empty_text: Tokens
+    ) -> None:
         def table(name: str, rows: int) -> nd.View:
             return checkpoint.table(f"embeddings.{name}_embeddings", (rows, config.width))
 
@@ -89,13 +73,19 @@ class Encoder:
         self._bias = None
         if name := config.architecture.relative_bias:
             self._bias = _relative_bias(checkpoint.table(name, (32, config.heads)), config)
+        if checkpoint.is_quantised:  # each SmoothedLinear measures its first input
+            batch = Batch()
+            batch.add(empty_text)
+            self._forward(*self._operands(batch, None))
 
     def __call__(self, batch: Batch) -> nd.View:
         """The last layer's output, (tokens, width). It may end with a few rows of no text."""
         size = next((size for size in _COMPILED_SIZES if size >= batch.tokens), None)
-        arrays = batch.arrays(self._config.pad_id, size)
-        indices, edges = (nd.asarray(array, device=self._device) for array in arrays)
+        indices, edges = self._operands(batch, size)
         return self._compiled(indices, edges) if size else self._forward(indices, edges)
+
+    def _operands(self, batch: Batch, size: int | None) -> list[nd.View]:
+        return [nd.asarray(x, device=self._device) for x in batch.arrays(self._config.pad_id, size)]
 
     @nd.compile
     def _compiled(self, indices: nd.View, edges: nd.View) -> nd.View:

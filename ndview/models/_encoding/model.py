@@ -17,8 +17,9 @@ from .._errors import ArgumentError, ArgumentTypeError, ModelError
 from .._extras import require
 from .._files import ModelFiles, ModelName
 from .batches import Tokens, batches
+from .checkpoint import EncoderCheckpoint, standard_names
 from .config import read_config
-from .encoder import Encoder, EncoderCheckpoint, standard_names
+from .encoder import Encoder
 from .settings import Settings
 from .tokenizer import Tokenizer, apply_settings
 
@@ -67,7 +68,7 @@ class Model:
 
     def load_encoder(self) -> Encoder:
         checkpoint = EncoderCheckpoint(self.name, self._tensors(), self._format, self.device)
-        return Encoder(checkpoint, self.config, self.device)
+        return Encoder(checkpoint, self.config, self.device, next(self.tokenizer.texts([""])))
 
     def load_head(self, folder: str | None = None) -> Checkpoint:
         """The layers after the encoder see one row for each text, so they are not quantised."""

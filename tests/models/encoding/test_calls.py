@@ -51,6 +51,23 @@ def test_a_text_has_the_same_bits_alone_and_in_any_batch(folder, embedder, forma
         assert_same_bits(np.concatenate(parts), together[:18])
 
 
+def test_an_outlying_channel_does_not_swamp_its_block(tmp_path):
+    """One channel of the embeddings is 300 times the rest, and its weights are as much smaller."""
+
+    def edit(tensors):
+        tensors["embeddings.LayerNorm.weight"][5] *= 300
+        for name in ("query", "key", "value"):
+            tensors[f"encoder.layer.0.attention.self.{name}.weight"][:, 5] /= 300
+        tensors["encoder.layer.0.intermediate.dense.weight"][:, 7] = 0
+        tensors["encoder.layer.0.attention.output.LayerNorm.weight"] *= 100
+        tensors["encoder.layer.0.attention.output.LayerNorm.weight"][5] = 0
+        return tensors
+
+    write_model(tmp_path, edit=edit)
+    exact, rounded = (Embedder(tmp_path, format=x).encode(TEXTS) for x in (None, "q8_0"))
+    assert np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
+
+
 @pytest.mark.skipif(not nd.cuda.is_available(), reason="needs a GPU or the emulator")
 @pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01)])
 def test_on_a_gpu(tmp_path, folder, format, tolerance):

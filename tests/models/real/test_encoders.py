@@ -30,6 +30,8 @@ TEXTS = [
     *paragraphs(4),
     "",
     "  ",
+    "ok",
+    "no",
     " Où est la gare ? Wo ist der Bahnhof? 车站在哪里 🚉\r\n",
     " ".join(paragraphs(4)),  # past the 128 tokens at which MiniLM's tokenizer.json would cut it
     " ".join(paragraphs(200)),
