@@ -39,4 +39,6 @@ def setting_key(name: str, x: Any) -> Hashable:
         ) from None
     may_hold_numbers = isinstance(x, (tuple, frozenset, range, numbers.Number)) or is_dataclass(x)
     is_held_weakly = kind.__eq__ is object.__eq__ and kind.__weakrefoffset__
-    return kind, weakref.ref(x) if is_held_weakly else x, repr(x) if may_hold_numbers else None
+    # A set remembers the hash, so the cache can still find and drop the key if `x` is changed.
+    held = weakref.ref(x) if is_held_weakly else frozenset([x])
+    return kind, held, repr(x) if may_hold_numbers else None

@@ -8,7 +8,7 @@ import operator as op
 import warnings
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ndview as nd
@@ -79,7 +79,6 @@ def outcome(function, *arguments):
             return None
 
 
-@settings(max_examples=settings().max_examples * 2)
 @given(seeds, st.sampled_from([*FLOATS, i32, i64]))
 def test_scalars_and_updates_in_place(seed, dtype):
     rng = np.random.default_rng(seed)

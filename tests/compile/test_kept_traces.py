@@ -1,5 +1,6 @@
 """What fused and compiled functions keep, and what they let go."""
 
+import dataclasses
 import gc
 import tracemalloc
 import weakref
@@ -95,3 +96,14 @@ def test_settings_that_are_equal_but_not_the_same(decorate):
     for setting in [*settings, (float("nan"),), (float("nan"),), *settings]:
         function(nd.ones(1), setting)
     assert traced == [*map(repr, settings), "(nan,)"]
+
+
+def test_a_setting_whose_hash_changes_is_traced_again_and_evicted():
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Options:
+        factor: int
+
+    scale, options = nd.fuse(lambda x, options: x * options.factor), Options(0)
+    for options.factor in range(140):
+        assert scale(nd.ones(1), options).item() == options.factor
+    assert len(scale._bodies) == 128
