@@ -164,6 +164,8 @@ def contiguous(shape: Shape, dtype: DType) -> Layout:
 def as_ints(op: str, value: Any, what: str = "a shape") -> Shape:
     """An integer or a sequence of them, as a tuple."""
     try:
+        if type(value) is int:  # first, since an abstract class is slow to test
+            return (value,)
         if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
             return tuple(map(operator.index, value))
         return (operator.index(value),)

@@ -207,7 +207,10 @@ def _new_results(
 ) -> tuple[Any, ...]:
     if locks:
         locks += [_NULL] * (len(plan.results) - 1)
-    return tuple([_new_result(layout, kind, owner, pointers) for layout in plan.results])
+    results: tuple[Any, ...] = ()
+    for layout in plan.results:  # a comprehension would cost a call
+        results += (_new_result(layout, kind, owner, pointers),)
+    return results
 
 
 def run_without_locks(op: str, program: CData, pointers: Sequence[CData]) -> None:

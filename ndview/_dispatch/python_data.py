@@ -15,6 +15,7 @@ from .._native.float_mode import in_default_float_mode
 from .scalars import as_float_rounded_to_odd, warn_of_overflow
 
 _EXACT_INTEGERS = 2**53  # a float64 holds every integer below this
+_FEW_NUMBERS = 64  # up to this many, a Python loop is quicker than calling NumPy's functions
 _BFLOAT16_OVERFLOW = (2 - 2**-8) * 2.0**127  # halfway from the greatest bfloat16 to 2**128
 
 
@@ -89,7 +90,7 @@ def _mend_large_numbers(obj: Any, array: Array) -> None:
     NumPy takes an integer through float64, so one above 2**53 would be rounded twice. And it warns
     when a number overflows float32, but cannot know of the later cast to bfloat16.
     """
-    if type(obj) in (int, float) and abs(obj) < _EXACT_INTEGERS:
+    if array.size <= _FEW_NUMBERS and sum(map(abs, array.ravel().tolist())) < _EXACT_INTEGERS:
         return
     sizes = np.abs(array)
     large = np.flatnonzero((sizes >= _EXACT_INTEGERS) & (sizes < np.inf))

@@ -83,8 +83,10 @@ def _natural_dtype(leaf: type | DType) -> DType:
     """The dtype of an entry of `leaf_types`. It is `object` for anything but a number."""
     if not isinstance(leaf, type):
         return leaf
-    python = next((kind for kind in (bool, int, float) if issubclass(leaf, kind)), object)
-    return np.dtype(python)
+    for kind in (bool, int, float):
+        if issubclass(leaf, kind):
+            return np.dtype(kind)
+    return np.dtype(object)
 
 
 def as_assignable(op: str, value: Any, dtype: DType) -> Tensor:
