@@ -84,10 +84,6 @@ def _many_callers(name: str) -> Contest:
     )
 
 
-def _has_vnni() -> bool:
-    return "vnni" in Path("/proc/cpuinfo").read_text("utf-8")
-
-
 def _rows(
     model: str, types: str, work: str, target: float, prepare: Callable[[str], Contest]
 ) -> list[Row]:
@@ -102,7 +98,7 @@ _DECODING, _READING = f"reply of {_REPLY}", f"prompt of {_PROMPT}"
 
 ROWS = [
     *_rows("smollm2", "F16 Q8_0 Q4_0 Q4_K_M", _DECODING, 1.5, _decode),
-    *_rows("smollm2", "Q8_0 Q4_0 Q4_K_M", _READING, 2.0 if _has_vnni() else 1.3, _prompt),
+    *_rows("smollm2", "Q8_0 Q4_0 Q4_K_M", _READING, 2.0 if peers.has_vnni() else 1.3, _prompt),
     *_rows("smollm2", "Q8_0 Q4_0", f"{_CALLERS} replies of {_REPLY}", 2.0, _many_callers),
     *_rows("wide", "Q8_0 Q4_K_M", _DECODING, 1.1, _decode),
     *_rows("wide", "Q8_0 Q4_K_M", _READING, 1.3, _prompt),

@@ -39,7 +39,9 @@ def _batched(count: int, size: int) -> Contest:
 def _linear(rows: int, outputs: int, inputs: int, dtype: str) -> Contest:
     x, weight = random((rows, inputs), seed=1), random((outputs, inputs), dtype, 2)
     wide = weight.astype(np.float32)
-    rivals = peers.numpy(operator.matmul, x, wide.T) | peers.onnx("Gemm", x, wide, transB=1)
+    rivals = peers.numpy(operator.matmul, x, wide.T) | peers.onnx(
+        "Gemm", x, weights=[wide], transB=1
+    )
     rivals |= peers.torch(
         lambda t, x, w: t.nn.functional.linear(x, w), x.astype(weight.dtype), weight
     )

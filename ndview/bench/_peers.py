@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def find(name: str) -> Any:
 
 def versions() -> dict[str, str | None]:
     return {name: find(name) and str(find(name).__version__) for name in NAMES}
+
+
+def has_vnni() -> bool:
+    """Some targets are higher on a CPU with these instructions for integer products."""
+    return "vnni" in Path("/proc/cpuinfo").read_text("utf-8")
 
 
 def set_threads(count: int) -> None:
@@ -62,8 +68,13 @@ def numexpr(expression: str, *arrays: Array) -> dict[str, Call]:
     return {"numexpr": functools.partial(module.evaluate, expression, named)}
 
 
-def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]:
-    """One ONNX operator, with every operand fed at each call, if there is a kernel for it."""
+def onnx(
+    operator: str, *arrays: Array, weights: Sequence[Array] = (), **attributes: object
+) -> dict[str, Call]:
+    """One ONNX operator, if there is a kernel for it.
+
+    `arrays` are fed at each call. `weights` follow them as initialisers, which it may prepack.
+    """
     onnx, runtime = find("onnx"), find("onnxruntime")
     if not onnx or not runtime or arrays[0].dtype.name == "bfloat16":
         return {}
@@ -74,8 +85,9 @@ def onnx(operator: str, *arrays: Array, **attributes: object) -> dict[str, Call]
         for name, x in feed.items()
     ]
     output = helper.make_tensor_value_info("y", inputs[0].type.tensor_type.elem_type, None)
-    node = helper.make_node(operator, list(feed), ["y"], **attributes)
-    graph = helper.make_graph([node], operator, inputs, [output])
+    constants = [onnx.numpy_helper.from_array(x, f"w{place}") for place, x in enumerate(weights)]
+    node = helper.make_node(operator, [*feed, *(x.name for x in constants)], ["y"], **attributes)
+    graph = helper.make_graph([node], operator, inputs, [output], constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = get_num_threads()

@@ -15,12 +15,14 @@ from . import (
     _report,
     _softmax_rope,
     _threads,
+    _weights,
 )
 from ._contest import Row, score
 from ._limits import Limits
 
 _PARTS = (
     _matmul,
+    _weights,
     _softmax_rope,
     _elementwise,
     _attention,
