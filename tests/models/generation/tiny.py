@@ -95,7 +95,10 @@ def write_gguf(path, config, keys=None, extra_tensors=None, type_of=lambda name:
     writer = gguf.GGUFWriter(path, family)
     _add_config(writer, config)
     for key, value in (keys or {}).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        types = gguf.GGUFValueType
+        writer.add_key_value(
+            key, value, types.UINT32 if type(value) is int else types.get_type(value)
+        )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
     for name, values in tensors_of(config).items():
         if family == "llama" and ("q_proj" in name or "k_proj" in name):
