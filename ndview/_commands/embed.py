@@ -35,17 +35,23 @@ def run(options: argparse.Namespace) -> None:
     encoding = given(options, "prompt_name", "normalize")
     vectors = model.encode(lines, progress=sys.stderr.isatty(), **encoding)
     nd.save(options.output, vectors)
-    print(f"saved {len(vectors):,} rows of {model.dim} to {options.output}", file=sys.stderr)
+    summary = f"saved {len(vectors):,} rows of {model.dim} to {options.output}"
+    if blank := sum(not line.strip() for line in lines):
+        summary += f", including {blank:,} for blank lines"
+    print(summary, file=sys.stderr)
 
 
 def _read_lines(path: str) -> list[str]:
     """Blank lines are kept, so that row i is always line i + 1."""
-    # Bytes that are not UTF-8 become lone surrogates here, so that an error can name their line.
+    # Bytes that are not UTF-8 become U+DC80 to U+DCFF here, so that an error can name their line.
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         lines = []
         for number, line in enumerate(file, start=1):
-            if _NOT_TEXT.search(line):
-                raise nd.FormatError(f"{path}: line {number:,} is not UTF-8 text; save it as UTF-8")
+            if found := _NOT_TEXT.search(line):
+                raise nd.FormatError(
+                    f"{path}: line {number:,} is not UTF-8 text (it has the byte "
+                    f"{ord(found[0]) & 0xFF:#04x}); save the file as UTF-8"
+                )
             lines.append(line.removesuffix("\n"))
     return lines
 

@@ -39,7 +39,7 @@ def embed(ndview, folder, tmp_path):
 def test_a_file_as_editors_save_it(embed, folder, encoding, newline, last_newlines):
     vectors, errors = embed((newline.join(LINES) + newline * last_newlines).encode(encoding))
     np.testing.assert_array_equal(vectors, Embedder(folder).encode(LINES), strict=True)
-    assert errors.startswith("saved 6 rows of 64 to ")
+    assert errors.startswith("saved 6 rows of 64 to ") and "2 for blank lines" in errors
 
 
 @pytest.mark.parametrize(("content", "rows"), [(b"", 0), (b"\xef\xbb\xbf", 0), (b"\n\n", 2)])
@@ -59,11 +59,15 @@ def test_a_terminal_gets_a_bar(embed, monkeypatch):
     assert "2/2" in embed(b"a\nb")[1]
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1), ("utf-16-le", 1)])
-def test_another_encoding_is_refused_by_line(refusal, folder, tmp_path, encoding, line):
+@pytest.mark.parametrize(
+    ("encoding", "line", "byte"),
+    [("cp1252", 2, "0xe9"), ("utf-16", 1, "0xff"), ("utf-16-le", 1, "0x00")],
+)
+def test_another_encoding_is_refused_by_line(refusal, folder, tmp_path, encoding, line, byte):
     source = written(tmp_path / "texts.txt", "one\ncafé\n".encode(encoding))
     error = refusal("embed", folder, source, "-o", tmp_path / "x.npy")
-    assert f"line {line} is not UTF-8" in error and os.listdir(tmp_path) == [source.name]
+    assert f"line {line} is not UTF-8 text (it has the byte {byte})" in error
+    assert os.listdir(tmp_path) == [source.name]
 
 
 @pytest.mark.parametrize(
