@@ -18,7 +18,9 @@ _PAST_ANY_CACHE = 512 << 20
 
 class _QuantisedContest(Contest):
     def verify(self) -> None:
-        error = np.linalg.norm(self.ours() - self.expected) / np.linalg.norm(self.expected)
+        error = np.linalg.norm(np.asarray(self.ours()) - self.expected) / np.linalg.norm(
+            self.expected
+        )
         if not error <= 0.01:
             raise AssertionError(f"the result is off by {error:.1%}")
 
@@ -51,7 +53,7 @@ def _one_row(k: int, n: int, format: str) -> Contest:
     copies = _PAST_ANY_CACHE // blocks.nbytes
     weights = [pack(Weight.from_bytes(blocks, (n, k), format)) for _ in range(copies)]
     as_many_bytes = ones((copies * blocks.nbytes // (4 * 16384), 16384))
-    rivals = {
+    rivals: dict[str, Call] = {
         "read by sum": as_many_bytes.sum,
         "read by matmul": partial(matmul, ones(len(as_many_bytes)), as_many_bytes),
     }
