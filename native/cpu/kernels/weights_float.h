@@ -9,7 +9,7 @@
 enum {
     TILE_SUMS = VECTOR_REGISTERS * 3 / 4, /* the other registers hold weights and an x */
     TILE_ROWS = TILE_SUMS / 2,
-    STEPS_PER_FETCH = 8,
+    STEPS_PER_FETCH = 16,
     WIDEN_FROM_ROWS = 3 *
         TILE_ROWS, /* from here, widening halves once beats doing it in each tile */
 };
@@ -24,30 +24,46 @@ typedef struct {
 /* A few rows take wider tiles, to have enough sums in flight. */
 INLINE int tile_vectors(int rows) { return rows <= 2 && PANEL_VECTORS >= 4 ? 4 : 2; }
 
+typedef vec tile_sums[TILE_ROWS][4];
+
+INLINE void add_outer_product(ndv_dtype dtype, int rows, tile_sums sums, const char *column,
+                              const char *weights) {
+    vec w[4];
+    UNROLL for (int v = 0; v < tile_vectors(rows); v++) {
+        w[v] = read_vector(dtype, weights + v * LANES * element_size(dtype));
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+        const vec factor = splat(get_scalar(column + r * sizeof(ndv_float_block)));
+        UNROLL for (int v = 0; v < tile_vectors(rows); v++) {
+            sums[r][v] = add_product(sums[r][v], factor, w[v]);
+        }
+    }
+}
+
 /* The micro-kernel. */
 INLINE void multiply_float_tile(ndv_dtype dtype, int rows, float_chain *chain, int first_vector,
                                 const ndv_float_block *x, panel_sums *totals) {
     const int vectors = tile_vectors(rows), size = element_size(dtype);
     const char *weights = chain->weights + first_vector * LANES * size;
+    const int step_bytes = NDV_PANEL_ROWS * size;
     weight_fetcher fetcher = chain->fetcher;
-    vec sums[TILE_ROWS][4];
+    tile_sums sums;
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     }
-    const char *column = (const char *)x, *const end = column + chain->depth * SCALAR_SIZE;
-    for (; column < end; column += SCALAR_SIZE, weights += NDV_PANEL_ROWS * size) {
-        if ((uintptr_t)column % (STEPS_PER_FETCH * SCALAR_SIZE) == 0) fetch_share(&fetcher);
-        vec w[4];
-        UNROLL for (int v = 0; v < vectors; v++) {
-            w[v] = read_vector(dtype, weights + v * LANES * size);
+    const char *column = (const char *)x;
+    int64_t left = chain->depth;
+    for (; left >= STEPS_PER_FETCH; left -= STEPS_PER_FETCH) {
+        fetch_share(&fetcher);
+        _Pragma("GCC unroll 4") for (int i = 0; i < STEPS_PER_FETCH; i++) {
+            add_outer_product(dtype, rows, sums, column + i * SCALAR_SIZE,
+                              weights + i * step_bytes);
         }
-        UNROLL for (int r = 0; r < rows; r++) {
-            const vec factor = splat(get_scalar(column + r * sizeof *x));
-            UNROLL for (int v = 0; v < vectors; v++) {
-                sums[r][v] = add_product(sums[r][v], factor, w[v]);
-            }
-        }
+        column = opaque(column + STEPS_PER_FETCH * SCALAR_SIZE);
+        weights = opaque(weights + STEPS_PER_FETCH * step_bytes);
     }
+    NO_UNROLL for (; left > 0; left--, column += SCALAR_SIZE, weights += step_bytes)
+        add_outer_product(dtype, rows, sums, column, weights);
     chain->fetcher = fetcher;
     const bool add = chain->add;
     UNROLL for (int r = 0; r < rows; r++) {
