@@ -36,7 +36,8 @@ class _Layer:
         start = f"{names.layers}{index}."
         qkv = {start + name: width for name in (names.query, names.key, names.value)}
         self._qkv = checkpoint.layer(qkv, width)
-        self._attention_output = checkpoint.layer({start + names.attention_output: width}, width)
+        # Attention gives averages, with no outliers to smooth.
+        self._attention_output = checkpoint.linear({start + names.attention_output: width}, width)
         self._attention_norm = _Norm(checkpoint, start + names.attention_norm, config)
         self._up = checkpoint.layer({start + names.up: inner_width}, width)
         self._down = checkpoint.layer({start + names.down: width}, inner_width, config.activation)
