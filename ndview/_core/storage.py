@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
 import weakref
 from typing import Any, Final
 
@@ -81,6 +80,8 @@ class FileStorage(BorrowedStorage):
 
     def release_pages(self, start: CData, nbytes: int) -> None:
         """Stops holding the whole pages in a range. The next read maps them in again."""
+        import mmap  # not at the top, to keep `import ndview` light
+
         head = -address_of(start) % mmap.PAGESIZE
         length = (nbytes - head) // mmap.PAGESIZE * mmap.PAGESIZE
         if length > 0:

@@ -35,9 +35,9 @@ def _chunks_of_rows(rows: int, row_bytes: int) -> Iterator[range]:
 
 
 def _release(view: View) -> None:
-    if isinstance(view._storage, FileStorage):
-        low, high = view._layout.span()
-        view._storage.release_pages(view._pointer + low, high - low)
+    """Lets go of a mapped view's pages, unless they may also hold rows that are yet to be read."""
+    if isinstance(view._storage, FileStorage) and view.is_contiguous:
+        view._storage.release_pages(view._pointer, view.nbytes)
 
 
 def standard_chunks(op: str, weight: WeightHandle) -> Iterator[View]:

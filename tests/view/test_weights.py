@@ -18,6 +18,7 @@ from ..support import (
     f32,
     f64,
     in_threads,
+    python_output,
     random_values,
     scattered,
     unpickled,
@@ -220,6 +221,22 @@ def test_threads_that_race_to_multiply_repack_once(monkeypatch):
     monkeypatch.setattr(weight_module, "into_panels", counted)
     in_threads(*[use] * 8)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("name", "format"), [("x.gguf", "q8_0"), ("x.safetensors", None)])
+def test_packing_a_file_does_not_hold_it_twice(name, format, tmp_path):
+    matrix = nd.ones((12288, 4096), nd.float16)
+    nd.save(tmp_path / name, {"x": nd.pack(matrix, format) if format else matrix})
+    code = f"""
+        import re, ndview as nd
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        loaded, before = nd.load("{tmp_path / name}")["x"], peak()
+        weight = nd.pack(loaded)
+        print((peak() - before) / weight.nbytes, loaded[5].min().item() == weight[-1].max().item())
+    """
+    share, is_intact = python_output(code).split()
+    assert float(share) < 1.3 and is_intact == "True"
 
 
 def test_a_compiled_function_multiplies_and_takes_rows():
