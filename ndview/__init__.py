@@ -3,7 +3,20 @@
 from . import _moved as _moved
 from . import cuda
 from ._compile import compile
-from ._dtypes import bfloat16, float16, float32, float64, int32, int64
+from ._dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 from ._dtypes import bool_ as bool
 from ._errors import (
     BorrowError,
@@ -113,6 +126,8 @@ __all__ = [
     "get_include",
     "get_num_threads",
     "info",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "layer_norm",
@@ -155,6 +170,10 @@ __all__ = [
     "take",
     "tanh",
     "topk",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "where",
     "zeros",
 ]

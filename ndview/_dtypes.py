@@ -52,19 +52,24 @@ bfloat16 = BFloat16()
 float16: np.dtype[np.float16] = np.dtype(np.float16)
 float32: np.dtype[np.float32] = np.dtype(np.float32)
 float64: np.dtype[np.float64] = np.dtype(np.float64)
+int8: np.dtype[np.int8] = np.dtype(np.int8)
+int16: np.dtype[np.int16] = np.dtype(np.int16)
 int32: np.dtype[np.int32] = np.dtype(np.int32)
 int64: np.dtype[np.int64] = np.dtype(np.int64)
+uint8: np.dtype[np.uint8] = np.dtype(np.uint8)
+uint16: np.dtype[np.uint16] = np.dtype(np.uint16)
+uint32: np.dtype[np.uint32] = np.dtype(np.uint32)
+uint64: np.dtype[np.uint64] = np.dtype(np.uint64)
 bool_: np.dtype[np.bool_] = np.dtype(np.bool_)
 
 HALVES: frozenset[DType] = frozenset({float16, bfloat16})
 FLOATS: frozenset[DType] = HALVES | {float32, float64}
+INTEGERS: frozenset[DType] = frozenset({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
 NUMBERS: frozenset[DType] = FLOATS | {int32, int64}
 NUMBERS_AND_BOOL: frozenset[DType] = NUMBERS | {bool_}
 
-_INTEGER_NAMES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _CODES: dict[DType, int] = {
-    dtype: getattr(lib, f"NDV_{dtype.name.upper()}")
-    for dtype in (*FLOATS, bool_, *map(np.dtype, _INTEGER_NAMES))
+    dtype: getattr(lib, f"NDV_{dtype.name.upper()}") for dtype in (*FLOATS, bool_, *INTEGERS)
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 

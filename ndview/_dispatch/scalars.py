@@ -15,7 +15,7 @@ import numpy as np
 
 from .._core.handle import Constant
 from .._core.layout import contiguous
-from .._dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64
+from .._dtypes import INTEGERS, DType, bfloat16, bool_, float16, float32, float64
 from .._errors import DTypeError, RangeError
 from .._native import CData, ffi
 from .._native.float_mode import in_default_float_mode
@@ -43,7 +43,7 @@ _NARROW_FLOATS: dict[DType, _FloatFormat] = {
     bfloat16: _FloatFormat(7, 127, 1 << 15, ffi.typeof("uint16_t *")),
     float32: _FloatFormat(23, 127, 1 << 31, ffi.typeof("uint32_t *")),
 }
-_C_TYPES: dict[DType, str] = {float64: "double", int32: "int32_t", int64: "int64_t", bool_: "_Bool"}
+_C_TYPES: dict[DType, str] = {float64: "double", bool_: "_Bool"} | {x: f"{x}_t" for x in INTEGERS}
 
 _FLOAT64_DIGITS = sys.float_info.mant_dig
 _FLOAT32_EXACT_INTEGERS = 2**24
