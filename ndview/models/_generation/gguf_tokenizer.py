@@ -1,16 +1,14 @@
-"""Describes the vocabulary in a GGUF file as a tokenizer.json, for the `tokenizers` package."""
+"""Builds a tokenizer of the `tokenizers` package from the vocabulary in a GGUF file."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import ModelError
 from .._extras import require
-from .._files import Json
 
 # The values of tokenizer.ggml.token_type.
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
@@ -34,24 +32,26 @@ _TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
 
 
-def _split_by(pattern: str) -> list[Json]:
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
-    return [split | {"invert": False}, _BYTE_LEVEL | {"use_regex": False}]
+class _ByteLevel(NamedTuple):
+    """What sets one byte-level BPE apart from another, besides its tokens and merges."""
+
+    words: str | None = None  # the pattern of the words that are merged; None is GPT-2's
+    splits_digits: bool = False  # before that
+    normalises: bool = False  # to NFC
+    ignores_merges: bool = False  # for a word that is a token already
+    adds_bos: bool = False  # unless the file says
 
 
-#: How text is cut into words before merging, for each value of tokenizer.ggml.pre.
-_PRE_TOKENIZERS: dict[str, list[Json]] = {
-    "gpt-2": [_BYTE_LEVEL],
-    "smollm": [{"type": "Digits", "individual_digits": True}, _BYTE_LEVEL],
-    "llama-bpe": _split_by(_LLAMA3_WORDS),
-    "qwen2": _split_by(_LLAMA3_WORDS.replace("{1,3}", "")),
-    "tekken": _split_by(_TEKKEN_WORDS),
+#: By the value of tokenizer.ggml.pre.
+_BYTE_LEVEL = {
+    "gpt-2": _ByteLevel(),
+    "smollm": _ByteLevel(splits_digits=True),
+    "llama-bpe": _ByteLevel(_LLAMA3_WORDS, ignores_merges=True, adds_bos=True),
+    "qwen2": _ByteLevel(_LLAMA3_WORDS.replace("{1,3}", ""), normalises=True),
+    "tekken": _ByteLevel(_TEKKEN_WORDS, ignores_merges=True, adds_bos=True),
 }
-#: These put BOS first by default, and take a word that is a token whole, with no merging.
-_LIKE_LLAMA3 = ("llama-bpe", "tekken")
 _PRE_ALIASES = {"llama3": "llama-bpe", "llama-v3": "llama-bpe", "deepseek-r1-qwen": "qwen2"}
 
 
@@ -63,7 +63,6 @@ class GgufVocabulary:
         self._keys = {key.removeprefix("tokenizer.ggml."): x for key, x in metadata.items()}
         self._tokens: Sequence[str] = self._keys.get("tokens", [])
         self._types = self._for_each_token("token_type", _NORMAL)
-        self._pre = _PRE_ALIASES.get(pre := str(self._keys.get("pre")), pre)
 
     def named_tokens(self) -> dict[str, str]:
         """The text of bos_token and its kin, as a chat template refers to them."""
@@ -80,48 +79,60 @@ class GgufVocabulary:
         """A `tokenizers.Tokenizer`, or None if the file has no vocabulary."""
         if not self._tokens:
             return None
-        kind = self._keys.get("model")
+        builders = {"gpt2": self._byte_level, "llama": self._sentencepiece}
+        if (kind := str(self._keys.get("model"))) not in builders:
+            raise self._refusal("model", list(builders))
+        library = require("tokenizers")
         ids = {self._tokens[id]: id for id in np.flatnonzero(self._types != _UNUSED).tolist()}
-        if kind not in ("gpt2", "llama"):
-            raise self._refusal("model", ["gpt2", "llama"])
-        description = self._byte_level() if kind == "gpt2" else self._sentencepiece(ids)
-        description["model"] |= {"type": "BPE", "vocab": ids}
-        description["added_tokens"] = [self._added_token(token) for token in self._added()]
-        description["post_processor"] = self._framing(kind == "llama" or self._pre in _LIKE_LLAMA3)
-        tokenizers = require("tokenizers")
+        tokenizer = builders[kind](library, ids)
+        is_special = {self._tokens[x]: self._types[x] != _USER_DEFINED for x in self._added()}
+        tokenizer.add_tokens(
+            [
+                library.AddedToken(text, special=bool(special), normalized=False)
+                for text, special in is_special.items()
+            ]
+        )
+        return tokenizer
+
+    def _byte_level(self, library: Any, ids: dict[str, int]) -> Any:
+        pre = str(self._keys.get("pre"))
+        if (rules := _BYTE_LEVEL.get(_PRE_ALIASES.get(pre, pre))) is None:
+            raise self._refusal("pre", [*_BYTE_LEVEL, *_PRE_ALIASES])
+        merges = [merge.partition(" ")[::2] for merge in self._keys.get("merges", [])]
+        if unknown := [pair for pair in merges if pair[0] + pair[1] not in ids]:
+            raise ModelError(f"{self._name}: its tokenizer merges {unknown[0]} into no token")
+        tokenizer = self._bpe(library, ids, merges, ignore_merges=rules.ignores_merges)
+        cutting = library.pre_tokenizers
+        steps = [cutting.Digits(individual_digits=True)] if rules.splits_digits else []
+        steps += [cutting.Split(library.Regex(rules.words), "isolated")] if rules.words else []
+        steps += [cutting.ByteLevel(add_prefix_space=False, use_regex=not rules.words)]
+        tokenizer.pre_tokenizer = cutting.Sequence(steps)
+        if rules.normalises:
+            tokenizer.normalizer = library.normalizers.NFC()
+        tokenizer.post_processor = self._framing(library, rules.adds_bos)
+        tokenizer.decoder = library.decoders.ByteLevel()
+        return tokenizer
+
+    def _sentencepiece(self, library: Any, ids: dict[str, int]) -> Any:
+        """It writes a space as "▁", and a character that it has no token for as its bytes."""
+        merges, unknown = self._merges_by_score(ids), self.named_tokens().get("unk_token")
+        tokenizer = self._bpe(library, ids, merges, unk_token=unknown, byte_fallback=True)
+        normalizers, decoders = library.normalizers, library.decoders
+        encoding = [normalizers.Replace(" ", "▁")]
+        decoding = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        if self._keys.get("add_space_prefix", True):
+            encoding.insert(0, normalizers.Prepend("▁"))
+            decoding.append(decoders.Strip(" ", left=1))
+        tokenizer.normalizer = normalizers.Sequence(encoding)
+        tokenizer.post_processor = self._framing(library, adds_bos=True)
+        tokenizer.decoder = decoders.Sequence(decoding)
+        return tokenizer
+
+    def _bpe(self, library: Any, ids: dict[str, int], merges: list[Any], **options: Any) -> Any:
         try:
-            return tokenizers.Tokenizer.from_str(json.dumps(description, ensure_ascii=False))
+            return library.Tokenizer(library.models.BPE(ids, merges, fuse_unk=True, **options))
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{self._name}: its tokenizer is inconsistent: {error}") from None
-
-    def _byte_level(self) -> Json:
-        if self._pre not in _PRE_TOKENIZERS:
-            raise self._refusal("pre", [*_PRE_TOKENIZERS, *_PRE_ALIASES])
-        merges = self._keys.get("merges", [])
-        return {
-            "normalizer": {"type": "NFC"} if self._pre == "qwen2" else None,
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": _PRE_TOKENIZERS[self._pre]},
-            "model": {"merges": list(merges), "ignore_merges": self._pre in _LIKE_LLAMA3},
-            "decoder": _BYTE_LEVEL,
-        }
-
-    def _sentencepiece(self, ids: Mapping[str, int]) -> Json:
-        """It writes a space as "▁", and a character that it has no token for as its bytes."""
-        normalizers: list[Json] = [{"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
-        decoders: list[Json] = [
-            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-            {"type": "ByteFallback"},
-            {"type": "Fuse"},
-        ]
-        if self._keys.get("add_space_prefix", True):
-            normalizers.insert(0, {"type": "Prepend", "prepend": "▁"})
-            decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-        model = {"merges": self._merges_by_score(ids), "byte_fallback": True, "fuse_unk": True}
-        return {
-            "normalizer": {"type": "Sequence", "normalizers": normalizers},
-            "model": model | {"unk_token": self.named_tokens().get("unk_token")},
-            "decoder": {"type": "Sequence", "decoders": decoders},
-        }
 
     def _merges_by_score(self, ids: Mapping[str, int]) -> list[tuple[str, str]]:
         """SentencePiece lists no merges. It joins whichever two tokens make the best-scored one."""
@@ -139,27 +150,13 @@ class GgufVocabulary:
         found = np.flatnonzero(np.isin(self._types, (_UNKNOWN, _CONTROL, _USER_DEFINED)))
         return [int(token) for token in found]
 
-    def _added_token(self, token: int) -> Json:
-        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-        is_special = bool(self._types[token] != _USER_DEFINED)
-        return {"id": token, "content": self._tokens[token], "special": is_special, **flags}
-
-    def _framing(self, adds_bos_by_default: bool) -> Json:
-        """The post-processor that puts BOS before a text, and EOS after it."""
-        adds = {"bos": adds_bos_by_default, "eos": False}
-        ids = {x: self._id(x) for x in adds if self._keys.get(f"add_{x}_token", adds[x])}
-        special = {
-            role: {"id": role, "ids": [token], "tokens": [self._tokens[token]]}
-            for role, token in ids.items()
-            if token is not None
-        }
-        pieces = [
-            {"Sequence" if part == "A" else "SpecialToken": {"id": part, "type_id": 0}}
-            for part in ("bos", "A", "eos")
-            if part == "A" or part in special
-        ]
-        template = {"single": pieces, "pair": pieces, "special_tokens": special}
-        return {"type": "TemplateProcessing", **template}
+    def _framing(self, library: Any, adds_bos: bool) -> Any:
+        """The post-processor that puts BOS before a text, and EOS after it, if the file asks."""
+        defaults = {"bos": adds_bos, "eos": False}
+        asked = [role for role in defaults if self._keys.get(f"add_{role}_token", defaults[role])]
+        special = {role: token for role in asked if (token := self._id(role)) is not None}
+        pieces = ["bos"] * ("bos" in special) + ["$A"] + ["eos"] * ("eos" in special)
+        return library.processors.TemplateProcessing(pieces, special_tokens=[*special.items()])
 
     def _id(self, role: str) -> int | None:
         token = self._keys.get(f"{role}_token_id")

@@ -30,8 +30,8 @@ class Runner:
     """Owns the cache. Only the thread that made it may use it."""
 
     def __init__(self, decoder: Decoder, plan: CachePlan, context: int) -> None:
-        self._decoder, self._plan = decoder, plan
-        self._table_width = min(pages_for(context), plan.limit)
+        self._decoder, self._plan, self._context = decoder, plan, context
+        self._table_width = 0  # the most pages that one sequence can have
         first_bytes = _FIRST_HOST_BYTES if decoder.device == "cpu" else _FIRST_GPU_BYTES
         self._first_pages = first_bytes // plan.page_bytes
         self._cache = self._allocate(0)
@@ -42,7 +42,7 @@ class Runner:
         if pages > (held := len(self._cache) - 1):
             grown = self._allocate(min(max(pages, 2 * held, self._first_pages), self._plan.limit))
             grown[:held] = self._cache[:held]
-            self._cache = grown
+            self._cache, self._table_width = grown, min(pages_for(self._context), len(grown))
             self._programs.clear()  # they refer to the old one
 
     def run(self, chunks: Sequence[Chunk]) -> Floats:

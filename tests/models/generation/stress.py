@@ -1,9 +1,11 @@
 """Mixed requests from many threads, for the tiny models here and the real ones in ../real."""
 
 import itertools
+import os
 import random
 import signal
 import threading
+import time
 
 from ...support import in_threads
 
@@ -76,3 +78,20 @@ def assert_interrupts_are_harmless(model, jobs, expected, count, within):
         thread.join()
     assert all(outcomes) and outcomes[-1] == "ended"
     assert alone(model, jobs[0]) == expected[0]
+
+
+def assert_forks_agree(model, job, expected, count, within):
+    """Forks at random moments of a reply. Each child, and the parent, then gets its own right."""
+    rng = random.Random(0)
+    for _ in range(count):
+        under_way = model.stream(job[0], **job[1])
+        time.sleep(within * rng.random())
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                signal.alarm(300)  # ends a child that hangs
+                status = alone(model, job) != expected
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0
+        assert "".join(under_way) == expected[0]

@@ -46,9 +46,19 @@ def test_a_gguf_vocabulary_gives_the_ids_of_the_folder_s_tokenizer(tmp_path, kin
     assert model.detokenize([VOCABULARY - 1]) == ""  # padding, which the folder has no token for
 
 
-def test_an_unknown_pre_tokenizer_is_refused(tmp_path):
-    keys = gguf_keys("gpt-2") | {"tokenizer.ggml.pre": "falcon"}
-    with pytest.raises(nd.Error, match=r"tokenizer\.ggml\.pre is 'falcon'"):
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("pre", "falcon", "ggml.pre is 'falcon'"),
+        ("model", "t5", "ggml.model is 't5'"),
+        ("merges", ["x y"], "merges .* into no token"),
+        ("merges", ["<s >"], "inconsistent"),
+        ("token_type", [1], "one entry for each token"),
+    ],
+)
+def test_a_gguf_vocabulary_that_cannot_be_read_is_refused(tmp_path, key, value, cause):
+    keys = gguf_keys("gpt-2") | {f"tokenizer.ggml.{key}": value}
+    with pytest.raises(nd.Error, match=cause):
         Generator(write_gguf(tmp_path / "x.gguf", CONFIG, keys))
 
 

@@ -102,13 +102,14 @@ def test_llama_cpp_tokenizes_as_we_do(tmp_path, kind):
             assert ours.tokenize(text) == theirs.tokenize(text)
 
 
-def test_sixteen_threads_and_ctrl_c_change_no_reply():
+def test_sixteen_threads_ctrl_c_and_fork_change_no_reply():
     jobs = stress.random_jobs(48, 49152, longest=120, most_tokens=12)
     lone = Generator(smollm2_file("q4_k_m"), context=160, cache_bytes=4 << 20)
     expected = [stress.alone(lone, job) for job in jobs]
     shared = Generator(smollm2_file("q4_k_m"), cache_bytes=16 << 20)  # too small for all at once
     stress.assert_threads_agree(shared, jobs, expected, threads=16)
     stress.assert_interrupts_are_harmless(shared, jobs, expected, count=100, within=0.1)
+    stress.assert_forks_agree(shared, jobs[0], expected[0], count=10, within=0.1)
 
 
 def test_a_process_needs_little_more_memory_than_its_file():
