@@ -9,7 +9,7 @@ import pytest
 
 import ndview as nd
 
-from ..models.generation import tiny, vocabularies
+from ..models.generation import tiny
 from ..support import ROOT, assert_same_bits, run_python
 from .examples import example
 
@@ -95,22 +95,22 @@ def test_biases_an_untied_head_scaled_rope_and_a_prompt_of_two_chunks(tmp_path):
     np.testing.assert_allclose(logits, logits_of(reference, tokens)[-2:], rtol=0, atol=1e-4)
 
 
-def test_a_head_of_its_own_and_the_stop_tokens_of_generation_config(tmp_path):
+def test_a_head_of_its_own_is_used_though_the_config_ties_it(tmp_path):
     transformers = pytest.importorskip("transformers")
-    config, tokenizer = (
-        tiny.config_of("llama", hidden_act="silu"),
-        vocabularies.tokenizer_of("gpt-2"),
-    )
+    config, tokens = tiny.config_of("llama", hidden_act="silu"), tiny.random_tokens(9)
     tiny.write_folder(tmp_path, config | {"tie_word_embeddings": True}, tiny.tensors_of(config))
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    tokens = tokenizer.encode("good").ids
-    for _ in range(6):
-        tokens.append(int(logits_of(reference, tokens)[-1].argmax()))
-    *reply, stop = tokens[-6:]
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, stop]}))
-    done = run_program("good", "--model", tmp_path, "--raw")
-    assert done.stdout == tokenizer.decode(reply).rstrip("\ufffd") + "\n" != "\n"
+    expected = logits_of(transformers.AutoModelForCausalLM.from_pretrained(tmp_path), tokens)[-1]
+    np.testing.assert_allclose(
+        llama.Llama(tmp_path, 9).prefill(tokens), expected, rtol=0, atol=1e-4
+    )
+
+
+def test_the_program_stops_at_the_tokens_of_generation_config(smollm2, tmp_path):
+    for name in ["config.json", "model.safetensors", "tokenizer.json"]:
+        (tmp_path / name).symlink_to(smollm2 / name)
+    comma = 28
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, comma]}))
+    assert run_program("One, two, three,", "--model", tmp_path, "--raw").stdout == " four\n"
 
 
 def test_the_program_streams_text_in_little_more_memory_than_the_checkpoint(smollm2):
