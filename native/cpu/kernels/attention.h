@@ -1,10 +1,30 @@
-/* The softmax between attention's two products, taken a block of keys at a time. */
+/* The online softmax between attention's two products, taken a block of keys at a time.
+ * attention_api.h says what each kernel does. */
 #pragma once
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/attention_api.h"
 #include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
+
+INLINE void load_scaled_as(ndv_dtype dtype, ndv_rows to, ndv_rows from, vec factor, int64_t rows,
+                           int64_t cols) {
+    for (; rows > 0; rows--, to.data += to.row, from.data += from.row) {
+        const char *source = from.data;
+        char *target = to.data;
+        int64_t left = cols;
+        for (; left >= LANES;
+             left -= LANES, source += LANES * element_size(dtype), target += VECTOR_BYTES)
+            put(target, factor * read_vector(dtype, source));
+        if (left > 0) put(target, factor * read_some(dtype, source, left));
+    }
+}
+
+static void load_scaled(ndv_rows to, const ndv_matrix *from, const void *factor, int64_t rows,
+                        int64_t cols) {
+    WITH_CONSTANT_DTYPE(from->dtype, load_scaled_as(DTYPE, to, ndv_rows_of(*from),
+                                                    splat(get_scalar(factor)), rows, cols))
+}
 
 static void soft_cap(ndv_rows scores, const void *cap, int64_t rows, int64_t keys) {
     const vec limit = splat(get_scalar(cap));
@@ -15,6 +35,7 @@ static void soft_cap(ndv_rows scores, const void *cap, int64_t rows, int64_t key
     }
 }
 
+/* The entry of a mask that excludes a key. A boolean mask arrives as zeros and ones. */
 INLINE scalar excluding_entry(bool boolean) { return boolean ? 0 : -INFINITY; }
 
 static int64_t mask_end(const char *entries, bool boolean, int64_t keys) {
@@ -33,27 +54,30 @@ INLINE vec masked(vec scores, vec entries, bool boolean) {
 
 static void exclude_keys(char *scores, const char *entries, bool boolean, int64_t begin,
                          int64_t end, int64_t keys) {
-    const int64_t rest = end % LANES;
-    int64_t at = 0, whole = (end - rest) * SCALAR_SIZE;
-    for (; entries && at < whole; at += VECTOR_BYTES)
+    /* The mask applies up to `end`, and may be read no further. */
+    const int64_t rest = end % LANES, whole = (end - rest) * SCALAR_SIZE;
+    for (int64_t at = 0; entries && at < whole; at += VECTOR_BYTES)
         put(scores + at, masked(get(scores + at), get(entries + at), boolean));
-    at = whole;
     if (rest) {
-        vec last = get(scores + at);
-        if (entries) last = masked(last, get_some(entries + at, rest), boolean);
-        put(scores + at, blend(lane_indices() < (int32_t)rest, last, splat(-INFINITY)));
-        at += VECTOR_BYTES;
+        vec last = get(scores + whole);
+        if (entries) last = masked(last, get_some(entries + whole, rest), boolean);
+        put(scores + whole, blend(lane_indices() < (int32_t)rest, last, splat(-INFINITY)));
     }
-    for (; at < keys * SCALAR_SIZE; at += VECTOR_BYTES) put(scores + at, splat(-INFINITY));
+
+    /* Then the keys after the window, and those before it. */
+    for (int64_t key = round_up(end, LANES); key < keys; key += LANES)
+        put(scores + key * SCALAR_SIZE, splat(-INFINITY));
     for (; begin > 0; begin -= LANES, scores += VECTOR_BYTES)
         put(scores, blend(lane_indices() < (int32_t)begin, splat(-INFINITY), get(scores)));
 }
 
-/* exp(x) for x <= 0. Unlike softmax's it gives zero in place of most subnormals, which would slow
- * the product that follows, and it reduces x only as exactly as a score is known. */
+/* exp(x) for x <= 0, as 2^n * exp(r) with r = x - n ln 2. It differs from softmax's exp in two
+ * ways. It gives exactly zero in place of most subnormals, which would slow the product that
+ * follows. And it takes ln 2 as one number and not two, since the error that this leaves is no more
+ * than the score has already. */
 INLINE vec weight_of(vec x) {
     const scalar rounder = ROUNDER + EXPONENT_BIAS;
-    x = greater(splat(-EXPONENT_BIAS * LN2[0]), x); /* where the power below has no bit set */
+    x = greater(splat(-EXPONENT_BIAS * LN2[0]), x); /* at this bound, `power` comes out as 0 */
     vec rounded = multiply_add(x, splat(1 / LN2[0]), splat(rounder));
     vec power = (vec)((bits)rounded << FRACTION_BITS);
     vec r = multiply_add(rounded - rounder, splat(-LN2[0]), x), square = r * r;
@@ -66,31 +90,56 @@ INLINE vec weight_of(vec x) {
 
 _Static_assert(NDV_LENGTH(EXP_SERIES) % 2, "weight_of takes the terms after the first in pairs");
 
-/* What is subtracted from scores. A row that has no key yet must not get inf - inf. */
+/* What is subtracted from a row's scores: their maximum. If every key so far is excluded that is
+ * -inf, and subtracting it would give NaN. */
 INLINE vec shift_for(vec highest) { return blend(highest == -INFINITY, splat(0), highest); }
 
-INLINE scalar weigh_row(char *weights, const char *scores, int64_t left, vec shift) {
+/* Combines a row's 16 running sums or maxima, in the order that every other reduction uses. */
+INLINE scalar fold_lanes(ndv_fold_kind kind, partial_results partial) {
+    return finish_row(kind, partial, NULL, 0, 0, splat(0), (ndv_rows){0});
+}
+
+/* Returns a row's maximum. It also fills the last group with -inf, so that weigh_row can take whole
+ * groups. */
+INLINE scalar pad_and_find_maximum(char *scores, int64_t keys) {
+    partial_results highest;
+    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) highest[v] = splat(-INFINITY);
+    for (; keys > NDV_KEY_GROUP; keys -= NDV_KEY_GROUP) {
+        UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, scores += VECTOR_BYTES) {
+            highest[v] = greater(highest[v], get(scores));
+        }
+    }
+    UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, scores += VECTOR_BYTES) {
+        const mask present = lane_indices() + v * LANES < (int32_t)keys;
+        const vec last = blend(present, get(scores), splat(-INFINITY));
+        put(scores, last), highest[v] = greater(highest[v], last);
+    }
+    return fold_lanes(NDV_FOLD_FAST_MAX, highest);
+}
+
+/* Returns the total of the weights. */
+INLINE scalar weigh_row(char *weights, const char *scores, int64_t keys, vec shift) {
     partial_results totals = {0};
-    for (; left >= NDV_PARTIAL_SUMS; left -= NDV_PARTIAL_SUMS) {
+    for (; keys > 0; keys -= NDV_KEY_GROUP) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
             vec weight = weight_of(get(scores) - shift);
             put(weights, weight), totals[v] += weight;
             scores += VECTOR_BYTES, weights += VECTOR_BYTES;
         }
     }
-    for (int64_t at = 0; at < left * SCALAR_SIZE; at += VECTOR_BYTES)
-        put(weights + at, weight_of(get_some(scores + at, left - at / SCALAR_SIZE) - shift));
-    return finish_row(NDV_FOLD_SUM, totals, weights, 0, left, splat(0), (ndv_rows){0});
+    return fold_lanes(NDV_FOLD_SUM, totals);
 }
 
+/* All the maxima come first, so that no row's exponentials wait for its maximum. */
 static void weigh_scores(const ndv_partial *partial, ndv_rows weights, ndv_rows scores,
                          int64_t keys) {
-    const ndv_partial m = *partial;
-    fold_horizontal(NDV_FOLD_FAST_MAX, &(ndv_fold){0}, &(ndv_segment){scores, m.rows, keys},
-                    m.maxima);
-    for (int64_t i = 0; i < m.rows; i++, weights.data += weights.row, scores.data += scores.row) {
-        vec shift = shift_for(splat(get_scalar(m.maxima + i * SCALAR_SIZE)));
-        put_scalar(m.totals + i * SCALAR_SIZE, weigh_row(weights.data, scores.data, keys, shift));
+    const ndv_partial p = *partial;
+    for (int64_t i = 0; i < p.rows; i++)
+        put_scalar(p.maxima + i * SCALAR_SIZE,
+                   pad_and_find_maximum(scores.data + i * scores.row, keys));
+    for (int64_t i = 0; i < p.rows; i++, weights.data += weights.row, scores.data += scores.row) {
+        vec shift = shift_for(splat(get_scalar(p.maxima + i * SCALAR_SIZE)));
+        put_scalar(p.totals + i * SCALAR_SIZE, weigh_row(weights.data, scores.data, keys, shift));
     }
 }
 
@@ -109,10 +158,14 @@ static bool all_finite(const char *x, int64_t count) {
     return !any(~finite);
 }
 
+/* sums = sums * kept + added * taken */
 INLINE void mix(char *sums, vec kept, const char *added, vec taken, int64_t count) {
     put(sums, multiply_add(get_some(added, count), taken, get_some(sums, count) * kept));
 }
 
+/* The two sides' weights are relative to different maxima, so each side is rescaled by exp(its
+ * maximum - the greater one). With maxima of 3 and 5, the first is multiplied by exp(-2) and the
+ * second by 1. The factors are found for a vector of rows at a time. */
 static void merge_partials(const ndv_partial *partial, const ndv_partial *later) {
     const ndv_partial a = *partial, b = *later;
     for (int64_t top = 0; top < a.rows; top += LANES) {
@@ -135,19 +188,21 @@ static void merge_partials(const ndv_partial *partial, const ndv_partial *later)
     }
 }
 
-static void finish_partial(const ndv_partial *partial) {
-    const ndv_partial m = *partial;
-    for (int64_t i = 0; i < m.rows; i++) {
-        const scalar total = get_scalar(m.totals + i * SCALAR_SIZE);
+static void divide_sums(ndv_rows to, ndv_rows sums, ndv_rows totals, int64_t rows, int64_t cols) {
+    for (; rows > 0; rows--, to.data += to.row, sums.data += sums.row, totals.data += totals.row) {
+        const scalar total = get_scalar(totals.data);
         const vec divisor = splat(total == 0 ? 1 : total); /* the sums of no keys are zeros */
-        char *sums = m.sums.data + i * m.sums.row;
-        /* An excluded key's term of zero can turn a sum of -0 into +0, so none stays -0. */
-        for (int64_t left = m.cols; left > 0; left -= LANES, sums += VECTOR_BYTES)
-            put(sums, (get_some(sums, left) + 0) / divisor);
+        /* An excluded key's term of zero can turn a sum of -0 into +0. Adding 0 does that to every
+         * sum, so that it does not matter which excluded keys were skipped. */
+        int64_t at = 0, left = cols;
+        for (; left >= LANES; left -= LANES, at += VECTOR_BYTES)
+            put(to.data + at, (get(sums.data + at) + 0) / divisor);
+        if (left > 0) put_some(to.data + at, (get_some(sums.data + at, left) + 0) / divisor, left);
     }
 }
 
 static const ndv_attention_kernels attention_kernels = {
+    .load_scaled = load_scaled,
     .stream_keys = stream_keys,
     .stream_values = stream_values,
     .stream_included = stream_included,
@@ -158,5 +213,5 @@ static const ndv_attention_kernels attention_kernels = {
     .clear = clear_partial,
     .all_finite = all_finite,
     .merge = merge_partials,
-    .finish = finish_partial,
+    .divide = divide_sums,
 };

@@ -13,6 +13,7 @@ enum {
     NDV_KEY_BLOCK = NDV_CHAIN_LENGTH,
     NDV_KEY_GROUP = NDV_PARTIAL_SUMS,
     NDV_GROUPS_PER_BLOCK = NDV_KEY_BLOCK / NDV_KEY_GROUP,
+    NDV_MOST_GROUPS_AHEAD = 4, /* for prefetching: 8 KB, if a key is 64 halves */
 };
 
 /* The state of an online softmax for each of some rows, after some of the keys. A key's weight is
@@ -26,21 +27,30 @@ typedef struct {
 
 /* Where the keys, or the values, of a block are. Each is a row of adjacent scalars or halves. */
 typedef struct {
-    char *starts[NDV_GROUPS_PER_BLOCK]; /* the first row of each group */
-    int64_t stride;                     /* from one row of a group to the next */
+    /* The first row of each group. After the last come `ahead` groups of whatever will be read
+     * next. A kernel prefetches group i + ahead while it reads group i. */
+    char *starts[NDV_GROUPS_PER_BLOCK + NDV_MOST_GROUPS_AHEAD];
+    int ahead;
     ndv_dtype dtype;
+    int64_t stride; /* from one row of a group to the next */
 } ndv_key_groups;
 
 /* One of attention's two products for a few rows, which reads `b` once, where it lies. */
 typedef struct {
-    ndv_rows a, sums;            /* queries and scores, or weights and weighted values */
-    const ndv_key_groups *b;     /* keys x dim */
-    const ndv_key_groups *ahead; /* what will be read next, to prefetch; it needs as many groups */
+    ndv_rows a, sums;        /* queries and scores, or weights and weighted values */
+    const ndv_key_groups *b; /* keys x dim */
     int64_t rows, keys, dim;
 } ndv_streamed_product;
 
-/* Rows of scores and of weights have room for a whole block. A score of -inf excludes a key. */
+/* Rows of scores and of weights have room for a whole block. A score of -inf excludes a key.
+ * The kernels may overwrite the scores that follow the last key. */
 typedef struct ndv_attention_kernels {
+    /* to = from * factor, padded with zeros to whole vectors. The rows of `from` are adjacent
+     * scalars or halves. A head's rows are short, and this has far less to do for each than `load`.
+     */
+    void (*load_scaled)(ndv_rows to, const ndv_matrix *from, const void *factor, int64_t rows,
+                        int64_t cols);
+
     /* sums = a @ b.T. There must be at least a vector of keys. Unless they fill whole vectors,
      * their groups must follow one another in memory. */
     void (*stream_keys)(const ndv_streamed_product *product);
@@ -68,5 +78,7 @@ typedef struct ndv_attention_kernels {
 
     void (*clear)(const ndv_partial *partial); /* to the state before any key */
     void (*merge)(const ndv_partial *partial, const ndv_partial *later);
-    void (*finish)(const ndv_partial *partial); /* divides the sums by the totals */
+
+    /* to = sums / totals, where `totals` has one scalar in each row. `to` may be the sums. */
+    void (*divide)(ndv_rows to, ndv_rows sums, ndv_rows totals, int64_t rows, int64_t cols);
 } ndv_attention_kernels;

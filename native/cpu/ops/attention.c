@@ -4,8 +4,8 @@
  * that 4 threads, which want 16 tiles between them, get three sequences with 3 heads of keys:
  *
  *   queries, keys   share of the cost   tiles wanted   cut
- *   100, 100        a half              8              each head's rows into 3 tiles
- *   1, 3000         nearly a half       8              each head is one tile, its keys in 4 parts
+ *   100, 100        just over a half    9              each head's rows into 3 tiles
+ *   1, 2000         just under a half   8              each head is one tile, its keys in 4 parts
  *   1, 30           little              1              each head is one tile
  *
  * No cut changes the bits of the result. */
@@ -60,21 +60,20 @@ typedef struct {
 /* ---- Finding a tile ---- */
 
 /* One head of an operand from a row and a column on, in batch item `item` if it has batch axes. */
-static ndv_heads heads_at(const ndv_tensor *x, int64_t item, int64_t head, int64_t row,
-                          int64_t col) {
+static inline ndv_heads heads_at(const ndv_tensor *x, int64_t item, int64_t head, int64_t row,
+                                 int64_t col) {
     const int64_t head_stride = ndv_stride_from_end(x, 3);
     const ndv_matrix matrix = {x->data + ndv_item_offset(x, x->rank - 3, item) + head * head_stride,
                                ndv_stride_from_end(x, 2), x->strides[x->rank - 1], x->dtype};
     return (ndv_heads){ndv_matrix_at(matrix, row, col), head_stride};
 }
 
-static ndv_key_rows key_rows_at(const ndv_attention_call *call, const ndv_tensor *x, const plan *p,
-                                int64_t item, int64_t kv_head, int64_t col) {
-    if (call->operands[NDV_BLOCK_TABLE])
-        return (ndv_key_rows){heads_at(x, 0, kv_head, 0, col).first_head, x->strides[0], call,
-                              item};
-    const int64_t slot = p->sequence.slot + (item - p->first_item);
-    return (ndv_key_rows){heads_at(x, slot, kv_head, p->sequence.first_key, col).first_head};
+static inline ndv_key_rows key_rows_at(const ndv_attention_call *call, const ndv_tensor *x,
+                                       const plan *p, int64_t item, int64_t kv_head, int64_t col) {
+    const bool paged = call->operands[NDV_BLOCK_TABLE];
+    const int64_t slot = paged ? 0 : p->sequence.slot + (item - p->first_item);
+    const ndv_heads heads = heads_at(x, slot, kv_head, p->sequence.first_key, col);
+    return (ndv_key_rows){heads, x->strides[0], paged ? call : NULL, item};
 }
 
 /* All the rows of one of a plan's sequences, as a tile with no operands. */
@@ -86,28 +85,38 @@ static ndv_attention_tile whole_sequence(const attention_job *job, const plan *p
     return t;
 }
 
-static ndv_attention_tile tile_at(const attention_job *job, const plan *p, int64_t index) {
+/* Takes the fastest-varying coordinate, of an axis of this size, from a flat index. */
+static int64_t next_digit(int64_t *index, int64_t size) {
+    if (size == 1) return 0; /* the usual case, which spares a division */
+    const int64_t digit = *index % size;
+    *index /= size;
+    return digit;
+}
+
+/* Turns `t`, which came from whole_sequence or an earlier call for the same plan, into the plan's
+ * index-th tile. */
+static void place_tile(ndv_attention_tile *t, const attention_job *job, const plan *p,
+                       int64_t index) {
     const ndv_attention_call *call = &job->call;
     const ndv_tensor *const *operands = call->operands;
-    ndv_attention_tile t = whole_sequence(job, p);
-    const int64_t col = index % job->col_parts * t.cols;
-    t.cols = min64(t.cols, call->value_dim - col), index /= job->col_parts;
+    const int64_t col = next_digit(&index, job->col_parts) * MOST_TILE_COLS;
+    t->cols = min64(MOST_TILE_COLS, call->value_dim - col);
     /* Under causality the last rows take longest, so they go first. */
-    t.top = (p->row_parts - 1 - index % p->row_parts) * p->tile_rows;
-    t.rows = min64(p->tile_rows, t.rows - t.top), index /= p->row_parts;
+    t->top = (p->row_parts - 1 - next_digit(&index, p->row_parts)) * p->tile_rows;
+    t->rows = min64(p->tile_rows, p->sequence.queries * t->heads - t->top);
+    const int64_t kv_head = next_digit(&index, call->kv_heads), head = kv_head * t->heads;
+    const int64_t item = p->first_item + index;
+    t->precedes_head = kv_head + 1 < call->kv_heads && p->row_parts == 1;
 
-    const int64_t kv_head = index % call->kv_heads, head = kv_head * t.heads;
-    const int64_t item = p->first_item + index / call->kv_heads;
-    t.out = heads_at(operands[NDV_ATTENTION_OUT], item, head, p->sequence.first_query, col);
-    if (t.key_count == 0) return t;
-    t.queries = heads_at(operands[NDV_QUERIES], item, head, p->sequence.first_query, 0);
-    t.keys = key_rows_at(call, operands[NDV_KEYS], p, item, kv_head, 0);
-    t.values = key_rows_at(call, operands[NDV_VALUES], p, item, kv_head, col);
+    t->out = heads_at(operands[NDV_ATTENTION_OUT], item, head, p->sequence.first_query, col);
+    if (t->key_count == 0) return;
+    t->queries = heads_at(operands[NDV_QUERIES], item, head, p->sequence.first_query, 0);
+    t->keys = key_rows_at(call, operands[NDV_KEYS], p, item, kv_head, 0);
+    t->values = key_rows_at(call, operands[NDV_VALUES], p, item, kv_head, col);
     if (operands[NDV_MASK]) {
-        t.mask = heads_at(operands[NDV_MASK], item, head, 0, 0);
-        t.mask.first_head.col = ndv_stride_from_end(operands[NDV_MASK], 1);
+        t->mask = heads_at(operands[NDV_MASK], item, head, 0, 0);
+        t->mask.first_head.col = ndv_stride_from_end(operands[NDV_MASK], 1);
     }
-    return t;
 }
 
 /* ---- Planning ---- */
@@ -214,23 +223,26 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     const attention_job *job = context;
     const plan *p = plan_of(job, task);
     task -= p->first_task;
+    ndv_attention_tile t = whole_sequence(job, p);
     if (p->key_parts > 1) {
         const int64_t index = task / p->key_parts;
-        const ndv_attention_tile t = tile_at(job, p, index);
+        place_tile(&t, job, p, index);
         ndv_attend_part(&t, task % p->key_parts, p->key_parts, partials_of(job, p, index), scratch);
         return;
     }
     const int64_t first = task * p->tiles_per_task;
     for (int64_t index = first; index < min64(first + p->tiles_per_task, p->tiles); index++) {
-        const ndv_attention_tile t = tile_at(job, p, index);
+        place_tile(&t, job, p, index);
         ndv_attend_tile(&t, scratch);
     }
 }
 
 static void merge_parts(const attention_job *job) {
     for (const plan *p = job->plans; p < job->plans + job->plan_count; p++) {
-        for (int64_t index = 0; p->key_parts > 1 && index < p->tiles; index++) {
-            const ndv_attention_tile t = tile_at(job, p, index);
+        if (p->key_parts == 1) continue;
+        ndv_attention_tile t = whole_sequence(job, p);
+        for (int64_t index = 0; index < p->tiles; index++) {
+            place_tile(&t, job, p, index);
             ndv_merge_parts(&t, partials_of(job, p, index));
         }
     }

@@ -4,9 +4,15 @@
 #include "core/attention.h"
 #include "cpu/kernels/attention_api.h"
 
-/* The keys, or the values: a matrix with a row for each key. */
+/* An operand from some head on. */
 typedef struct {
-    ndv_matrix rows; /* from key 0 or, if they are paged, from the start of page 0 of the cache */
+    ndv_matrix first_head; /* a row for each query or key; no data if the operand is absent */
+    int64_t head_stride;
+} ndv_heads;
+
+/* The keys, or the values. */
+typedef struct {
+    ndv_heads heads; /* from key 0 or, if they are paged, from the start of page 0 of the cache */
     int64_t page_stride;
     const ndv_attention_call *paged; /* the call that has the block table; null if there is none */
     int64_t item;                    /* the sequence's row of that table */
@@ -20,8 +26,25 @@ typedef struct {
 
 static inline int64_t ndv_key_count(ndv_key_range range) { return range.end - range.begin; }
 
-/* Finds the groups of a range. Entries past its last group repeat that one. */
-void ndv_find_groups(ndv_key_groups *groups, const ndv_key_rows *x, ndv_key_range range);
+/* Whether each row of a matrix is contiguous. */
+static inline bool ndv_has_dense_rows(const ndv_matrix *x) {
+    return x->col == ndv_dtype_size(x->dtype);
+}
+
+/* A number as the kernels take it. */
+typedef union {
+    float f32;
+    double f64;
+} ndv_scalar;
+
+static inline ndv_scalar ndv_as_scalar(const ndv_kernels *kernels, double x) {
+    return kernels->dtype == NDV_FLOAT32 ? (ndv_scalar){.f32 = (float)x} : (ndv_scalar){.f64 = x};
+}
+
+/* Finds the groups of a range of x, for a streaming kernel. The range `next_range` of `next` is
+ * what will be read afterwards, and may be empty. */
+void ndv_find_groups(ndv_key_groups *groups, const ndv_key_rows *x, ndv_key_range range,
+                     const ndv_key_rows *next, ndv_key_range next_range);
 
 /* Packs the transpose of `depth` columns of the keys, from column `start` on, as the b of a
  * product. */

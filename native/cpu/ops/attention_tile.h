@@ -12,12 +12,6 @@
  * micro-tiles, which are 6 rows high. */
 enum { NDV_BAND_ROWS = 24 };
 
-/* The queries, the mask or the output. */
-typedef struct {
-    ndv_matrix first_head; /* a row for each query; no data if the operand is absent */
-    int64_t head_stride;
-} ndv_heads;
-
 typedef struct {
     const ndv_kernels *kernels;
     const ndv_attention *options;
@@ -28,6 +22,7 @@ typedef struct {
     int64_t dim, cols;      /* of the keys; of the values, which may be a part of their dim */
     int64_t key_count;      /* of the sequence */
     int64_t first_position; /* of query 0 among the keys: key_count less the number of queries */
+    bool precedes_head; /* whether the next head of keys is likely to be this thread's next tile */
 } ndv_attention_tile;
 
 /* Enough scratch for any tile that has no more rows or columns. */
