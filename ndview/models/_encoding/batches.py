@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-#: Enough rows for the products to run at full speed, and few enough that a layer's activations
-#: stay in the cache. A longer text makes a batch by itself.
-MOST_TOKENS = 1024
+#: Enough rows for the products to run at full speed, and few enough that the activations take
+#: only tens of megabytes. A longer text makes a batch by itself.
+MOST_TOKENS = 2048
 
 
 class Tokens(NamedTuple):

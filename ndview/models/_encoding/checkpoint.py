@@ -8,7 +8,6 @@ from typing import Any
 import ndview as nd
 
 from .._checkpoint import Checkpoint
-from .settings import ACTIVATIONS, Activation
 
 #: The elements that share one scale, in q8_0 and in q4_0.
 _BLOCK = 32
@@ -30,17 +29,14 @@ class EncoderCheckpoint(Checkpoint):
         table: nd.View = self._take(f"{name}.weight", shape).to(self._device).freeze()
         return table
 
-    def layer(
-        self, rows: Mapping[str, int], width: int, before: Activation = ACTIVATIONS["identity"]
-    ) -> Callable[[nd.View], nd.View]:
-        """As `linear`, for an input that first goes through the activation `before`."""
+    def layer(self, rows: Mapping[str, int], width: int) -> Callable[[nd.View], nd.View]:
+        """As `linear`, but smoothed if it is quantised."""
         if self._format not in ("q8_0", "q4_0") or width % _BLOCK:
-            linear = self.linear(rows, width)
-            return lambda x: linear(before(x))
+            return self.linear(rows, width)
         self.is_quantised = True
         matrices = [self._take(f"{name}.weight", (rows[name], width)) for name in rows]
         bias = nd.concat([self.vector(f"{name}.bias", rows[name]) for name in rows]).freeze()
-        return SmoothedLinear(matrices, bias, self._format, before)
+        return SmoothedLinear(matrices, bias, self._format)
 
 
 class SmoothedLinear:
@@ -55,16 +51,13 @@ class SmoothedLinear:
     as it is built, on an empty text, so s depends on the model alone.
     """
 
-    def __init__(
-        self, matrices: Sequence[nd.View], bias: nd.View, format: str, before: Activation
-    ) -> None:
-        self._matrices, self._bias, self._format, self._before = matrices, bias, format, before
-        self._smoothed = nd.fuse(lambda x, inverse_scales: before(x) * inverse_scales)
+    def __init__(self, matrices: Sequence[nd.View], bias: nd.View, format: str) -> None:
+        self._matrices, self._bias, self._format = matrices, bias, format
 
     def __call__(self, x: nd.View) -> nd.View:
         if self._matrices:
-            self._quantise(self._before(x))
-        return nd.linear(self._smoothed(x, self._inverse_scales), self._weight, self._bias)
+            self._quantise(x)
+        return nd.linear(x * self._inverse_scales, self._weight, self._bias)
 
     def _quantise(self, x: nd.View) -> None:
         """s is the square root of an input channel's size over that of its column of weights."""
@@ -73,7 +66,7 @@ class SmoothedLinear:
         columns = _relative(nd.sqrt((matrix * matrix).mean(0)), least=_LEAST_COLUMN)
         scales = nd.sqrt(channels / columns)
         self._weight = nd.pack(matrix * scales, self._format).to(x.device)
-        self._inverse_scales = (1 / scales).to(x.device).freeze()
+        self._inverse_scales: nd.View = (1 / scales).to(x.device).freeze()
         self._matrices = ()
 
 

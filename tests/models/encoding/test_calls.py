@@ -43,7 +43,7 @@ def reranker(tmp_path_factory):
 
 @pytest.mark.parametrize("format", [None, "bfloat16", "q8_0", "q4_0"])
 def test_a_text_has_the_same_bits_alone_and_in_any_batch(folder, embedder, format):
-    model, texts = Embedder(folder, format=format), TEXTS + random_texts(70)
+    model, texts = Embedder(folder, format=format), TEXTS + random_texts(120)
     together = model.encode(texts)
     assert (together * embedder.encode(texts)).sum(1).min() > (0.9 if format == "q4_0" else 0.999)
     for size in (1, 3):
@@ -66,19 +66,6 @@ def test_an_outlying_channel_does_not_swamp_its_block(tmp_path):
     write_model(tmp_path, edit=edit)
     exact, rounded = (Embedder(tmp_path, format=x).encode(TEXTS) for x in (None, "q8_0"))
     assert np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
-
-
-@pytest.mark.skipif(not nd.cuda.is_available(), reason="needs a GPU or the emulator")
-@pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01)])
-def test_on_a_gpu(tmp_path, folder, format, tolerance):
-    write_model(tmp_path, is_reranker=True)
-    for texts in (TEXTS[:2], TEXTS):  # the first batch is compiled, and the second is not
-        vectors, scores = [], []
-        for device in ("cpu", "cuda"):
-            vectors.append(Embedder(folder, format=format, device=device).encode(texts))
-            scores.append(Reranker(tmp_path, format=format, device=device).score("query", texts))
-        np.testing.assert_allclose(*vectors, atol=tolerance)
-        np.testing.assert_allclose(*scores, atol=tolerance)
 
 
 def test_threads_share_a_new_model(folder, reranker):

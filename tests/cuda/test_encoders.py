@@ -1,0 +1,29 @@
+"""An Embedder and a Reranker on a GPU agree with the CPU."""
+
+import numpy as np
+import pytest
+
+import ndview as nd
+from ndview.models import Embedder, Reranker
+
+from ..models.encoding import tiny
+
+pytestmark = pytest.mark.skipif(not nd.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01)])
+def test_vectors_and_scores(tmp_path, format, tolerance):
+    pooling = tiny.pooling(pooling_mode=["max", "weightedmean"])
+    folder = tiny.write_model(tmp_path / "embedder", "mpnet")
+    tiny.write_modules(folder, pooling, tiny.dense(2 * tiny.WIDTH), tiny.NORMALIZE)
+    tiny.write_model(tmp_path, is_reranker=True)
+
+    def results(device):
+        embedder = Embedder(folder, format=format, device=device)
+        reranker = Reranker(tmp_path, format=format, device=device)
+        for texts in (tiny.TEXTS[:2], tiny.TEXTS):  # the first is compiled, and the second is not
+            yield embedder.encode(texts)
+            yield reranker.score("query", texts)
+
+    for found, expected in zip(results("cuda"), results("cpu"), strict=True):
+        np.testing.assert_allclose(found, expected, atol=tolerance)
