@@ -1,3 +1,4 @@
+import platform
 import re
 from functools import partial
 
@@ -445,3 +446,23 @@ def test_memory_does_not_grow_with_the_square_of_the_length():
     """
     megabytes, right = python_output(code, NDVIEW_NUM_THREADS="2").split()
     assert int(megabytes) <= 4 and right == "True"
+
+
+@pytest.mark.cpu_only
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AArch64 allows no stack below 128 KB")
+def test_the_most_axes_and_sequences_fit_in_a_small_stack():
+    code = """
+        import threading
+        import numpy as np
+        import ndview as nd
+
+        def work():
+            x = np.ones((2, *[1] * 29, 30, 30), "f2")
+            print(nd.attention(x, x, x, mask=x, window=9, softcap=5, kv_len=30, out=x).min())
+            x, ends = np.ones((1, 5000, 4), "f4"), np.arange(5001)
+            print(nd.attention(x, x, x, cu_seqlens_q=ends, cu_seqlens_k=ends).min())
+
+        threading.stack_size(64 << 10)
+        threading.Thread(target=work).start()
+    """
+    assert python_output(code).split() == ["1.0", "1.0"]
