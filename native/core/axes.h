@@ -17,9 +17,12 @@ typedef struct {
     int64_t room[NDV_MAX_RANK * NDV_FEW_OPERANDS];
 } ndv_axes;
 
-/* For a few operands. Takes the axes that are not in the bit set `skipped`, drops those of extent
- * 1, sorts the rest by the first operand's strides, and merges neighbours that every operand steps
- * through evenly. */
+/* For up to NDV_FEW_OPERANDS operands. Takes the axes that are not in the bit set `skipped`, drops
+ * those of extent 1, sorts the rest by the first operand's strides, and merges neighbours that
+ * every operand steps through evenly.
+ *
+ * Two dense arrays of shape (2, 3, 4) collapse to one axis of 24. If the second is a row of 4 that
+ * is broadcast, they collapse to axes of 6 and 4. */
 void ndv_collapse_axes(ndv_axes *axes, const ndv_tensor *operands, int count, uint64_t skipped);
 
 /* The same, but unless `sort` the axes stay in their logical order. More than NDV_FEW_OPERANDS need

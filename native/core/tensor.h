@@ -10,7 +10,7 @@ typedef struct {
     int64_t item_size;
     const int64_t *shape;
     const int64_t *strides; /* in bytes */
-    bool on_host;           /* though its instruction runs on a GPU */
+    bool on_host;           /* in host memory; only the GPU's side looks at this */
 } ndv_tensor;
 
 /* The bytes that a tensor touches lie in [low, high), counted from its data pointer. */
@@ -25,8 +25,9 @@ int64_t ndv_element_count(const ndv_tensor *tensor);
 bool ndv_same_extents(const ndv_tensor *a, const ndv_tensor *b, int leading_axes);
 bool ndv_same_shape(const ndv_tensor *a, const ndv_tensor *b);
 
-/* Lays out a dense copy in which broadcast axes stay broadcast, with `shape` its distinct elements,
- * and returns its size in bytes. */
+/* Lays out a dense copy in which broadcast axes stay broadcast, and returns its size in bytes.
+ * `shape` gets the distinct elements: a float32 row of 4, broadcast to (100, 4), gives the shape
+ * (1, 4), the strides (0, 4) and 16 bytes. */
 int64_t ndv_dense_layout(const ndv_tensor *tensor, int64_t *shape, int64_t *strides);
 
 /* Whether each index names the same bytes in both. */

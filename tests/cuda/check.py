@@ -23,7 +23,7 @@ PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it
 PYTEST = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
 SANITIZED = ["-q", "--device", "cuda", "tests/cuda/test_kernels.py", "-k", "test_variant"]
 
-# The second by which each step must end, so that a slow one leaves time for the rest.
+# Each step must end by this many seconds after the start, so a slow one leaves time for the rest.
 DEADLINES = {"build": 200, "tests": 300, "memcheck": 345, "racecheck": 390, "benchmark": 470}
 START = time.monotonic()
 
@@ -107,8 +107,8 @@ def main():
     home = ROOT / "build/emulated" if options.rehearse else ROOT
     paths = [home, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
     os.environ |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1"}
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # any warning from one would be an error
-    os.environ.pop("MAKEFLAGS", None)  # its job server is out of reach
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a plugin's warning would fail the tests
+    os.environ.pop("MAKEFLAGS", None)  # our make cannot use the outer make's job server
     if options.rehearse:
         os.environ["NDVIEW_CUBLAS"] = str(home / "ndview/libndview.so")
     unpack(options.wheels)

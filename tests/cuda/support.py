@@ -17,7 +17,8 @@ emulator = ctypes.CDLL(nd.library_path())
 EMULATED = hasattr(emulator, "emulator_bytes_in_use")
 needs_emulator = pytest.mark.skipif(not EMULATED, reason="needs the emulator")
 
-# Of the largest value: a rounding or two of a half type, and a long sum's of the others.
+# Errors allowed, as a fraction of the largest expected value. That is a rounding or two for a half
+# type, and for the others what a long sum gathers when it is added in another order.
 TOLERANCES = {f16: 2e-3, bf16: 2e-2, f32: 2e-5, f64: 1e-13}
 
 
@@ -59,7 +60,10 @@ def _symbols():
 
 @contextlib.contextmanager
 def journal():
-    """Gives a list, which on the emulator gets each kernel's name, "upload" and "cublas"."""
+    """Gives a list that says, once the block ends, what the emulator was asked to do in it.
+
+    Each entry is a kernel's name, "upload" or "cublas". On a real GPU the list stays empty.
+    """
     entries = []
     if not EMULATED:
         yield entries
@@ -108,7 +112,10 @@ class Maker:
 
 
 def assert_same_on_both(program, dtype=f32, kind=nd.LocalView, device="cuda:0"):
-    """`program(new)` gives a view or a tuple of them, made from those that `new` makes."""
+    """Runs `program(new)` on a GPU and on the CPU, and compares the view or views that it gives.
+
+    `new` is a Maker for the device, so both runs get the same inputs.
+    """
     ours, theirs = (program(Maker(place, dtype, kind)) for place in (device, "cpu"))
     pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
     for actual, expected in pairs:

@@ -12,8 +12,8 @@ from .test_kernels import VARIANTS
 
 pytestmark = needs_emulator
 
-# For each file with barriers, the variants that depend on them.
-WITNESSES = {
+# For each file with barriers, the programs of test_kernels.py that would race without them.
+PROGRAMS_WITH_BARRIERS = {
     "attention.cu": ["attention", "wide attention"],
     "copy.cu": ["transposing copy"],
     "matmul_tiles.cu": ["small tiles"],
@@ -36,7 +36,7 @@ def test_removing_any_barrier_is_caught(barrier):
         emulating("remove_barrier", f"native/cuda/{barrier}".encode(), b""),
         pytest.raises(nd.DeviceError, match="a race"),
     ):
-        for name in WITNESSES[barrier.split(":")[0]]:
+        for name in PROGRAMS_WITH_BARRIERS[barrier.split(":")[0]]:
             assert_same_on_both(VARIANTS[name][0])
 
 

@@ -56,7 +56,8 @@ def packed(format, m, n, k):
     return program
 
 
-# A program, and how often the journal must name each thing.
+# For each path through the kernels: a program that takes it, and how many of the emulator's journal
+# entries must contain each text. That shows that the program did take the path.
 VARIANTS = {
     "small tiles": (lambda new: new(MANY, 9, 40) @ new(MANY, 40, 9), {"tiles<float, 1>": 1}),
     "large tiles": (

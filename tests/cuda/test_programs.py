@@ -163,7 +163,7 @@ def test_a_fused_function_keeps_a_copy_of_a_view_that_it_closes_over():
         shifted(nd.ones(3))
 
 
-# Allows CUDA's functions 5 ULP and the CPU's 3. The gates add a few roundings of their own.
+# Allows CUDA's functions 5 ULP and the CPU's 3. silu and gelu add a few roundings more.
 MOST_ULPS = 12
 GATED = ("silu", "gelu", "gelu_tanh")
 
@@ -181,7 +181,7 @@ def test_elementary_functions_agree_with_the_cpu(name, dtype):
     finite, limits = np.isfinite(expected), np.finfo(dtype)
     assert (actual[~finite] == expected[~finite]).all()
     x, actual, expected = x[finite], actual[finite], expected[finite]
-    # In a gate's negative tail, the rounding of its argument is magnified.
+    # Far below zero, silu and gelu magnify the rounding of the argument of their exponential.
     scale = np.where(x < -1, 1, abs(expected)) if name in GATED else abs(expected)
     ulps = abs(actual - expected) / np.maximum(scale * limits.eps, limits.smallest_subnormal)
     assert ulps.max() <= MOST_ULPS

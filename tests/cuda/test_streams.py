@@ -22,14 +22,14 @@ from .support import (
 
 
 def delay():
-    """Keeps the current stream busy, so that others get ahead. The emulator's are always late."""
+    """Keeps the current stream busy, so that others get ahead. The emulator's always lag anyway."""
     if not EMULATED:
         square = nd.zeros((4096, 4096), device="cuda")
         square @ square
 
 
 def ready(values):
-    """An upload is over when it returns."""
+    """A view on the GPU with no work pending, since an upload has finished when it returns."""
     return nd.asarray(values, device="cuda").share()
 
 
@@ -72,7 +72,7 @@ def free_after_use():
         delay()
         copy = x.copy()
     del x
-    ready([7, 7])  # where x was, if that is free
+    ready([7, 7])  # would overwrite x's memory, if that had been freed too early
     with reader:
         return copy.tolist() == [1, 1]
 

@@ -11,6 +11,8 @@
 
 enum { CALLS = 20000 };
 
+/* Element (0, 0) is `start` bytes into the buffer. `original` keeps the bytes from before the call.
+ */
 typedef struct {
     char *buffer, *original;
     ptrdiff_t bytes, start, row, col;
@@ -21,6 +23,7 @@ typedef struct {
 static int below(int limit) { return (int)(random() % limit); }
 static int any_size(void) { return below(40) ? below(below(8) ? 9 : 70) : -1 - below(3); }
 
+/* Mostly the dense stride or twice it, sometimes misaligned or arbitrary, and at times negative. */
 static ptrdiff_t any_stride(ptrdiff_t natural) {
     ptrdiff_t stride =
         below(8) ? natural * (below(4) ? 1 : 2) + (below(8) ? 0 : below(4)) : below(20);
@@ -84,6 +87,7 @@ static bool is_invalid(const matrix *x) {
     return x->rows < 0 || x->cols < 0 || (x->null && !is_empty(x));
 }
 
+/* Makes one call, and says what was wrong with it, or gives null. */
 static const char *try_one(int *refused) {
     op op = below(OP_COUNT);
     int m = any_size(), n = any_size(), k = any_size();

@@ -1,5 +1,6 @@
-/* Runs the programs that twin.py sends it, in a build that Python cannot load: another machine's,
- * an emulated one, or one with sanitizers. Each buffer is exactly as large as its operands.
+/* The twin: a second build of the library, which runs the programs that twin.py sends it. It is for
+ * builds that Python cannot load: another machine's, an emulated one, or one with sanitizers. Each
+ * buffer is exactly as large as its operands, so that AddressSanitizer sees any stray access.
  *
  *   request  threads, words, the program; then for each slot: size, offset of its pointer, bytes
  *   reply    status; then the bytes of each written slot */
