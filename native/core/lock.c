@@ -21,6 +21,9 @@ enum { LOST_THREAD = 0 };
 /* Enough for ordinary ops. More are allocated only while a large set of locks is held. */
 enum { FEW_BUCKETS = 64 };
 
+/* Every request has room for this many claims, so that the last one freed suits the next op. */
+enum { FEW_CLAIMS = 8 };
+
 typedef struct request request;
 
 typedef struct claim {
@@ -36,6 +39,7 @@ struct request {
     uint64_t thread;
     uint64_t arrival; /* earlier requests have lower numbers */
     bool granted;
+    bool is_small;          /* it has room for just FEW_CLAIMS */
     uint64_t visited;       /* by which search of waits_for */
     request *next_to_visit; /* in that search */
     int64_t count;
@@ -56,6 +60,7 @@ static struct {
     pthread_cond_t changed;
     pthread_key_t thread_exit;
     request_list waiting, granted;
+    request *spare; /* saves most ops a malloc and a free */
     bucket *buckets;
     int64_t bucket_count; /* a power of two */
     int64_t entries;      /* the requests and their claims */
@@ -119,15 +124,31 @@ static void add_claim(request *r, ndv_lock *lock, bool write) {
     LIST_INSERT_HEAD(&bucket_of(c->lock)->claims, c, in_bucket);
 }
 
+static request *allocate_request(int64_t claims) {
+    if (claims > FEW_CLAIMS || !table.spare)
+        return malloc(sizeof(request) + max64(claims, FEW_CLAIMS) * sizeof(claim));
+    request *r = table.spare;
+    table.spare = NULL;
+    return r;
+}
+
+static void free_request(request *r) {
+    if (!r->is_small || table.spare)
+        free(r);
+    else
+        table.spare = r;
+}
+
 /* Null if memory is short. */
 static request *add_request(const ndv_hold *hold, ndv_lock *const *locks, const int64_t *written,
                             int64_t count, uint64_t thread) {
     int64_t claims = 0;
     for (int64_t i = 0; i < count; i++) claims += locks[i] != NULL;
-    request *r = malloc(sizeof *r + claims * sizeof(claim));
+    request *r = allocate_request(claims);
     if (!r) return NULL;
     if (table.entries + claims > table.bucket_count) resize_buckets(table.entries + claims);
-    *r = (request){.hold = hold, .thread = thread, .arrival = ++table.last_id};
+    r->hold = hold, r->thread = thread, r->arrival = ++table.last_id;
+    r->granted = false, r->is_small = claims <= FEW_CLAIMS, r->visited = 0, r->count = 0;
     LIST_INSERT_HEAD(&table.waiting, r, in_list);
     add_to_buckets(r);
     for (int64_t i = 0; i < count; i++)
@@ -141,8 +162,8 @@ static void drop_request(request *r) {
     LIST_REMOVE(r, in_bucket);
     LIST_REMOVE(r, in_list);
     table.entries -= 1 + r->count;
-    free(r);
-    if (table.entries == 0) resize_buckets(0);
+    free_request(r);
+    if (table.entries == 0 && table.buckets != few_buckets) resize_buckets(0);
     pthread_cond_broadcast(&table.changed);
 }
 
