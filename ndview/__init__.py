@@ -33,8 +33,20 @@ from ._errors import (
 )
 from ._files import load, load_metadata, save
 from ._ops.attention import attention
+from ._ops.axes import (
+    broadcast_arrays,
+    broadcast_to,
+    expand_dims,
+    flip,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+    unstack,
+)
 from ._ops.callbacks import elementwise
-from ._ops.concat import concat, split
+from ._ops.concat import concat, split, stack
+from ._ops.einsum import einsum, tensordot, vecdot
 from ._ops.elementwise import (
     abs,
     add,
@@ -59,18 +71,36 @@ from ._ops.elementwise import (
     where,
 )
 from ._ops.fuse import fuse
-from ._ops.gather import take
+from ._ops.gather import take, take_along_axis
 from ._ops.gemm import gemm
 from ._ops.matmul import linear, matmul, matmul_shape
 from ._ops.norm import layer_norm, rms_norm
+from ._ops.pad import pad
 from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
+from ._ops.repeating import meshgrid, repeat, tile
+from ._ops.roll import roll
 from ._ops.softmax import log_softmax, softmax
+from ._ops.triangles import tril, triu
 from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
 from ._runtime.info import __version__, get_include, info, library_path
 from ._runtime.threadpoolctl import register_when_imported as _register_when_imported
 from ._runtime.threads import get_num_threads, set_num_threads
-from ._view.creation import arange, asarray, empty, from_dlpack, full, ones, zeros
+from ._view.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 from ._view.locking import locked
 from ._view.views import LocalView, SharedView, View
 from ._view.views import _restore_view as _restore_view
@@ -104,6 +134,8 @@ __all__ = [
     "attention",
     "bfloat16",
     "bool",
+    "broadcast_arrays",
+    "broadcast_to",
     "clip",
     "compile",
     "concat",
@@ -111,15 +143,21 @@ __all__ = [
     "cuda",
     "cumsum",
     "divide",
+    "einsum",
     "elementwise",
     "empty",
+    "empty_like",
     "erf",
     "exp",
+    "expand_dims",
+    "eye",
+    "flip",
     "float16",
     "float32",
     "float64",
     "from_dlpack",
     "full",
+    "full_like",
     "fuse",
     "gelu",
     "gemm",
@@ -133,6 +171,7 @@ __all__ = [
     "layer_norm",
     "library_path",
     "linear",
+    "linspace",
     "load",
     "load_metadata",
     "locked",
@@ -143,15 +182,23 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
+    "moveaxis",
     "multiply",
     "ones",
+    "ones_like",
     "pack",
+    "pad",
+    "permute_dims",
     "pos_2d_qwen2vl_vit",
     "pos_nd",
     "relu",
+    "repeat",
+    "reshape",
     "rms_norm",
+    "roll",
     "rope_m",
     "rope_nd",
     "rope_permute",
@@ -165,17 +212,27 @@ __all__ = [
     "softmax",
     "split",
     "sqrt",
+    "squeeze",
+    "stack",
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
     "tanh",
+    "tensordot",
+    "tile",
     "topk",
+    "tril",
+    "triu",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unstack",
+    "vecdot",
     "where",
     "zeros",
+    "zeros_like",
 ]
 
 _register_when_imported()

@@ -186,3 +186,8 @@ def require_host(op: str, x: Tensor) -> None:
 def constant(x: Tensor) -> Constant:
     """An ndarray or a view on the host as a constant. Nothing else may write to its memory."""
     return Constant(*locate(x), x)
+
+
+def zero(dtype: DType) -> Constant:
+    """A 0-d constant whose bytes are all 0."""
+    return Constant(layout_of((), (), dtype), ffi.new("char[]", dtype.itemsize))

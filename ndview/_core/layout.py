@@ -194,6 +194,15 @@ def resolve_axes(op: str, axes: Shape, shape: Shape) -> Shape:
     return resolved
 
 
+def resolve_new_axes(op: str, axes: Shape, shape: Shape) -> Shape:
+    """Places for axes that are to be added. They count in the result, so -1 is a new last axis."""
+    rank = len(shape) + len(axes)
+    if not all(-rank <= axis < rank for axis in axes):
+        named = axes[0] if len(axes) == 1 else axes
+        raise AxisError(f"{op}: axis {named} is out of range for adding to shape {shape}")
+    return resolve_axes(op, axes, (1,) * rank)
+
+
 def resolve_reshape(old: Shape, new: Shape) -> Shape:
     """`new`, with its -1 filled in. For an old shape of (2, 6), (3, -1) becomes (3, 4)."""
     size, known = math.prod(old), math.prod(extent for extent in new if extent != -1)
@@ -203,6 +212,25 @@ def resolve_reshape(old: Shape, new: Shape) -> Shape:
     if math.prod(resolved) != size or min(resolved, default=0) < 0:
         raise ShapeError(f"reshape: the {size} elements of shape {old} do not fit shape {new}")
     return resolved
+
+
+def transposed(op: str, layout: Layout, axes: Shape) -> Layout:
+    """`layout.permuted`, for axes as a user gives them."""
+    order = resolve_axes(op, axes, layout.shape)
+    if len(order) != layout.ndim:
+        raise ShapeError(f"{op}: {axes} does not name every axis of shape {layout.shape}")
+    return layout.permuted(order)
+
+
+def squeezed(layout: Layout, axis: Axes) -> Layout:
+    """Without the given axes, which must have size 1, or without all that have."""
+    units = {place for place, extent in enumerate(layout.shape) if extent == 1}
+    if axis is None:
+        return layout.without(units)
+    chosen = resolve_axes("squeeze", as_ints("squeeze", axis, "axis"), layout.shape)
+    if not units.issuperset(chosen):
+        raise ShapeError(f"squeeze: axis {axis} of shape {layout.shape} is not of size 1")
+    return layout.without(chosen)
 
 
 def broadcast_shapes(op: str, shapes: Sequence[Shape], what: str = "shapes") -> Shape:

@@ -30,6 +30,14 @@ class Operand(NamedTuple):
     offset: int = 0  # in bytes, from the slot's pointer
     shift: int = 0  # if n > 0, the n-th offset that the program computes as it runs is added too
 
+    def along(self, axis: int, start: int, count: int, step: int = 1) -> Operand:
+        """`count` entries of one axis, from `start` on. A `step` of 0 repeats that entry."""
+        axes = list(self.layout.axes())
+        stride = axes[axis][1]
+        axes[axis] = count, stride * step
+        offset = self.offset + start * stride
+        return self._replace(layout=self.layout.with_axes(axes), offset=offset)
+
 
 class Instruction(NamedTuple):
     opcode: int
@@ -171,3 +179,8 @@ def single(
 def overlap_check(outputs: Sequence[Operand]) -> Instruction:
     """Refuses outputs that overlap themselves or each other, before later instructions write."""
     return Instruction(lib.NDV_OP_CHECK, outputs, [])
+
+
+def copying(target: Operand, source: Operand) -> Instruction:
+    """Copies between operands of one shape and dtype."""
+    return Instruction(lib.NDV_OP_COPY, [target], [source])

@@ -7,7 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._core.handle import Tensor
-from .._core.layout import Layout, ShapeLike, as_int, as_ints, layout_of, resolve_axis
+from .._core.layout import (
+    Layout,
+    ShapeLike,
+    as_int,
+    as_ints,
+    layout_of,
+    resolve_axis,
+    resolve_new_axes,
+)
 from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, variadic_rule
 from .._dispatch.conversion import as_operand
 from .._dtypes import common_dtype
@@ -30,6 +38,24 @@ def concat(tensors: Iterable[Tensor], axis: int | None = 0, *, out: Tensor | Non
     if not operands:
         raise ShapeError("concat: needs at least one tensor")
     return execute_in_steps("concat", _plan, operands, (as_int("concat", axis),), out)
+
+
+def stack(tensors: Iterable[Tensor], axis: int = 0, *, out: Tensor | None = None) -> Any:
+    """Tensors of one shape, joined along a new axis.
+
+    >>> nd.stack([nd.arange(2), nd.arange(2, 4)], axis=1).tolist()
+    [[0, 2], [1, 3]]
+    """
+    operands = _as_parts("stack", tensors)
+    return execute_in_steps("stack", _plan_stack, operands, (as_int("stack", axis),), out)
+
+
+def _as_parts(op: str, tensors: Iterable[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, Iterable):
+        raise DTypeError(f"{op}: takes a sequence of tensors, not {type(tensors).__name__}")
+    if not (parts := [as_operand(x) for x in tensors]):
+        raise ShapeError(f"{op}: needs at least one tensor")
+    return parts
 
 
 def split(x: Tensor, indices_or_sections: ShapeLike, axis: int = 0) -> list[Any]:
@@ -70,3 +96,13 @@ def _plan(op: str, out: Layout | None, inputs: Sequence[Layout], axis: int) -> P
         part = Operand(len(inputs), layout, start * result.strides[axis])
         instructions.append(Instruction(lib.NDV_OP_COPY, [part], [Operand(slot, x)]))
     return Plan(len(inputs), [result], *instructions)
+
+
+@variadic_rule
+def _plan_stack(op: str, out: Layout | None, inputs: Sequence[Layout], axis: int) -> Plan:
+    first = inputs[0].shape
+    for x in inputs:
+        if x.shape != first:
+            raise ShapeError(f"{op}: takes tensors of one shape, not {first} and {x.shape}")
+    (axis,) = resolve_new_axes(op, (axis,), first)
+    return _plan(op, out, *(x.with_unit_axis(axis) for x in inputs), axis)

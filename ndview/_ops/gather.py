@@ -7,9 +7,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._core.handle import (
     Handle,
     Tensor,
+    constant,
     device_of,
     dtype_of,
     locate,
@@ -34,6 +37,7 @@ from .._dispatch.indexing import as_index_tensor, select
 from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError, TraceError
 from .._native import lib
+from .axes import reshape
 from .copy import as_assignable, plan_copy, private_copy
 from .overlap import execute_in_steps
 from .reduce import reduce
@@ -54,6 +58,26 @@ def take(x: Tensor, indices: Tensor, axis: int, *, out: Tensor | None = None) ->
     return gather("take", x, {resolve_axis("take", as_int("take", axis), x.shape): indices}, out)
 
 
+def take_along_axis(
+    x: Tensor, indices: Tensor, axis: int | None = -1, *, out: Tensor | None = None
+) -> Any:
+    """From each line of x along an axis, the entries that the same line of `indices` names.
+
+    The two have the same rank, and broadcast on the other axes. With no axis, x is flattened first.
+
+    >>> nd.take_along_axis(nd.asarray([[10, 20], [30, 40]]), [[1], [0]], axis=1).tolist()
+    [[20], [30]]
+    """
+    op, x, indices = "take_along_axis", as_operand(x), as_index_tensor(indices)
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    axis = resolve_axis(op, as_int(op, axis), x.shape)
+    longest = max((*x.shape[:axis], *x.shape[axis + 1 :], 1)) if x.size and indices.size else 1
+    return execute(
+        op, _plan_take_along_axis, (x, indices, constant(np.arange(longest))), (axis,), out
+    )
+
+
 def gather(
     op: str,
     x: Tensor,
@@ -63,7 +87,7 @@ def gather(
 ) -> Any:
     """`tensors` maps an axis of x to the integer tensor, or to the mask, that starts there."""
     indices = _as_integers(op, x, tensors)
-    return execute(op, _plan_gather, (x, *indices.values()), (tuple(indices),), out, for_arrays)
+    return execute(op, plan_gather, (x, *indices.values()), (tuple(indices),), out, for_arrays)
 
 
 def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
@@ -143,12 +167,42 @@ class _Picking:
 
 
 @variadic_rule
-def _plan_gather(op: str, out: Layout | None, given: Sequence[Layout], axes: Shape) -> Plan:
+def plan_gather(op: str, out: Layout | None, given: Sequence[Layout], axes: Shape) -> Plan:
     x, *indices = given
     picking = _Picking(op, x, indices, axes)
     result = result_layout(op, out, picking.shape, x.dtype)
     inputs = [picking.indexed, *picking.indices]
     return single(lib.NDV_OP_GATHER, result, inputs, seen_as=result.permuted(picking.order))
+
+
+@rule
+def _plan_take_along_axis(
+    op: str, out: Layout | None, x: Layout, indices: Layout, counting: Layout, axis: int
+) -> Plan:
+    """A gather that indexes each other axis by its own positions, from `counting`: 0, 1, 2, ..."""
+    if indices.dtype == bool_:
+        raise BoundsError(f"{op}: indices must be integers; index with a mask as x[mask]")
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"{op}: x {x.shape} and indices {indices.shape} differ in rank")
+    try:
+        shape = broadcast_shapes(op, [(*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape])
+    except ShapeError:
+        raise ShapeError(
+            f"{op}: x {x.shape} and indices {indices.shape} differ off axis {axis}"
+        ) from None
+    result = result_layout(op, out, shape, x.dtype)
+    if not result.size:
+        return Plan(3, [result], overlap_check([Operand(3, result)]))
+
+    def positions(along: int) -> Operand:
+        moves = x.size and x.shape[along] > 1
+        strides = [int64.itemsize if moves and each == along else 0 for each in range(x.ndim)]
+        return Operand(2, counting.with_axes(zip(shape, strides, strict=True)))
+
+    chosen = Operand(1, indices.broadcast_to(op, shape))
+    picks = [chosen if each == axis else positions(each) for each in range(x.ndim)]
+    instruction = Instruction(lib.NDV_OP_GATHER, [Operand(3, result)], [Operand(0, x), *picks])
+    return Plan(3, [result], instruction)
 
 
 @variadic_rule

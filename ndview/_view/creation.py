@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from .._core.cuda.devices import as_device
-from .._core.handle import Array, new_handle, this_thread
-from .._core.layout import ShapeLike, as_ints, contiguous
+from .._core.cuda.devices import as_device, device_name
+from .._core.handle import Array, Tensor, device_of, dtype_of, new_handle, this_thread
+from .._core.layout import ShapeLike, as_int, as_ints, contiguous
 from .._dispatch import importing
-from .._dispatch.conversion import imported_handle
+from .._dispatch.conversion import as_operand, imported_handle
+from .._dispatch.kinds import kind_of_result
 from .._dispatch.python_data import from_python
 from .._dtypes import DType, DTypeLike, as_dtype, float32, int64, numpy_dtype
 from .._errors import AllocationError, ArgumentError, DTypeError, Error
 from .._native.float_mode import in_default_float_mode
 from .._ops.copy import assign
-from .views import LocalView, View, as_view
+from .._typing import of_one
+from .views import LocalView, SharedView, View, as_view
 
 
 def asarray(
@@ -97,6 +99,126 @@ def full(
     view = _new("full", shape, value.dtype, device)
     assign("full", view, value)
     return view
+
+
+def _like(
+    op: str, x: Tensor, dtype: DTypeLike, device: str | None, fill: Any = None, zeroed: bool = False
+) -> Any:
+    """A new tensor of the kind that an op on x would give, which holds `fill` if that is given."""
+    x = as_operand(x)
+    if isinstance(x, View):
+        x._check_thread(op)
+    dtype = dtype_of(x) if dtype is None else dtype
+    view = _new(op, x.shape, dtype, device_name(device_of(x)) if device is None else device, zeroed)
+    if fill is not None:
+        assign(op, view, asarray(fill, view.dtype, device=view.device))
+    kind = LocalView if this_thread.recorder else kind_of_result([x])
+    if kind is None and view.device == "cpu":
+        return view.numpy()
+    return view.share() if kind is SharedView else view
+
+
+@of_one
+def empty_like(x: Tensor, dtype: DTypeLike = None, *, device: str | None = None) -> Any:
+    """A contiguous tensor of x's shape, dtype, device and kind, whose elements are not set.
+
+    >>> nd.empty_like(nd.zeros((2, 3)).T).strides
+    (8, 4)
+    """
+    return _like("empty_like", x, dtype, device)
+
+
+@of_one
+def zeros_like(x: Tensor, dtype: DTypeLike = None, *, device: str | None = None) -> Any:
+    """Zeros of x's shape, dtype, device and kind.
+
+    >>> nd.zeros_like(nd.arange(2).share())
+    SharedView([0, 0], shape=(2,), dtype=int64)
+    """
+    return _like("zeros_like", x, dtype, device, zeroed=True)
+
+
+@of_one
+def ones_like(x: Tensor, dtype: DTypeLike = None, *, device: str | None = None) -> Any:
+    """Ones of x's shape, dtype, device and kind.
+
+    >>> nd.ones_like(np.arange(2), nd.float32)
+    array([1., 1.], dtype=float32)
+    """
+    return _like("ones_like", x, dtype, device, 1)
+
+
+@of_one
+def full_like(
+    x: Tensor, fill_value: Any, dtype: DTypeLike = None, *, device: str | None = None
+) -> Any:
+    """A tensor of x's shape, dtype, device and kind, filled with a value as `full` would be.
+
+    >>> nd.full_like(nd.zeros(2), 7).tolist()
+    [7.0, 7.0]
+    """
+    if fill_value is None:
+        raise DTypeError("full_like: cannot fill with None")
+    return _like("full_like", x, dtype, device, fill_value)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike = float32,
+    *,
+    device: str = "cpu",
+) -> LocalView:
+    """A matrix of zeros, with ones on the diagonal that lies `k` places above the main one.
+
+    >>> nd.eye(2, 3, k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    k = as_int("eye", k, "k")
+    matrix = _new("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device, zeroed=True)
+    corner = matrix[max(-k, 0) :, max(k, 0) :]  # whose main diagonal is the one to set
+    diagonal = corner.as_strided(min(corner.shape), sum(corner._layout.strides))
+    assign("eye", diagonal, True if matrix.dtype.kind == "b" else 1)
+    return matrix
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike = float32,
+    device: str = "cpu",
+) -> View:
+    """`num` evenly spaced values from `start` to `stop`, which is left out unless `endpoint`.
+
+    They are worked out in float64 and rounded once; for an integer dtype, downwards.
+
+    >>> nd.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    count, dtype = as_int("linspace", num, "num"), as_dtype(float32 if dtype is None else dtype)
+    try:
+        values = _spaced(float(start), float(stop), count, bool(endpoint), dtype)
+    except Error:
+        raise
+    except MemoryError:
+        raise AllocationError(f"cannot allocate {count * dtype.itemsize:,} bytes") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        described = f"{count} values from {start!r:.60} to {stop!r:.60}"
+        raise ArgumentError(f"linspace: cannot space {described}: {error}") from None
+    return asarray(values, dtype, device=device, copy=True if this_thread.recorder else None)
+
+
+@in_default_float_mode
+def _spaced(start: float, stop: float, count: int, endpoint: bool, dtype: DType) -> Array:
+    values: Array = np.linspace(start, stop, count, endpoint)
+    if dtype.kind in "iu":
+        values = np.floor(values)
+    _require_ends_fit(values, dtype)
+    return values
 
 
 def arange(

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core.handle import Array, require_host
-from .._core.layout import layout_of
 from .._dtypes import DTypeLike
 from .._errors import ArgumentError, DTypeError, ShapeError, ThreadOwnershipError, TraceError
 from .._native.float_mode import in_default_float_mode
@@ -99,6 +98,14 @@ class Readable(Strided):
             )
         return _as_python(values("item", self).reshape(()))
 
+    def tobytes(self) -> bytes:
+        """The elements' bytes, in row-major order.
+
+        >>> nd.asarray([[1, 2], [3, 4]], nd.uint8).T.tobytes().hex()
+        '01030204'
+        """
+        return snapshot("tobytes", self.view(f"V{self.itemsize}")).tobytes()
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -114,8 +121,7 @@ class Readable(Strided):
     def __bytes__(self) -> bytes:
         if not self.ndim and self.dtype.kind in "iu":
             return bytes(self.item())  # that many zeros, as for an int or a 0-d ndarray
-        raw = layout_of(self.shape, self._layout.strides, np.dtype(f"V{self.dtype.itemsize}"))
-        return snapshot("bytes", self._with_layout(raw)).tobytes()
+        return self.tobytes()
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item(), ndigits)

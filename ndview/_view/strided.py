@@ -13,12 +13,13 @@ from .._core.layout import (
     as_int,
     as_ints,
     layout_of,
-    resolve_axes,
     resolve_axis,
+    squeezed,
+    transposed,
 )
 from .._core.storage import FROZEN, TracedStorage
-from .._dtypes import DType
-from .._errors import ShapeError, TraceError
+from .._dtypes import DType, DTypeLike, as_dtype
+from .._errors import DTypeError, ShapeError, TraceError
 from .._native import address_of
 
 
@@ -104,6 +105,15 @@ class Strided(Handle):
         return self._layout.size
 
     @property
+    def itemsize(self) -> int:
+        """The bytes in one element.
+
+        >>> nd.zeros(6, nd.float16).itemsize
+        2
+        """
+        return self._layout.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         """The size of a contiguous copy.
 
@@ -158,10 +168,7 @@ class Strided(Handle):
         """
         if not axes or (len(axes) == 1 and axes[0] is None):
             return self._with_layout(self._layout.permuted(range(self.ndim)[::-1]))
-        order = resolve_axes("transpose", varargs("transpose", axes), self.shape)
-        if len(order) != self.ndim:
-            raise ShapeError(f"transpose: {order} does not name every axis of shape {self.shape}")
-        return self._with_layout(self._layout.permuted(order))
+        return self._with_layout(transposed("transpose", self._layout, varargs("transpose", axes)))
 
     def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
         """The view with two axes exchanged.
@@ -179,13 +186,7 @@ class Strided(Handle):
         >>> nd.zeros((1, 3, 1)).squeeze(0).shape
         (3, 1)
         """
-        units = {place for place, extent in enumerate(self.shape) if extent == 1}
-        if axis is not None:
-            chosen = resolve_axes("squeeze", as_ints("squeeze", axis, "axis"), self.shape)
-            if not units.issuperset(chosen):
-                raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not of size 1")
-            units = set(chosen)
-        return self._with_layout(self._layout.without(units))
+        return self._with_layout(squeezed(self._layout, axis))
 
     def broadcast_to(self, shape: ShapeLike) -> Self:
         """The view repeated along new or size-1 axes. It cannot be written.
@@ -195,6 +196,27 @@ class Strided(Handle):
         """
         op = "broadcast_to"
         return self._with_layout(self._layout.broadcast_to(op, as_ints(op, shape)))
+
+    def view(self, dtype: DTypeLike = None) -> Self:
+        """The same bytes, read as another dtype. If its size differs, the last axis is resized.
+
+        >>> hex(nd.ones(1).view(nd.int32).item())
+        '0x3f800000'
+        """
+        if isinstance(dtype, int) or (isinstance(dtype, tuple) and {*map(type, dtype)} <= {int}):
+            raise DTypeError(f"view: takes a dtype, not {dtype}; .reshape() gives another shape")
+        wanted = self.dtype if dtype is None else as_dtype(dtype)
+        shape, strides = self.shape, self._layout.strides
+        if wanted.itemsize != self.itemsize:
+            has_gaps = not shape or (self.size and shape[-1] > 1 and strides[-1] != self.itemsize)
+            if has_gaps or shape[-1] * self.itemsize % wanted.itemsize:
+                raise ShapeError(
+                    f"view: {self.dtype} of shape {shape} and strides {strides} cannot be read as "
+                    f"{wanted}; the last axis must be contiguous, and hold whole elements of it"
+                )
+            shape = (*shape[:-1], shape[-1] * self.itemsize // wanted.itemsize)
+            strides = (*strides[:-1], wanted.itemsize)
+        return self._with_layout(layout_of(shape, strides, wanted))
 
     def as_strided(
         self, shape: ShapeLike, strides: ShapeLike, byte_offset: SupportsIndex | None = None

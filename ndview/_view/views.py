@@ -14,17 +14,20 @@ import numpy as np
 from .._core import sharing
 from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
-from .._core.layout import ShapeLike, contiguous, resolve_reshape
+from .._core.layout import ShapeLike, contiguous
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
 from .._dispatch.indexing import holds_tensors, select, split_off_tensors
 from .._dispatch.python_data import from_python, in_default_dtype
+from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
-from .._errors import ArgumentError, DTypeError, FormatError, ShapeError
+from .._errors import ArgumentError, DTypeError, FormatError
 from .._expressions.operators import Operators
-from .._ops import elementwise, gather, reduce
+from .._ops import einsum, elementwise, gather, reduce
+from .._ops.axes import reshape
 from .._ops.copy import assign, copy_to, plan_copy
 from .._ops.matmul import plan_matmul
+from .._ops.repeating import repeat_entries
 from .._ops.softmax import softmax
 from .._typing import as_method, operator_of_two
 from .exporting import borrow
@@ -142,16 +145,31 @@ class View(Readable, Operators):
         >>> nd.arange(4).reshape(2, -1).tolist()
         [[0, 1], [2, 3]]
         """
-        extents = resolve_reshape(self.shape, varargs("reshape", shape))
-        layout = None if copy else self._layout.reshaped(extents)
-        if layout:
-            return self._with_layout(layout)
-        if copy is not None and not copy:
-            raise ShapeError(
-                f"reshape: shape {self.shape} with strides {self.strides} needs a copy to become "
-                f"{extents}"
-            )
-        return self._copy("reshape", self.dtype)._with_layout(contiguous(extents, self.dtype))
+        return cast(Self, reshape(self, varargs("reshape", shape), copy=copy))
+
+    def ravel(self) -> Self:
+        """The elements along one contiguous axis. It copies unless the view is contiguous.
+
+        >>> nd.arange(4).reshape(2, 2).T.ravel().tolist()
+        [0, 2, 1, 3]
+        """
+        return self.contiguous().reshape(-1)
+
+    def flatten(self) -> Self:
+        """A copy of the elements along one axis.
+
+        >>> nd.zeros((2, 3)).flatten().shape
+        (6,)
+        """
+        return self._copy("flatten", self.dtype).reshape(-1)
+
+    def repeat(self, repeats: Any, axis: int | None = None, *, out: Tensor | None = None) -> Any:
+        """Each entry several times over, as in NumPy. PyTorch's `repeat` is `ndview.tile`.
+
+        >>> nd.arange(2).repeat(2).tolist()
+        [0, 0, 1, 1]
+        """
+        return repeat_entries(self, repeats, axis, out, LocalView)
 
     def _copy(self, op: str, dtype: DType) -> Self:
         copy: Self = execute(op, plan_copy, (self,), (dtype,))
@@ -241,6 +259,18 @@ class View(Readable, Operators):
         [3.0, 3.0]
         """
         return execute("matmul", plan_matmul, (self, other), (), out, LocalView)
+
+    def dot(self, other: Tensor, out: Tensor | None = None) -> Any:
+        """NumPy's `dot`: sums over the last axis, and the last but one of `other`.
+
+        >>> nd.arange(3).dot(nd.arange(3)).item()
+        5
+        """
+        if not is_scalar(other):
+            other = as_operand(other)
+            if self.ndim and other.ndim:
+                return einsum.dot(self, other, out, LocalView)
+        return elementwise.apply("multiply", (self, other), out, LocalView)
 
     @operator_of_two
     def __matmul__(self, other: Tensor) -> Any:
