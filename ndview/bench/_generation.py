@@ -65,23 +65,22 @@ def _decode(name: str) -> Contest:
 
 
 def _prompt(name: str) -> Contest:
-    _, ours, rivals = _open(name)
+    path, ours, rivals = _open(name)
     tokens = np.random.default_rng(0).integers(1000, 4000, _PROMPT).tolist()
     starts = itertools.product(range(1000, 4000), repeat=2)  # ever new, so that nothing is reused
 
     def read() -> int:
         return ours.generate([*next(starts), *tokens[2:]], max_tokens=1).cached_tokens
 
-    return Contest(read, _calls(rivals, [tokens], 1), np.array(0))
+    return Contest(read, _calls(rivals, [tokens], 1), np.array(0), 0, path.stat().st_size)
 
 
 def _many_callers(name: str) -> Contest:
-    _, ours, rivals = _open(name, _CALLERS)
+    path, ours, rivals = _open(name, _CALLERS)
     prompts, reply = [[1000 + caller] for caller in range(_CALLERS)], _replier(ours)
     callers, alone = ThreadPoolExecutor(_CALLERS), np.array([reply(each) for each in prompts])
-    return Contest(
-        lambda: list(callers.map(reply, prompts)), _calls(rivals, prompts, _REPLY), alone
-    )
+    theirs, read = _calls(rivals, prompts, _REPLY), _REPLY * path.stat().st_size
+    return Contest(lambda: list(callers.map(reply, prompts)), theirs, alone, 0, read)
 
 
 def _rows(

@@ -111,7 +111,7 @@ class ReplyRequest(Request):
         self._prompt_tokens, self._streams = len(prompt), streams
         self._most_tokens = min(len(prompt) + settings.max_tokens, room)
         self._end_tokens = frozenset() if settings.ignore_eos else tokenizer.end_tokens
-        self._sampler = Sampler(settings, prompt, tokenizer.vocabulary)
+        self._sampler = Sampler(settings, prompt)
         self._detokenizer = Detokenizer(tokenizer, prompt)
         self._stops = StopFilter(settings.stop)
         self._pieces: list[str] = []

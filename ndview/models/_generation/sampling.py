@@ -24,23 +24,20 @@ _BLOCK = 256
 class Sampler:
     """Each reply has its own, so its random numbers do not depend on the rest of the batch."""
 
-    def __init__(self, settings: Settings, prompt: Sequence[int], vocabulary: int) -> None:
+    def __init__(self, settings: Settings, prompt: Sequence[int]) -> None:
         self._settings = settings
         self._random = random.Random(settings.seed)  # Python keeps its sequence across versions
         self._is_greedy = (
             settings.temperature < _LEAST_TEMPERATURE or settings.top_k == 1 or settings.top_p == 0
         )
-        self._seen: NDArray[np.bool_] | None = None
-        if settings.repetition_penalty != 1:
-            self._seen = np.zeros(vocabulary, bool)
-            self._seen[prompt] = True
+        is_penalised = settings.repetition_penalty != 1
+        self._seen = np.array(list(set(prompt)), np.intp) if is_penalised else None
 
     def choose(self, logits: Floats) -> int:
         """It may overwrite the logits."""
         if self._seen is not None:
-            seen, penalty = np.flatnonzero(self._seen), self._settings.repetition_penalty
-            before = logits[seen]
-            logits[seen] = np.where(before > 0, before / penalty, before * penalty)
+            before, penalty = logits[self._seen], self._settings.repetition_penalty
+            logits[self._seen] = np.where(before > 0, before / penalty, before * penalty)
         token = int(logits.argmax())  # or the first NaN
         if not math.isfinite(greatest := float(logits[token])):
             raise ModelError(
@@ -49,8 +46,8 @@ class Sampler:
             )
         if not self._is_greedy:
             token = self._sample(logits, greatest)
-        if self._seen is not None:
-            self._seen[token] = True
+        if self._seen is not None and token not in self._seen:
+            self._seen = np.append(self._seen, token)
         return token
 
     def _sample(self, logits: Floats, greatest: float) -> int:

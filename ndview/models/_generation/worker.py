@@ -20,6 +20,7 @@ from .._errors import ClosedError
 from .requests import Request
 from .scheduler import Scheduler
 
+_THREAD_NAME = "ndview-generator"
 _CLOSED = "the Generator is closed"
 
 
@@ -40,7 +41,7 @@ class Worker:
         if self._is_stopped:  # tested second, so that `close` either sees it or is seen
             raise ClosedError(_CLOSED)
         if not self._serving.locked():  # if two callers get here, one of their threads just ends
-            threading.Thread(target=self._serve, name="ndview-generator", daemon=True).start()
+            threading.Thread(target=self._serve, name=_THREAD_NAME, daemon=True).start()
 
     def stop(self) -> None:
         """Tells the thread to end after its step. A finalizer may call this, as it never blocks."""
@@ -50,8 +51,10 @@ class Worker:
     def close(self) -> None:
         """Stops the thread, and waits until it has."""
         self.stop()
-        with self._serving:
-            self._fail_inbox(ClosedError(_CLOSED))
+        # The garbage collector may run a user's finalizer, and so this, in the thread itself.
+        if threading.current_thread().name != _THREAD_NAME:
+            with self._serving:
+                self._fail_inbox(ClosedError(_CLOSED))
 
     def _serve(self) -> None:
         if not self._serving.acquire(blocking=False):

@@ -177,6 +177,13 @@ def test_closing_ends_the_replies_that_are_under_way(folder):
         model.generate([5])
 
 
+def test_closing_from_the_model_s_own_thread_does_not_wait_for_itself(folder, monkeypatch):
+    model = Generator(folder)
+    monkeypatch.setattr(sampling.Sampler, "choose", lambda *arguments: model.close() or 5)
+    with pytest.raises(nd.Error, match="is closed"):
+        model.generate([5])
+
+
 def test_closing_frees_the_weights_at_once(folder):
     def decoders():
         return sum(type(each) is decoder.Decoder for each in gc.get_objects())

@@ -11,7 +11,7 @@ LOGITS = np.random.default_rng(0).standard_normal(700, np.float32) * 3
 
 
 def draws(logits, count, prompt=(), **options):
-    sampler = Sampler(Settings.checked({"seed": 0} | options), list(prompt), len(logits))
+    sampler = Sampler(Settings.checked({"seed": 0} | options), prompt)
     return [sampler.choose(np.array(logits, np.float32)) for _ in range(count)]
 
 
