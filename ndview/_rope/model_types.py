@@ -227,36 +227,35 @@ MUST_STATE = {
 class Layer(NamedTuple):
     """Where one type of layer finds its settings, in a config that does not list them by layer."""
 
+    #: None if no key sets it.
     theta_key: str | None
     default_theta: float
     is_scaled: bool
 
 
+_GEMMA3_FAMILY = _names("gemma3_text gemma3n_text t5gemma2_decoder t5gemma2_text")
 GEMMA3_LAYERS = {
     "full_attention": Layer("rope_theta", 1e6, is_scaled=True),
     "sliding_attention": Layer("rope_local_base_freq", 1e4, is_scaled=False),
 }
+_MODERNBERT_FAMILY = _names("modernbert modernbert-decoder")
 _MODERNBERT_LAYERS = {
     "full_attention": Layer("global_rope_theta", 1.6e5, is_scaled=True),
     "sliding_attention": Layer("local_rope_theta", 1e4, is_scaled=True),
 }
+_PLAIN_SLIDING_FAMILY = _names("""
+    beam diffusion_gemma_text dory embedding_gemma2_text gemma4_text gemma4_unified_text lfm3
+    mimo_v2_flash ultrabert
+""")
 _PLAIN_SLIDING_LAYERS = {
     "full_attention": None,
     "sliding_attention": Layer(None, 1e4, is_scaled=False),
 }
 #: None marks a layer that can be read only from a config that lists it.
 LAYERS: dict[str, Mapping[str, Layer | None]] = {
-    **dict.fromkeys(
-        _names("gemma3_text gemma3n_text t5gemma2_decoder t5gemma2_text"), GEMMA3_LAYERS
-    ),
-    **dict.fromkeys(_names("modernbert modernbert-decoder"), _MODERNBERT_LAYERS),
-    **dict.fromkeys(
-        _names("""
-        beam diffusion_gemma_text dory embedding_gemma2_text gemma4_text gemma4_unified_text lfm3
-        mimo_v2_flash ultrabert
-    """),
-        _PLAIN_SLIDING_LAYERS,
-    ),
+    **dict.fromkeys(_GEMMA3_FAMILY, GEMMA3_LAYERS),
+    **dict.fromkeys(_MODERNBERT_FAMILY, _MODERNBERT_LAYERS),
+    **dict.fromkeys(_PLAIN_SLIDING_FAMILY, _PLAIN_SLIDING_LAYERS),
     "olmo3": {
         "full_attention": Layer("rope_theta", 5e5, is_scaled=True),
         "sliding_attention": Layer(None, 5e5, is_scaled=False),
@@ -279,7 +278,4 @@ LISTED_BY_LAYER = _names("""
 """)
 
 #: These overlook a scaling whose kind is spelled "type", which transformers 4 applied.
-NEEDS_ROPE_TYPE = _names("""
-    gemma3_text gemma3n_text modernbert modernbert-decoder olmo3 step3p5 t5gemma2_decoder
-    t5gemma2_text
-""")
+NEEDS_ROPE_TYPE = _GEMMA3_FAMILY | _MODERNBERT_FAMILY | _names("olmo3 step3p5")

@@ -76,6 +76,7 @@ def test_phi3_takes_yarn_for_longrope_and_was_trained_on_4096_tokens(length, fac
         ({"model_type": "pixtral"}, "pixtral"),
         ({"model_type": "gemma3_text"}, "layer_type"),
         (OLMO3, "layer_type"),
+        ({"model_type": "llama", "per_layer_config": {"01": {"head_dim": 8}}}, "per_layer_config"),
         ({"text_config": "llama"}, "as a dict"),
     ],
 )

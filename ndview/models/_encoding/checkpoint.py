@@ -57,7 +57,8 @@ class SmoothedLinear:
     def __call__(self, x: nd.View) -> nd.View:
         if self._matrices:
             self._quantise(x)
-        return nd.linear(x * self._inverse_scales, self._weight, self._bias)
+        y: nd.View = nd.linear(x * self._inverse_scales, self._weight, self._bias)
+        return y
 
     def _quantise(self, x: nd.View) -> None:
         """s is the square root of an input channel's size over that of its column of weights."""
@@ -66,7 +67,7 @@ class SmoothedLinear:
         columns = _relative(nd.sqrt((matrix * matrix).mean(0)), least=_LEAST_COLUMN)
         scales = nd.sqrt(channels / columns)
         self._weight = nd.pack(matrix * scales, self._format).to(x.device)
-        self._inverse_scales: nd.View = (1 / scales).to(x.device).freeze()
+        self._inverse_scales = (1 / scales).to(x.device).freeze()
         self._matrices = ()
 
 
