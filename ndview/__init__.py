@@ -46,6 +46,7 @@ from ._ops.axes import (
 )
 from ._ops.callbacks import elementwise
 from ._ops.concat import concat, split, stack
+from ._ops.convolution import avg_pool2d, conv1d, conv2d, max_pool2d
 from ._ops.einsum import einsum, tensordot, vecdot
 from ._ops.elementwise import (
     abs,
@@ -132,6 +133,7 @@ __all__ = [
     "argmin",
     "asarray",
     "attention",
+    "avg_pool2d",
     "bfloat16",
     "bool",
     "broadcast_arrays",
@@ -139,6 +141,8 @@ __all__ = [
     "clip",
     "compile",
     "concat",
+    "conv1d",
+    "conv2d",
     "cos",
     "cuda",
     "cumsum",
@@ -180,6 +184,7 @@ __all__ = [
     "matmul",
     "matmul_shape",
     "max",
+    "max_pool2d",
     "maximum",
     "mean",
     "meshgrid",

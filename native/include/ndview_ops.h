@@ -113,6 +113,24 @@ typedef enum {
     /* out = softmax(scale * (q @ k^T) + mask) @ v. core/attention.h has the contract. */
     NDV_OP_ATTENTION,
 
+    /* Slides each filter over each image, with zeros for padding. The order of a sum is that of
+     * NDV_OP_MATMUL, over (channel, row, column) of the filter, and the bias is added last.
+     *   out         (images, filters, rows, columns) floats, as ndv_slide_outputs counts them
+     *   x           (images, channels, height, width), of out's dtype, or a half type if out is
+     *               float32
+     *   weight      (filters, channels / groups, taps down, taps across), of a dtype that x may
+     * have bias        optional; (filters,), of a dtype that x may have attributes  an ndv_window,
+     * from core/convolution.h */
+    NDV_OP_CONV,
+
+    /* The maximum or the mean under a window that slides over each channel. The padding is -inf for
+     * a maximum. For a mean it is zeros, which are counted.
+     *   out, x      floats of one dtype, shaped as for a convolution, with as many channels
+     *   attributes  an ndv_window, with a group for each channel, no dilation, and padding of at
+     *               most half the window */
+    NDV_OP_MAX_POOL,
+    NDV_OP_AVG_POOL,
+
     /* The next four work on packed weights, and their first attribute is the weight's format. A
      * "weight" is uint8 with no gaps in a row, in one of the layouts of core/formats.h: (rows,
      * bytes in a row) in the standard one, or (panels, bytes in a row, NDV_PANEL_ROWS) in panels.

@@ -1,4 +1,4 @@
-/* The one translation unit of a kernel build. It exports ndv_<isa>_<scalar>. */
+/* The main translation unit of a kernel build. It exports ndv_<isa>_<scalar>. */
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/matmul_col_stream.h"
 #include "cpu/kernels/matmul_dots.h"
@@ -12,6 +12,8 @@
 #include "cpu/kernels/norm.h"
 #include "cpu/kernels/rope.h"
 #include "cpu/kernels/softmax.h"
+
+extern const struct ndv_convolution_kernels JOIN(NDV_TABLE, _convolution);
 #endif
 
 const ndv_kernels NDV_TABLE = {
@@ -42,6 +44,7 @@ const ndv_kernels NDV_TABLE = {
     .rope = &rope_kernels,
     .norm = &norm_kernels,
     .attention = &attention_kernels,
+    .convolution = &JOIN(NDV_TABLE, _convolution),
 #endif
     .spin_fma = spin_fma,
 };
