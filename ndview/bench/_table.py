@@ -7,6 +7,7 @@ from .._errors import Error
 from . import (
     _attention,
     _compile,
+    _einsum,
     _elementwise,
     _embedding,
     _generation,
@@ -22,6 +23,7 @@ from ._limits import Limits
 
 _PARTS = (
     _matmul,
+    _einsum,
     _weights,
     _softmax_rope,
     _elementwise,
