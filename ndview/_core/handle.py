@@ -171,7 +171,7 @@ def locate(operand: Tensor) -> tuple[Layout, CData]:
 
 
 def dtype_of(operand: Tensor) -> DType:
-    return locate(operand)[0].dtype
+    return (operand._layout if isinstance(operand, Handle) else locate(operand)[0]).dtype
 
 
 def device_of(operand: Tensor) -> Device:

@@ -166,11 +166,15 @@ def as_ints(op: str, value: Any, what: str = "a shape") -> Shape:
     try:
         if type(value) is int:  # first, since an abstract class is slow to test
             return (value,)
-        if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
+        if type(value) is tuple or (isinstance(value, Iterable) and getattr(value, "ndim", 1)):
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError:
         raise ShapeError(f"{op}: {what} is made of integers, not {value!r}") from None
+
+
+def as_axes(op: str, axis: Axes) -> Shape | None:
+    return None if axis is None else as_ints(op, axis, "axis")
 
 
 def as_int(op: str, value: Any, what: str = "axis") -> int:
@@ -214,25 +218,6 @@ def resolve_reshape(old: Shape, new: Shape) -> Shape:
     return resolved
 
 
-def transposed(op: str, layout: Layout, axes: Shape) -> Layout:
-    """`layout.permuted`, for axes as a user gives them."""
-    order = resolve_axes(op, axes, layout.shape)
-    if len(order) != layout.ndim:
-        raise ShapeError(f"{op}: {axes} does not name every axis of shape {layout.shape}")
-    return layout.permuted(order)
-
-
-def squeezed(layout: Layout, axis: Axes) -> Layout:
-    """Without the given axes, which must have size 1, or without all that have."""
-    units = {place for place, extent in enumerate(layout.shape) if extent == 1}
-    if axis is None:
-        return layout.without(units)
-    chosen = resolve_axes("squeeze", as_ints("squeeze", axis, "axis"), layout.shape)
-    if not units.issuperset(chosen):
-        raise ShapeError(f"squeeze: axis {axis} of shape {layout.shape} is not of size 1")
-    return layout.without(chosen)
-
-
 def broadcast_shapes(op: str, shapes: Sequence[Shape], what: str = "shapes") -> Shape:
     """NumPy's rule, under which (5, 1, 3) and (4, 1) give (5, 4, 3)."""
     rank = max(map(len, shapes), default=0)
@@ -244,3 +229,47 @@ def broadcast_shapes(op: str, shapes: Sequence[Shape], what: str = "shapes") -> 
             raise ShapeError(f"{op}: {what} {listed} do not broadcast together")
         result.append(distinct.pop() if distinct else 1)
     return tuple(result)
+
+
+# The functions below take shapes and axes as a user gives them, once those are plain ints. A model
+# asks for the same few again and again, so they are cached.
+_cached = functools.lru_cache(maxsize=1024)
+
+
+@_cached
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    return layout.reshaped(resolve_reshape(layout.shape, shape))
+
+
+@_cached
+def swapped(op: str, layout: Layout, first: int, second: int) -> Layout:
+    return layout.swapped(*(resolve_axis(op, axis, layout.shape) for axis in (first, second)))
+
+
+@_cached
+def entry_of(layout: Layout) -> Layout:
+    """The layout of `view[i]`."""
+    return layout.without([0])
+
+
+@_cached
+def transposed(op: str, layout: Layout, axes: Shape | None = None) -> Layout:
+    """With the axes in the given order, or reversed."""
+    if axes is None:
+        return layout.permuted(range(layout.ndim)[::-1])
+    order = resolve_axes(op, axes, layout.shape)
+    if len(order) != layout.ndim:
+        raise ShapeError(f"{op}: {axes} does not name every axis of shape {layout.shape}")
+    return layout.permuted(order)
+
+
+@_cached
+def squeezed(layout: Layout, axes: Shape | None) -> Layout:
+    """Without the given axes, which must have size 1, or without all that have."""
+    units = {place for place, extent in enumerate(layout.shape) if extent == 1}
+    if axes is None:
+        return layout.without(units)
+    chosen = resolve_axes("squeeze", axes, layout.shape)
+    if longer := set(chosen) - units:
+        raise ShapeError(f"squeeze: axis {min(longer)} of shape {layout.shape} is not of size 1")
+    return layout.without(chosen)

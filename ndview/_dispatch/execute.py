@@ -137,20 +137,20 @@ def _describe(
     """
     key: list[Any] = [op, None]
     pointers: list[CData] = []
-    locks = view = me = None
-    on_host = not this_thread.recorder
+    locks = local = shared = None
+    thread = this_thread.__dict__  # one look-up of the thread, where each attribute would make one
+    me, on_host = thread["token"], not thread["recorder"]
     for x in operands:
         if isinstance(x, Handle):
-            if x._owner is not me and x._owner is not None:
-                view, me = x, this_thread.token
-                if x._owner is not me:
-                    x._check_thread(op)
+            if x._owner is me:
+                local = x
+            elif x._owner is not None:
+                x._check_thread(op)
             storage = x._storage
             if storage.lock is not None and (storage.state is not FROZEN or len(pointers) >= reads):
                 locks = locks or [_NULL] * (len(operands) + 1)
                 locks[len(pointers)] = storage.lock
-                if me is None:
-                    view = x
+                shared = x
             if not storage.is_host_memory:
                 on_host = False
             key.append(x._layout)
@@ -163,7 +163,7 @@ def _describe(
             pointers.append(x.pointer)
         else:
             return _describe(op, [*map(as_operand, operands)], reads)
-    return operands, key, pointers, locks, on_host, view
+    return operands, key, pointers, locks, on_host, shared if local is None else local
 
 
 class _ResultStorage(Storage):

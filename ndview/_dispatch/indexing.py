@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Tensor, dtype_of, this_thread
+from .._core.handle import Handle, Tensor, dtype_of, this_thread
 from .._core.layout import Layout, contiguous, layout_of
 from .._core.recorder import Shift
 from .._dtypes import as_dtype
@@ -44,6 +44,10 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
 
 def _is_tensor(item: Any) -> bool:
     """Whether it indexes by picking elements. As in PyTorch, a 0-d tensor acts as an int."""
+    if type(item) is slice:  # first, since the last test is slow to fail
+        return False
+    if isinstance(item, Handle):
+        return bool(item._layout.shape)
     return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
 
 
@@ -54,6 +58,13 @@ def _is_read_at_run_time(item: Any) -> bool:
 
 def holds_tensors(index: Any) -> bool:
     return any(map(_is_tensor, index)) if isinstance(index, tuple) else _is_tensor(index)
+
+
+def is_integer_tensor(x: Any) -> bool:
+    """Whether it is a view or an ndarray of integers that an op can take as it is."""
+    if isinstance(x, Handle):
+        return x._layout.dtype.kind in "iu"
+    return type(x) is np.ndarray and x.dtype.kind in "iu" and x.dtype.isnative
 
 
 def as_index_tensor(item: Any) -> Tensor:
@@ -87,10 +98,14 @@ def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict
 
 def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:
     """Fills in whole slices, for `...` or at the end. At rank 3, `[..., 0]` is `[:, :, 0]`."""
-    dots = [place for place, item in enumerate(items) if item is Ellipsis]
+    dots, used = [], 0
+    for place, item in enumerate(items):
+        if item is Ellipsis:
+            dots.append(place)
+        elif item is not None:
+            used += 1
     if len(dots) > 1:
         raise BoundsError("an index may hold only one ...")
-    used = sum(item is not None for item in items) - len(dots)
     if used > layout.ndim:
         raise BoundsError(f"{used} indices are too many for shape {layout.shape}")
     place = dots[0] if dots else len(items)

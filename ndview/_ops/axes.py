@@ -11,10 +11,12 @@ from .._core.layout import (
     Axes,
     Layout,
     ShapeLike,
+    as_axes,
     as_int,
     as_ints,
     broadcast_shapes,
     contiguous,
+    reshaped,
     resolve_axes,
     resolve_axis,
     resolve_new_axes,
@@ -52,9 +54,10 @@ def reshape(x: Tensor, shape: ShapeLike, *, copy: bool | None = None) -> Any:
     [[0, 1], [2, 3]]
     """
     x, old = _and_its_layout(x)
-    extents = resolve_reshape(old.shape, as_ints("reshape", shape))
-    if not copy and (new := old.reshaped(extents)):
+    shape = as_ints("reshape", shape)
+    if not copy and (new := reshaped(old, shape)):
         return _seen_as(x, new)
+    extents = resolve_reshape(old.shape, shape)
     if copy is not None and not copy:
         raise ShapeError(
             f"reshape: shape {old.shape} with strides {old.strides} needs a copy to become "
@@ -71,8 +74,7 @@ def permute_dims(x: Tensor, axes: Axes = None) -> Any:
     (4, 2, 3)
     """
     op, (x, layout) = "permute_dims", _and_its_layout(x)
-    order = as_ints(op, range(layout.ndim)[::-1] if axes is None else axes, "axes")
-    return _seen_as(x, transposed(op, layout, order))
+    return _seen_as(x, transposed(op, layout, as_axes(op, axes)))
 
 
 @of_one
@@ -114,7 +116,7 @@ def squeeze(x: Tensor, axis: Axes = None) -> Any:
     (1, 3)
     """
     x, layout = _and_its_layout(x)
-    return _seen_as(x, squeezed(layout, axis))
+    return _seen_as(x, squeezed(layout, as_axes("squeeze", axis)))
 
 
 @of_one

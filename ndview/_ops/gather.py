@@ -94,6 +94,9 @@ def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> No
     """`x[tensors] = value`. Where an index is repeated, its last value stays."""
     indices = _as_integers(op, x, tensors)
     dtype, attributes = dtype_of(x), (tuple(indices),)
+    if isinstance(value, Handle) and value._layout.dtype is dtype:  # the usual case, made quick
+        execute(op, _plan_scatter, (value, *indices.values()), attributes, x)
+        return
     source = as_assignable(op, value, dtype)
     if dtype_of(source) != dtype and locate(source)[0].size * dtype.itemsize <= _CAST_BLOCK_BYTES:
         source = private_copy(op, source, dtype)
@@ -110,7 +113,7 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
     """Replaces each mask with the coordinates of its true elements, one tensor for each axis."""
     indices = {}
     for axis, tensor in tensors.items():
-        if dtype_of(tensor) != bool_:
+        if dtype_of(tensor).kind != "b":
             indices[axis] = tensor
             continue
         covered = x.shape[axis : axis + tensor.ndim]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.handle import Tensor
-from .._core.layout import Axes, Layout, Shape, ShapeLike, as_ints, resolve_axis
+from .._core.layout import Axes, Layout, Shape, ShapeLike, as_axes, as_ints, resolve_axis
 from .._core.program import Instruction, Operand, Plan, copying, overlap_check, result_layout, rule
 from .._dispatch.conversion import as_operand
 from .._errors import ShapeError
@@ -23,8 +23,7 @@ def roll(x: Tensor, shift: ShapeLike, axis: Axes = None, *, out: Tensor | None =
     >>> nd.roll(nd.arange(5), 2).tolist()
     [3, 4, 0, 1, 2]
     """
-    axes = None if axis is None else as_ints("roll", axis, "axis")
-    attributes = as_ints("roll", shift, "shift"), axes
+    attributes = as_ints("roll", shift, "shift"), as_axes("roll", axis)
     return execute_in_steps("roll", _plan, [as_operand(x)], attributes, out)
 
 

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from typing import Any, Self, SupportsIndex
 
+import numpy as np
+
 from .._core.cuda.devices import device_name
 from .._core.handle import Handle, make_handle, this_thread
 from .._core.layout import (
     Layout,
     Shape,
     ShapeLike,
+    as_axes,
     as_int,
     as_ints,
     layout_of,
-    resolve_axis,
     squeezed,
+    swapped,
     transposed,
 )
 from .._core.storage import FROZEN, TracedStorage
-from .._dtypes import DType, DTypeLike, as_dtype
+from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import DTypeError, ShapeError, TraceError
 from .._native import address_of
 
@@ -32,7 +35,8 @@ class Strided(Handle):
     __slots__ = ()
 
     def _with_layout(self, layout: Layout, offset: int = 0) -> Self:
-        return make_handle(type(self), self._storage, self._pointer + offset, layout, self._owner)
+        pointer = self._pointer + offset if offset else self._pointer
+        return make_handle(type(self), self._storage, pointer, layout, self._owner)
 
     def _distance_from_start(self) -> int:
         return address_of(self._pointer) - address_of(self._storage.start)
@@ -147,7 +151,7 @@ class Strided(Handle):
         >>> nd.zeros((2, 3, 4)).T.shape
         (4, 3, 2)
         """
-        return self.transpose()
+        return self._with_layout(transposed("T", self._layout))
 
     @property
     def mT(self) -> Self:
@@ -158,7 +162,7 @@ class Strided(Handle):
         """
         if self.ndim < 2:
             raise ShapeError(f"mT: needs at least two axes, not shape {self.shape}")
-        return self._with_layout(self._layout.swapped())
+        return self._with_layout(swapped("mT", self._layout, -2, -1))
 
     def transpose(self, *axes: ShapeLike | None) -> Self:
         """The view with its axes in the given order, or reversed.
@@ -167,7 +171,7 @@ class Strided(Handle):
         (4, 2, 3)
         """
         if not axes or (len(axes) == 1 and axes[0] is None):
-            return self._with_layout(self._layout.permuted(range(self.ndim)[::-1]))
+            return self.T
         return self._with_layout(transposed("transpose", self._layout, varargs("transpose", axes)))
 
     def swapaxes(self, axis1: SupportsIndex, axis2: SupportsIndex) -> Self:
@@ -177,8 +181,7 @@ class Strided(Handle):
         (3, 2, 4)
         """
         op = "swapaxes"
-        first, second = (resolve_axis(op, as_int(op, axis), self.shape) for axis in (axis1, axis2))
-        return self._with_layout(self._layout.swapped(first, second))
+        return self._with_layout(swapped(op, self._layout, as_int(op, axis1), as_int(op, axis2)))
 
     def squeeze(self, axis: ShapeLike | None = None) -> Self:
         """The view without the given axes of size 1, or without all of them.
@@ -186,7 +189,7 @@ class Strided(Handle):
         >>> nd.zeros((1, 3, 1)).squeeze(0).shape
         (3, 1)
         """
-        return self._with_layout(squeezed(self._layout, axis))
+        return self._with_layout(squeezed(self._layout, as_axes("squeeze", axis)))
 
     def broadcast_to(self, shape: ShapeLike) -> Self:
         """The view repeated along new or size-1 axes. It cannot be written.
@@ -200,12 +203,17 @@ class Strided(Handle):
     def view(self, dtype: DTypeLike = None) -> Self:
         """The same bytes, read as another dtype. If its size differs, the last axis is resized.
 
+        Unlike PyTorch's `view`, it takes no shape.
+
         >>> hex(nd.ones(1).view(nd.int32).item())
         '0x3f800000'
         """
-        if isinstance(dtype, int) or (isinstance(dtype, tuple) and {*map(type, dtype)} <= {int}):
-            raise DTypeError(f"view: takes a dtype, not {dtype}; .reshape() gives another shape")
+        first = dtype[0] if isinstance(dtype, (tuple, list)) and dtype else dtype
+        if isinstance(first, int):
+            raise DTypeError("view: takes a dtype; for another shape, use .reshape()")
         wanted = self.dtype if dtype is None else as_dtype(dtype)
+        if wanted is not bfloat16 and dtype is not None and wanted != np.dtype(dtype):
+            raise DTypeError(f"view: {np.dtype(dtype)} is not in this machine's byte order")
         shape, strides = self.shape, self._layout.strides
         if wanted.itemsize != self.itemsize:
             has_gaps = not shape or (self.size and shape[-1] > 1 and strides[-1] != self.itemsize)

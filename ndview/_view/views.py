@@ -14,10 +14,10 @@ import numpy as np
 from .._core import sharing
 from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
-from .._core.layout import ShapeLike, contiguous
+from .._core.layout import ShapeLike, contiguous, entry_of, reshaped
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
-from .._dispatch.indexing import holds_tensors, select, split_off_tensors
+from .._dispatch.indexing import holds_tensors, is_integer_tensor, select, split_off_tensors
 from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
@@ -145,7 +145,10 @@ class View(Readable, Operators):
         >>> nd.arange(4).reshape(2, -1).tolist()
         [[0, 1], [2, 3]]
         """
-        return cast(Self, reshape(self, varargs("reshape", shape), copy=copy))
+        extents = varargs("reshape", shape)
+        if not copy and (layout := reshaped(self._layout, extents)):  # the usual case, made quick
+            return self._with_layout(layout)
+        return cast(Self, reshape(self, extents, copy=copy))
 
     def ravel(self) -> Self:
         """The elements along one contiguous axis. It copies unless the view is contiguous.
@@ -196,6 +199,9 @@ class View(Readable, Operators):
     # Elements
 
     def __getitem__(self, index: Any) -> Self:
+        layout = self._layout
+        if type(index) is int and layout.size and layout.shape and 0 <= index < layout.shape[0]:
+            return self._with_layout(entry_of(layout), index * layout.strides[0])  # a shortcut
         if not holds_tensors(index):
             return self._selected(index)
         picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
@@ -208,6 +214,8 @@ class View(Readable, Operators):
             assign("assignment", self[index], value)
 
     def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
+        if self._layout.shape and is_integer_tensor(index):  # a shortcut, for picking rows
+            return self, {0: index}
         rest, tensors = split_off_tensors(self._layout, index)
         return self._selected(rest), tensors
 
