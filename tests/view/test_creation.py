@@ -1,5 +1,6 @@
 import array
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import bf16, f16, f32, f64, i64, in_threads, python_output
+from ..support import assert_same_bits, bf16, f16, f32, f64, i64, in_threads, python_output
 
 
 def test_constructors():
@@ -220,3 +221,59 @@ def test_a_number_that_becomes_infinite_warns(dtype):
         make(-np.inf), make(-6e4)
         with pytest.warns(RuntimeWarning, match="overflow"):
             make(-1e39)
+
+
+@pytest.mark.parametrize("dtype", [f32, bf16, i64, bool])
+def test_eye_matches_numpy_for_any_diagonal(dtype):
+    for rows, cols, k in itertools.product([0, 1, 3], [None, 0, 2, 4], [-9, -2, 0, 1, 3, 9]):
+        assert_same_bits(nd.eye(rows, cols, k, dtype), np.eye(rows, cols, k, dtype))
+
+
+@pytest.mark.parametrize("dtype", [f32, f64, f16, i64])
+def test_linspace_rounds_numpys_float64_values(dtype):
+    for count, endpoint in itertools.product([0, 1, 2, 7], [True, False]):
+        expected = np.linspace(-3.3, 10, count, endpoint, dtype=dtype)
+        assert_same_bits(nd.linspace(-3.3, nd.asarray(10), count, endpoint, dtype=dtype), expected)
+
+
+def test_a_tensor_like_another_has_its_shape_dtype_and_kind():
+    values = np.arange(6, dtype=f16).reshape(2, 3).T
+    frozen = nd.asarray(values, copy=True).freeze()
+    for x in values, nd.asarray(values), nd.SharedView(values), frozen:
+        made = nd.zeros_like(x), nd.ones_like(x), nd.full_like(x, 2), nd.empty_like(x)
+        made[3][...] = 3
+        for value, each in enumerate(made):
+            assert type(each) is type(x)
+            assert_same_bits(each, np.full((3, 2), value, f16))
+    assert nd.ones_like(values, nd.bool).tolist() == [[True] * 2] * 3
+
+
+def test_each_compiled_call_creates_new_memory():
+    def create(x):
+        return nd.eye(2), nd.linspace(0, 1, 2), nd.zeros_like(x), nd.full_like(x, x[1])
+
+    compiled = nd.compile(create)
+    for last in 5, 7:
+        made = compiled(nd.asarray([0, last]))
+        assert [x.tolist() for x in made] == [[[1, 0], [0, 1]], [0, 1], [0, 0], [last, last]]
+        for x in made:
+            x.fill(9)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nd.eye(2.5), "eye: .* 2.5"),
+        (lambda: nd.eye(2, k=0.5), "eye: k .* 0.5"),
+        (lambda: nd.linspace(0, 1, -1), "linspace: cannot space -1 values"),
+        (lambda: nd.linspace(0, 1, 2.0), "linspace: num .* 2.0"),
+        (lambda: nd.linspace([0, 1], 2), r"linspace: .* from \[0, 1\]"),
+        (lambda: nd.linspace(0, 300, dtype=nd.uint8), "uint8"),
+        (lambda: nd.linspace(0, 1, 2**50), "cannot allocate"),
+        (lambda: nd.full_like(nd.ones(2), [1, 2, 3]), r"full_like: shape \(3,\)"),
+        (lambda: nd.full_like(nd.ones(2), None), "full_like: .* None"),
+    ],
+)
+def test_bad_arguments_to_the_other_creators_are_named(call, message):
+    with pytest.raises(nd.Error, match=message):
+        call()

@@ -116,3 +116,48 @@ def test_refusals(misuse, error):
     with pytest.raises(error) as caught:
         misuse(nd.ones((2, 3)))
     assert isinstance(caught.value, nd.Error)
+
+
+@pytest.mark.parametrize("index", [..., np.s_[::-1], np.s_[:, 1:3], np.s_[:, ::2], (1, 1, ...)])
+def test_flat_copies_and_bytes_match_numpy(index):
+    array = np.arange(12, dtype=np.int32).reshape(3, 4)[index]
+    view = nd.asarray(array)
+    assert (view.tobytes(), view.itemsize) == (array.tobytes(), 4)
+    assert view.ravel().tolist() == view.flatten().tolist() == array.ravel().tolist()
+    assert np.shares_memory(view.ravel(), array) == array.flags.c_contiguous
+    assert not np.shares_memory(view.flatten(), array)
+
+
+@pytest.mark.parametrize("index", [..., np.s_[::-1, :2], np.s_[:, :3], np.s_[:, ::2], (1, 1, ...)])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "i8", "i2,i2"])
+def test_bytes_are_read_as_another_dtype_where_numpy_can(index, dtype):
+    array = np.arange(12, dtype=np.int32).reshape(3, 4)[index]
+    try:
+        expected = array.view(dtype)
+    except ValueError:
+        with pytest.raises(nd.ShapeError, match="view: int32 of shape"):
+            nd.asarray(array).view(dtype)
+    else:
+        actual = nd.asarray(array).view(dtype).numpy()
+        assert (actual.strides, actual.tolist()) == (expected.strides, expected.tolist())
+        assert np.shares_memory(actual, array)
+
+
+def test_a_compiled_function_can_read_its_results_bits():
+    exponents = nd.compile(lambda x: (x * 2).view(nd.int32) // 2**23 - 127)
+    assert exponents(nd.asarray([1.0, 4.0])).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("dtype", [6, (3, 2), [6], ">i4"])
+def test_view_refuses_a_shape_and_swapped_bytes(dtype):
+    with pytest.raises(nd.DTypeError, match="view: "):
+        nd.zeros((2, 3)).view(dtype)
+
+
+def test_a_cached_rearrangement_still_refuses_floats():
+    x = nd.zeros((2, 3))
+    for call in x.reshape, x.swapaxes, x.transpose:
+        first, second = (3, 2) if call == x.reshape else (1, 0)
+        assert call(first, second).shape == (3, 2)
+        with pytest.raises(nd.ShapeError, match="integer"):
+            call(float(first), second)
