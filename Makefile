@@ -1,7 +1,8 @@
 # make         the library              make test    the test suite
 # make demo    a first run              make lint    formatters, linters and type checks
 # make bench   timings beside peers     make llama   run a language model
-# make wheel   a wheel and an sdist     make clean
+# make wheel   a wheel and an sdist     make install the library and its header, for C
+# make clean
 
 .DEFAULT_GOAL := all
 MAKEFLAGS += --no-print-directory
@@ -52,7 +53,7 @@ isa_flags = $(or $(FLAGS_$1),$(addprefix -m,$(call features,$1)))
 isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features,$1)),HAS($(feature)) &&)) true
 
 SCALARS := f32 f64 i32 i64
-SOURCES := $(wildcard native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
+SOURCES := $(wildcard native/api/*.c native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
 KERNELS := $(foreach isa,$(BUILT_ISAS),$(SCALARS:%=$(BUILD)/kernels/$(isa)_%.o))
 CONVOLUTION_KERNELS := $(foreach isa,$(BUILT_ISAS),$(BUILD)/convolution/$(isa)_f32.o $(BUILD)/convolution/$(isa)_f64.o)
 WEIGHT_BUILDS := $(foreach isa,$(BUILT_ISAS),$(filter $(isa)_%,$(EXTENSIONS)) $(isa)_none)
@@ -111,6 +112,8 @@ ndview/include/%.h: native/include/%.h
 $(HEADERS): | $(LIBRARY)
 
 -include $(OBJECTS:.o=.d)
+
+include native/install.mk
 
 # ---- Python ----
 

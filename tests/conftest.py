@@ -119,7 +119,7 @@ def build_c(tmp_path):
         program, library = tmp_path / "program", nd.library_path()
         compiler = ["cc", "-Wall", "-Wextra", "-Werror", *flags, f"-I{nd.get_include()}"]
         linking = [library, f"-Wl,-rpath,{os.path.dirname(library)}", "-o", program]
-        subprocess.run([*compiler, source, *linking], check=True)
+        subprocess.run([*compiler, source, "-x", "none", *linking, "-lm"], check=True)
         return subprocess.check_output([program], text=True)
 
     return build_and_run

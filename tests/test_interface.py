@@ -9,11 +9,13 @@ import pytest
 
 import ndview as nd
 from ndview import models
+from ndview._native.declare import read_header
 
 from .support import ROOT, assert_examples_hold
 
 PACKAGE = pathlib.Path(nd.__file__).parent
-HEADER = (pathlib.Path(nd.get_include()) / "ndview.h").read_text()
+HEADER_PATH = pathlib.Path(nd.get_include()) / "ndview.h"
+HEADER = HEADER_PATH.read_text()
 
 COMPILED = nd.compile(nd.exp)
 GRAPH = COMPILED.graph(nd.ones(1))
@@ -82,7 +84,7 @@ def test_it_has_an_example_that_runs(name):
     assert_examples_hold(DOCUMENTED[name].__doc__, name)
 
 
-def test_the_c_functions():
+def test_the_flat_c_functions():
     """T is the element, L a table's, and S a stride."""
     parameters = {
         "matmul": "const T *, S, S, const T *, S, S, T *, S, S, int, int, int",
@@ -93,12 +95,7 @@ def test_the_c_functions():
         "S, S, int, int, int, int, const int *, int, int",
     }
     elements = {"f32": "float", "f64": "double", "f16": "uint16_t", "bf16": "uint16_t"}
-    expected = {
-        "int ndv_abi_version": "void",
-        "const char *ndv_last_error": "void",
-        "int ndv_set_num_threads": "int",
-        "int ndv_get_num_threads": "void",
-    }
+    expected = {}
     for (op, types), (suffix, element) in itertools.product(parameters.items(), elements.items()):
         table = "double" if suffix == "f64" else "float"
         types = types.translate(str.maketrans({"T": element, "L": table, "S": "ptrdiff_t"}))
@@ -106,16 +103,17 @@ def test_the_c_functions():
         expected[f"int gpu_{op}_strided_{suffix}"] = f"{types}, void *"
     assert expected == {
         name: ", ".join(re.sub(r"( |(?<=\*))\w+$", "", x.strip()) for x in declared.split(","))
-        for name, declared in re.findall(r"^NDV_API ([^(]*)\(([^)]*)\)", HEADER, re.M)
+        for name, declared in re.findall(r"^NDV_API (int [cg]pu_\w+)\(([^)]*)\)", HEADER, re.M)
     }
 
 
-def test_the_c_constants():
-    errors = ["ARGUMENT", "SHAPE", "DTYPE", "OVERLAP", "BOUNDS", "MEMORY", "DEVICE"]
-    assert {name: int(value) for name, value in re.findall(r"NDV_(\w+) = (\d+)", HEADER)} == {
-        "ABI_VERSION": 1,
-        "OK": 0,
-        **{f"ERROR_{name}": code for code, name in enumerate(errors, start=1)},
-        "PAIRS_ADJACENT": 0,
-        "PAIRS_HALF": 1,
-    }
+def c_declarations():
+    """Each one but those of the flat functions, on one line and without its comments."""
+    code = re.sub(r"/\*.*?\*/", "", read_header(HEADER_PATH), flags=re.S)
+    found = (" ".join(x.split()) for x in re.findall(r"(?:[^;{]|\{.*?\})*;", code, re.S))
+    return [x for x in found if not re.match("int [cg]pu_", x)]
+
+
+def test_the_other_c_functions_and_the_structs_and_constants():
+    assert c_declarations() == (ROOT / "tests/fixtures/c_interface.txt").read_text().splitlines()
+    assert "\n#define NDV_API_LEVEL 1\n" in HEADER

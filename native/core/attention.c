@@ -7,7 +7,7 @@
 #include "core/attributes.h"
 #include "core/checks.h"
 
-static bool is_given(const ndv_attention *options, int role) {
+static bool is_given(const ndv_attention_attributes *options, int role) {
     return role < NDV_MASK || options->optional >> (role - NDV_MASK) & 1;
 }
 
@@ -20,12 +20,13 @@ static int64_t mask_coverage(const ndv_tensor *mask, int back) {
 static void find_operands(const ndv_instruction *in, const ndv_tensor **operands) {
     const ndv_tensor *next = in->operands;
     for (int role = 0; role < NDV_ATTENTION_ROLES; role++)
-        operands[role] = is_given((const ndv_attention *)in->attributes, role) ? next++ : NULL;
+        operands[role] =
+            is_given((const ndv_attention_attributes *)in->attributes, role) ? next++ : NULL;
 }
 
 ndv_attention_call ndv_describe_attention(const ndv_instruction *in) {
     ndv_attention_call call;
-    call.options = (const ndv_attention *)in->attributes;
+    call.options = (const ndv_attention_attributes *)in->attributes;
     find_operands(in, call.operands);
     const ndv_tensor *out = in->operands, *k = call.operands[NDV_KEYS];
     const ndv_tensor *cu_q = call.operands[NDV_CU_SEQLENS_Q];
@@ -210,15 +211,18 @@ static int check_host_indices(const ndv_attention_call *call) {
 /* ---- Attributes, dtypes and shapes ---- */
 
 static int check_attributes(const ndv_instruction *in) {
-    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention)));
-    const ndv_attention *options = (const ndv_attention *)in->attributes;
+    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention_attributes)));
+    const ndv_attention_attributes *options = (const ndv_attention_attributes *)in->attributes;
     const bool packed_keys = is_given(options, NDV_CU_SEQLENS_K);
     const bool slots = is_given(options, NDV_CACHE_BATCH_IDX);
     const bool pages = is_given(options, NDV_BLOCK_TABLE), lengths = is_given(options, NDV_KV_LEN);
     NDV_TRY(require_attributes(
         within(options->optional, 0, (1 << (NDV_ATTENTION_ROLES - NDV_MASK)) - 1) &&
-        packed_keys + slots + pages <= 1 && !(packed_keys && lengths) && !(pages && !lengths) &&
         within(options->left, 0, NDV_UNBOUNDED) && within(options->right, 0, NDV_UNBOUNDED)));
+    NDV_TRY(require(packed_keys + slots + pages <= 1, NDV_ERROR_ARGUMENT,
+                    "give at most one of cu_seqlens_k, cache_batch_idx and block_table"));
+    NDV_TRY(require(lengths ? !packed_keys : !pages, NDV_ERROR_ARGUMENT,
+                    "block_table needs kv_len, and cu_seqlens_k cannot have it"));
     const int count = NDV_MASK + __builtin_popcountll(options->optional);
     return require_operands(in, count, count);
 }

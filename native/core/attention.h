@@ -47,13 +47,13 @@ typedef struct {
     int64_t left, right;
 
     int64_t optional; /* which operands are given: bit 0 for the mask, bit 1 for kv_len, ... */
-} ndv_attention;
+} ndv_attention_attributes;
 
 #define NDV_UNBOUNDED (INT64_C(1) << 60) /* longer than any axis, yet safe to add to a position */
 
 /* A checked instruction, taken apart. */
 typedef struct {
-    const ndv_attention *options;
+    const ndv_attention_attributes *options;
     const ndv_tensor *operands[NDV_ATTENTION_ROLES]; /* null if absent */
     int batch_rank;
     int64_t sequences;

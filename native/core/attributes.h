@@ -39,7 +39,7 @@ typedef struct {
     /* In the order of their pairs. Channels past the last section are copied unchanged. With
      * tables, the i-th pair of each section reads column i. */
     ndv_section sections[];
-} ndv_rope;
+} ndv_rope_attributes;
 
 /* The places of RoPE's operands. */
 enum {
@@ -68,7 +68,7 @@ static inline int64_t ndv_step_count(const ndv_instruction *in) {
 }
 
 static inline int64_t ndv_section_count(const ndv_instruction *in) {
-    return (in->attribute_count - NDV_WORDS(ndv_rope)) / NDV_WORDS(ndv_section);
+    return (in->attribute_count - NDV_WORDS(ndv_rope_attributes)) / NDV_WORDS(ndv_section);
 }
 
 static inline bool ndv_rope_has_tables(const ndv_instruction *in) {

@@ -6,7 +6,7 @@
 
 #include "include/ndview_private.h"
 
-enum { NDV_CACHE_LINE = 64 };
+enum { NDV_CACHE_LINE = 64, NDV_MESSAGE_SIZE = 384 };
 
 /* Sets the message of ndv_last_error() and returns `status`. */
 int ndv_fail(int status, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));

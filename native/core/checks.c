@@ -107,7 +107,7 @@ int ndv_check_topk(const ndv_instruction *in) {
 
 int ndv_check_rope(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, NDV_ROPE_FREQUENCIES + 1, NDV_ROPE_COS + 1));
-    const ndv_rope *rope = (const ndv_rope *)in->attributes;
+    const ndv_rope_attributes *rope = (const ndv_rope_attributes *)in->attributes;
     NDV_TRY(require_attributes(ndv_section_count(in) > 0));
     NDV_TRY(require(within(rope->pairing, NDV_PAIRS_ADJACENT, NDV_PAIRS_HALF), NDV_ERROR_ARGUMENT,
                     "unknown pairing"));

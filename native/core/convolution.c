@@ -5,10 +5,11 @@
 #include "core/checks.h"
 
 static int require_slide(const ndv_instruction *in, const ndv_slide *slide, int axis) {
-    NDV_TRY(require_attributes(
+    NDV_TRY(require(
         within(slide->taps, 1, NDV_MOST_SLIDE) && within(slide->stride, 1, NDV_MOST_SLIDE) &&
-        within(slide->dilation, 1, NDV_MOST_SLIDE) && within(slide->before, 0, NDV_MOST_SLIDE) &&
-        within(slide->after, 0, NDV_MOST_SLIDE)));
+            within(slide->dilation, 1, NDV_MOST_SLIDE) &&
+            within(slide->before, 0, NDV_MOST_SLIDE) && within(slide->after, 0, NDV_MOST_SLIDE),
+        NDV_ERROR_ARGUMENT, "a kernel size, stride, dilation or padding is out of range"));
     const int64_t outputs = ndv_slide_outputs(slide, in->operands[NDV_CONV_X].shape[axis]);
     return require_shapes(outputs > 0 && in->operands[NDV_CONV_OUT].shape[axis] == outputs);
 }
@@ -31,7 +32,7 @@ int ndv_check_conv(const ndv_instruction *in) {
     const ndv_window *window = (const ndv_window *)in->attributes;
     const ndv_tensor *out = in->operands, *x = out + NDV_CONV_X, *weight = out + NDV_CONV_WEIGHT;
     const int64_t filters = out->shape[NDV_CHANNELS], channels = x->shape[NDV_CHANNELS];
-    NDV_TRY(require_attributes(window->groups > 0));
+    NDV_TRY(require(window->groups > 0, NDV_ERROR_ARGUMENT, "there must be a group or more"));
     NDV_TRY(require_shapes(filters % window->groups == 0 && channels % window->groups == 0));
     NDV_TRY(require_shapes(weight->rank == NDV_IMAGE_RANK && weight->shape[0] == filters &&
                            weight->shape[NDV_CHANNELS] == channels / window->groups &&

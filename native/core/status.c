@@ -4,7 +4,7 @@
 
 #include "core/base.h"
 
-static _Thread_local char message[256];
+static _Thread_local char message[NDV_MESSAGE_SIZE];
 
 int ndv_fail(int status, const char *format, ...) {
     va_list arguments;
@@ -17,3 +17,5 @@ int ndv_fail(int status, const char *format, ...) {
 const char *ndv_last_error(void) { return message; }
 
 int ndv_abi_version(void) { return NDV_ABI_VERSION; }
+
+int ndv_api_level(void) { return NDV_API_LEVEL; }

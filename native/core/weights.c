@@ -49,8 +49,7 @@ static int require_width(const ndv_instruction *in, const ndv_tensor *weight,
 int ndv_check_quantise(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
     NDV_TRY(require_format(in, 1));
-    NDV_TRY(require_attributes(in->attributes[0] == NDV_FORMAT_q8_0 ||
-                               in->attributes[0] == NDV_FORMAT_q4_0));
+    NDV_TRY(require_attributes(ndv_can_quantise(in->attributes[0])));
     const ndv_tensor *out = in->operands, *x = out + 1;
     NDV_TRY(require_shapes(out->rank == 2 && x->rank == 2 && out->shape[0] == x->shape[0]));
     NDV_TRY(require_weight(in, out, 0, x->shape[0]));

@@ -18,6 +18,10 @@ typedef struct {
     int64_t rows; /* of the weight, without those that fill up its last panel */
 } ndv_unpack;
 
+static inline bool ndv_can_quantise(int64_t format) {
+    return format == NDV_FORMAT_q8_0 || format == NDV_FORMAT_q4_0;
+}
+
 static inline bool ndv_is_in_panels(const ndv_tensor *weight) { return weight->rank == 3; }
 
 ndv_bounds_rule ndv_unpack_bounds;

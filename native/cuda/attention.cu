@@ -327,7 +327,7 @@ static int run(Attention &job, const ndv_attention_call &call, const ndv_queue *
 
 int ndv_gpu_attention(const ndv_instruction *in, const ndv_queue *queue) {
     const ndv_attention_call call = ndv_describe_attention(in);
-    const ndv_attention &options = *call.options;
+    const ndv_attention_attributes &options = *call.options;
     Attention job = {};
     for (int role = 0; role <= MASK; role++) {
         if (const ndv_tensor *x = call.operands[role])

@@ -41,6 +41,10 @@ int ndv_gpu_status(void) {
 
 int ndv_gpu_count(void) { return gpus.count; }
 
+int ndv_gpu_current(int *device) {
+    return ndv_gpu_check(cudaGetDevice(device), "reading the current device");
+}
+
 int ndv_gpu_check(cudaError_t error, const char *doing) {
     if (error == cudaSuccess) return NDV_OK;
     const char *advice = "";
@@ -59,7 +63,7 @@ int ndv_gpu_enter(int device, int *before) {
     int current;
     NDV_TRY(ndv_gpu_status());
     ndv_gpu_watch_faults();
-    CUDA_TRY(cudaGetDevice(&current), "reading the current device");
+    NDV_TRY(ndv_gpu_current(&current));
     if (current == device) return NDV_OK;
     CUDA_TRY(cudaSetDevice(device), "selecting a device");
     *before = current;
@@ -94,7 +98,7 @@ static int set_up(int device, ndv_gpu_facts *facts) {
 
 int ndv_gpu_current_facts(const ndv_gpu_facts **facts) {
     int device, status = NDV_OK;
-    CUDA_TRY(cudaGetDevice(&device), "reading the current device");
+    NDV_TRY(ndv_gpu_current(&device));
     if (device >= gpus.count)
         return ndv_fail(NDV_ERROR_DEVICE, "only the first %d devices can be used", gpus.count);
     if (!gpus.ready[device]) {

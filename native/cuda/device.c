@@ -108,6 +108,7 @@ static int run(const int64_t *program, void *const *pointers, ndv_buffer *const 
 
 static const ndv_gpu_runtime runtime = {
     .count = ndv_gpu_count,
+    .current = ndv_gpu_current,
     .describe = ndv_gpu_describe,
     .device_of = ndv_gpu_device_of,
     .synchronize_device = ndv_gpu_synchronize_device,

@@ -103,7 +103,7 @@ static int copy_unturned(const ndv_instruction *in, int64_t turned, const ndv_qu
 }
 
 int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
-    const ndv_rope *rope = (const ndv_rope *)in->attributes;
+    const ndv_rope_attributes *rope = (const ndv_rope_attributes *)in->attributes;
     const ndv_tensor *operands = in->operands, *angles = &operands[NDV_ROPE_SIN];
     const int last = operands->rank - 1;
     Rotation r = {{operands[OUT].data, operands[X].data}};

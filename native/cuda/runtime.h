@@ -23,6 +23,7 @@ typedef struct {
 
 int ndv_gpu_status(void);
 int ndv_gpu_count(void);
+int ndv_gpu_current(int *device);
 int ndv_gpu_describe(int device, char name[256], int *capability);
 int ndv_gpu_device_of(const void *address, int *device);
 

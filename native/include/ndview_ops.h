@@ -51,7 +51,7 @@ typedef enum {
      *   positions   (..., coordinates) integers; with tables, from 0 to rows - 1
      *   frequencies (pairs,) float64; a pair's angle is its frequency times its coordinate
      *   sin, cos    (rows, at least the pairs of the widest section), of x's arithmetic type
-     *   attributes  an ndv_rope, from core/attributes.h */
+     *   attributes  an ndv_rope_attributes, from core/attributes.h */
     NDV_OP_ROPE,
 
     /* Runs a bytecode of arithmetic steps and casts on each element.
@@ -118,9 +118,9 @@ typedef enum {
      *   out         (images, filters, rows, columns) floats, as ndv_slide_outputs counts them
      *   x           (images, channels, height, width), of out's dtype, or a half type if out is
      *               float32
-     *   weight      (filters, channels / groups, taps down, taps across), of a dtype that x may
-     * have bias        optional; (filters,), of a dtype that x may have attributes  an ndv_window,
-     * from core/convolution.h */
+     *   weight      (filters, channels / groups, taps down, taps across); dtypes as for x
+     *   bias        optional; (filters,); dtypes as for x
+     *   attributes  an ndv_window, from core/convolution.h */
     NDV_OP_CONV,
 
     /* The maximum or the mean under a window that slides over each channel. The padding is -inf for
@@ -154,9 +154,11 @@ typedef enum {
     NDV_OP_UNPACK,
 
     /* out = x @ weight^T + bias. A float format gives the bits of NDV_OP_MATMUL, and a quantised
-     * one follows the arithmetic of core/formats.h. out         (..., n), float32 or a half type x
-     * (..., k), of out's dtype, or a half type if out is float32 weight      in panels, with at
-     * least n rows bias        optional; (..., n), of a dtype that x may have */
+     * one follows the arithmetic of core/formats.h.
+     *   out         (..., n), float32 or a half type
+     *   x           (..., k), of out's dtype, or a half type if out is float32
+     *   weight      in panels, with at least n rows
+     *   bias        optional; (..., n), of a dtype that x may have */
     NDV_OP_LINEAR,
 
     NDV_OP_COUNT

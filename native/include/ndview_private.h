@@ -18,24 +18,11 @@ enum {
     NDV_ERROR_DEADLOCK /* waiting would close a cycle of threads */
 };
 
-/* The first four are the arithmetic types. Every other dtype is only stored: kernels convert it to
- * one of those four when they load it. */
-typedef enum {
-    NDV_FLOAT32,
-    NDV_FLOAT64,
-    NDV_INT32,
-    NDV_INT64,
-    NDV_FLOAT16,
-    NDV_BFLOAT16,
-    NDV_BOOL,
-    NDV_INT8,
-    NDV_INT16,
-    NDV_UINT8,
-    NDV_UINT16,
-    NDV_UINT32,
-    NDV_UINT64,
-    NDV_OPAQUE /* bytes of any size, which can only be copied */
-} ndv_dtype;
+/* The first four of ndv_dtype are the arithmetic types. Every other dtype is only stored: kernels
+ * convert it to one of those four when they load it. The package has one more, for bytes of any
+ * size, which can only be copied. The macro lets C and C++ take it for an ndv_dtype. */
+enum { NDV_OPAQUE = NDV_UINT64 + 1 };
+#define NDV_OPAQUE ((ndv_dtype)NDV_OPAQUE)
 
 typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv_reduction;
 
@@ -204,6 +191,7 @@ typedef struct ndv_buffer ndv_buffer;
  * device also report any bad index that it has met. */
 typedef struct {
     int (*count)(void);
+    int (*current)(int *device);
     int (*describe)(int device, char name[256], int *capability);
     int (*device_of)(const void *address, int *device);
     int (*synchronize_device)(int device);

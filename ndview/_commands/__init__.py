@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import ndview as nd
 
-from . import chat, embed, inspect
+from . import chat, config, embed, inspect
 
-_COMMANDS = {"chat": chat, "embed": embed, "inspect": inspect}
+_COMMANDS = {"chat": chat, "embed": embed, "inspect": inspect, "config": config}
 _KILLED_BY = 128  # a shell reports this plus the signal's number
 
 

@@ -8,6 +8,8 @@ import pytest
 import ndview as nd
 from ndview._native.declare import HEADERS, read_header
 
+from .caller import Caller
+
 
 @pytest.fixture(scope="session")
 def ffi():
@@ -26,3 +28,8 @@ def lib(ffi):
 def strided(ffi):
     """An ndarray as the pointer and strides that the flat entry points take."""
     return lambda x: (ffi.cast("void *", x.ctypes.data), *x.strides)
+
+
+@pytest.fixture
+def c(ffi, lib):
+    return Caller(ffi, lib, "cpu")

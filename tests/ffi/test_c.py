@@ -5,6 +5,7 @@ import pathlib
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import ndview as nd
@@ -23,10 +24,29 @@ def test_ctypes():
     assert b"null" in lib.ndv_last_error()
 
 
-@pytest.mark.parametrize("standard", ["c99", "c11"])
+class View(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int32) for name in ("dtype", "device", "rank")),
+        *((name, ctypes.POINTER(ctypes.c_ssize_t)) for name in ("shape", "strides")),
+    )
+
+
+def test_ctypes_with_views():
+    lib = ctypes.CDLL(nd.library_path())
+    x, out = np.arange(12.0).reshape(3, 4).T[::-1], np.zeros((4, 3))
+    views = [View(y.ctypes.data, 1, 0, 2, y.ctypes.shape, y.ctypes.strides) for y in (out, x)]
+    assert lib.ndv_api_level() == 1
+    assert lib.ndv_softmax(*map(ctypes.byref, views), 2, None) == 2 and not out.any()
+    assert lib.ndv_softmax(*map(ctypes.byref, views), 0, None) == 0
+    assert out.tobytes() == nd.softmax(x, 0).tobytes()
+
+
+@pytest.mark.parametrize("standard", ["c99", "c11", "c++11"])
 def test_a_c_program(build_c, standard):
     source = pathlib.Path(__file__).with_name("client.c")
-    assert build_c(source, f"-std={standard}", "-pedantic") == "all checks held\n"
+    language = "c++" if "++" in standard else "c"
+    assert build_c(source, f"-x{language}", f"-std={standard}", "-pedantic") == "all checks held\n"
 
 
 def test_exactly_the_declared_functions_are_exported():

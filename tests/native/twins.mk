@@ -8,7 +8,7 @@ twin_test = $(BIN)/pytest -q tests/ops tests/rope tests/expressions -k "not port
     --twin-kb $(or $(TWIN_KB),$4) --hypothesis-profile brief $(ARGS)
 only = ISAS=$(filter $1:%,$(ISAS))
 
-$(addprefix $(BUILD)/,twin random_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
+$(addprefix $(BUILD)/,twin random_calls random_view_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
 	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^ -lm
 
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
@@ -33,8 +33,9 @@ SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZED_KERNELS := -fno-sanitize=undefined -fno-sanitize-address-use-after-scope \
     --param=asan-instrumentation-with-call-threshold=0
 test-sanitized: all $(VENV)/has-test
-	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" KERNEL_FLAGS="$(SANITIZED_KERNELS)" $(call only,avx2) build/sanitized/random_calls)
+	+$(call twin_build,sanitized,CFLAGS="$(SANITIZED)" KERNEL_FLAGS="$(SANITIZED_KERNELS)" $(call only,avx2) build/sanitized/random_calls build/sanitized/random_view_calls)
 	build/sanitized/random_calls
+	build/sanitized/random_view_calls
 	$(call twin_test,sanitized,,avx2,3000)
 
 # ThreadSanitizer, on the pool and the locks. It needs a fixed address space on recent kernels.

@@ -14,7 +14,7 @@ enum { NDV_BAND_ROWS = 24 };
 
 typedef struct {
     const ndv_kernels *kernels;
-    const ndv_attention *options;
+    const ndv_attention_attributes *options;
     ndv_heads out, queries, mask;
     ndv_key_rows keys, values;
     int64_t heads;          /* that share the keys and values */

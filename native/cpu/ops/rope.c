@@ -39,7 +39,7 @@ enum {
 
 typedef struct {
     const ndv_instruction *in;
-    const ndv_rope *rope;
+    const ndv_rope_attributes *rope;
     const ndv_kernels *const *all, *kernels; /* of every arithmetic type, and of x's */
     ndv_axes varying, shared; /* the axes along which positions do and do not change */
     ndv_axis tokens;          /* the innermost varying axis */
@@ -253,7 +253,7 @@ int ndv_cpu_rope(const ndv_instruction *in) {
     NDV_TRY(ndv_check_indices(in, POSITIONS));
 
     rope_job job;
-    job.in = in, job.rope = (const ndv_rope *)in->attributes;
+    job.in = in, job.rope = (const ndv_rope_attributes *)in->attributes;
     job.all = ndv_current_kernels(), job.kernels = job.all[ndv_arithmetic_type(x->dtype)];
     job.channels = x->shape[x->rank - 1], job.coordinates = positions->shape[x->rank - 1];
     job.is_large = ndv_element_count(x) * x->item_size >= LARGE_BYTES;

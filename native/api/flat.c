@@ -72,8 +72,9 @@ static int rope(target on, rope_PARAMETERS(void, void)) {
     NDV_TRY(on.device->status());
     if (!within(axes, 1, NDV_MAX_RANK))
         return ndv_fail(NDV_ERROR_SHAPE, "there must be 1 to %d axes, not %d", NDV_MAX_RANK, axes);
-    int64_t attributes[NDV_WORDS(ndv_rope) + NDV_MAX_RANK * NDV_WORDS(ndv_section)] = {pairing};
-    int64_t words = NDV_WORDS(ndv_rope), pairs = 0, widest = 0;
+    int64_t attributes[NDV_WORDS(ndv_rope_attributes) + NDV_MAX_RANK * NDV_WORDS(ndv_section)] = {
+        pairing};
+    int64_t words = NDV_WORDS(ndv_rope_attributes), pairs = 0, widest = 0;
     for (int axis = 0; axis < axes; axis++) {
         int64_t size = sections ? sections[axis] : head_dim / 2 / axes;
         if (size != 0) attributes[words++] = axis, attributes[words++] = size;

@@ -1,0 +1,102 @@
+/* Reductions, and the other ops that work along an axis: scans, sorting, softmax and the norms. */
+#include "api/call.h"
+
+typedef struct {
+    int64_t reduction;
+    uint64_t axes;
+} ndv_reduce;
+
+static int reduce(const char *function, const ndv_view *out, const ndv_view *x, ndv_reduce how,
+                  void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(x)));
+    if (how.axes >> x->rank)
+        return ndv_refuse(function, NDV_ERROR_SHAPE,
+                          "axes is a set of bits, and %#x has one beyond the %d axes of x",
+                          (unsigned)how.axes, x->rank);
+    return ndv_finish(&call, NDV_OP_REDUCE, &how, NDV_WORDS(how), stream);
+}
+
+#define REDUCTION(name, reduction)                                                                 \
+    int ndv_##name(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream) {          \
+        return reduce(__func__, out, x, (ndv_reduce){reduction, axes}, stream);                    \
+    }
+REDUCTION(sum, NDV_SUM)
+REDUCTION(mean, NDV_MEAN)
+REDUCTION(max, NDV_MAX)
+REDUCTION(min, NDV_MIN)
+REDUCTION(argmax, NDV_ARGMAX)
+REDUCTION(argmin, NDV_ARGMIN)
+
+int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(x)));
+    NDV_TRY(ndv_resolve_axis(&call, &axis));
+    return ndv_finish(&call, NDV_OP_CUMSUM, (int64_t[]){axis}, 1, stream);
+}
+
+/* ---- Ordering ---- */
+
+static void swap(int64_t *a, int64_t *b) {
+    const int64_t kept = *a;
+    *a = *b, *b = kept;
+}
+
+/* The instructions work along the last axis, so each operand has `axis` swapped there. One of
+ * another rank is left for their checks to refuse. */
+static int move_axis_last(ndv_call *call, int axis) {
+    NDV_TRY(ndv_resolve_axis(call, &axis));
+    const int last = call->operands[0].rank - 1;
+    for (int i = 0; i < call->count; i++) {
+        if (call->operands[i].rank != last + 1) continue;
+        swap(&call->shapes[i][axis], &call->shapes[i][last]);
+        swap(&call->strides[i][axis], &call->strides[i][last]);
+    }
+    return NDV_OK;
+}
+
+int ndv_topk(const ndv_view *values, const ndv_view *indices, const ndv_view *x, int axis,
+             void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, __func__, OUTPUT(values), OUTPUT(indices), INPUT(x)));
+    NDV_TRY(move_axis_last(&call, axis));
+    return ndv_finish(&call, NDV_OP_TOPK, NULL, 0, stream);
+}
+
+/* ---- Softmax and norms ---- */
+
+static int softmax(const char *function, const ndv_view *out, const ndv_view *x, int axis,
+                   bool gives_logarithms, void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(x)));
+    NDV_TRY(ndv_resolve_axis(&call, &axis));
+    return ndv_finish(&call, NDV_OP_SOFTMAX, (int64_t[]){axis, gives_logarithms}, 2, stream);
+}
+
+int ndv_softmax(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+    return softmax(__func__, out, x, axis, false, stream);
+}
+
+int ndv_log_softmax(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+    return softmax(__func__, out, x, axis, true, stream);
+}
+
+static int norm(const char *function, const ndv_view *out, const ndv_view *x,
+                const ndv_view *weight, const ndv_view *bias, double eps, bool centred,
+                void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(x), OPTIONAL(weight), OPTIONAL(bias)));
+    NDV_TRY(ndv_require_finite(function, "eps", eps, 0));
+    const ndv_norm how = {eps, centred, weight != NULL, bias != NULL};
+    return ndv_finish(&call, NDV_OP_NORM, &how, NDV_WORDS(how), stream);
+}
+
+int ndv_rms_norm(const ndv_view *out, const ndv_view *x, const ndv_view *weight, double eps,
+                 void *stream) {
+    return norm(__func__, out, x, weight, NULL, eps, false, stream);
+}
+
+int ndv_layer_norm(const ndv_view *out, const ndv_view *x, const ndv_view *weight,
+                   const ndv_view *bias, double eps, void *stream) {
+    return norm(__func__, out, x, weight, bias, eps, true, stream);
+}
