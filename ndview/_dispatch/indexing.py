@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._core.handle import Handle, Tensor, dtype_of, this_thread
-from .._core.layout import Layout, contiguous, layout_of
+from .._core.layout import Layout, Shape, contiguous, layout_of
 from .._core.recorder import Shift
-from .._dtypes import as_dtype
+from .._dtypes import INTEGERS, as_dtype
 from .._errors import ArgumentError, BoundsError, DTypeError
 from .conversion import as_operand, expose
+
+_WHOLE = slice(None)
+_PLAIN_ITEMS = frozenset([int, slice, type(None), type(...)])  # surely not tensors
 
 
 def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
@@ -22,33 +25,37 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
     shifts: list[Shift] = []
     if isinstance(index, str):
         return *_select_field(layout, index), shifts
-    source = iter(enumerate(layout.axes()))
-    axes = []
-    offset = 0
-    for item in _one_per_axis(layout, list(index) if isinstance(index, tuple) else [index]):
+    shape: Shape = ()
+    strides: Shape = ()
+    axis = offset = 0
+    for item in _one_per_axis(layout, index if isinstance(index, tuple) else (index,)):
         if item is None:
-            axes.append((1, 0))
+            shape += (1,)
+            strides += (0,)
             continue
-        axis, (extent, stride) = next(source)
-        if isinstance(item, slice):
-            picked = _pick(item, extent)
-            offset += picked.start * stride
-            axes.append((len(picked), stride * picked.step if len(picked) > 1 else stride))
+        extent, stride = layout.shape[axis], layout.strides[axis]
+        if type(item) is slice:
+            if item is not _WHOLE:
+                picked = _pick(item, extent)
+                offset += picked.start * stride
+                extent = len(picked)
+                stride *= picked.step if extent > 1 else 1
+            shape += (extent,)
+            strides += (stride,)
         elif type(item) is not int and _is_read_at_run_time(item):
             shifts.append(Shift(as_operand(item), extent, stride))
         else:
             offset += _position(item, axis, extent) * stride
-    selected = layout.with_axes(axes)
+        axis += 1
+    selected = layout_of(shape, strides, layout.dtype)
     return selected, offset if selected.size else 0, shifts
 
 
 def _is_tensor(item: Any) -> bool:
     """Whether it indexes by picking elements. As in PyTorch, a 0-d tensor acts as an int."""
-    if type(item) is slice:  # first, since the last test is slow to fail
-        return False
     if isinstance(item, Handle):
         return bool(item._layout.shape)
-    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
+    return getattr(item, "ndim", 0) > 0 or isinstance(item, (list, tuple, range))
 
 
 def _is_read_at_run_time(item: Any) -> bool:
@@ -57,17 +64,22 @@ def _is_read_at_run_time(item: Any) -> bool:
 
 
 def holds_tensors(index: Any) -> bool:
-    return any(map(_is_tensor, index)) if isinstance(index, tuple) else _is_tensor(index)
+    for item in index if isinstance(index, tuple) else (index,):
+        if type(item) not in _PLAIN_ITEMS and _is_tensor(item):
+            return True
+    return False
 
 
-def is_integer_tensor(x: Any) -> bool:
+def _is_integer_tensor(x: Any) -> bool:
     """Whether it is a view or an ndarray of integers that an op can take as it is."""
-    if isinstance(x, Handle):
-        return x._layout.dtype.kind in "iu"
-    return type(x) is np.ndarray and x.dtype.kind in "iu" and x.dtype.isnative
+    if type(x) is np.ndarray:
+        return x.dtype in INTEGERS
+    return isinstance(x, Handle) and x._layout.dtype in INTEGERS
 
 
 def as_index_tensor(item: Any) -> Tensor:
+    if _is_integer_tensor(item):  # the usual case, made quick
+        return item
     tensor = as_operand(list(item) if isinstance(item, range) else item)
     if not tensor.size and isinstance(item, (list, tuple, range)):
         return tensor.astype(np.int64)
@@ -84,33 +96,37 @@ def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict
     and `{1: rows}`. A mask covers as many axes as it has.
     """
     items: list[Any] = []
-    for item in index if isinstance(index, tuple) else [index]:
-        if _is_tensor(item):
-            tensor = as_index_tensor(item)
-            items += [tensor] + [slice(None)] * (tensor.ndim - 1 if tensor.dtype.kind == "b" else 0)
-        else:
+    for item in index if isinstance(index, tuple) else (index,):
+        if type(item) in _PLAIN_ITEMS or not _is_tensor(item):
             items.append(item)
-    items = _one_per_axis(layout, items)
-    kept = [item for item in items if item is None or isinstance(item, slice) or _is_tensor(item)]
-    tensors = {axis: item for axis, item in enumerate(kept) if _is_tensor(item)}
-    return tuple(slice(None) if _is_tensor(x) else x for x in items), tensors
+            continue
+        tensor = as_index_tensor(item)
+        items += [tensor] + [_WHOLE] * (tensor.ndim - 1 if tensor.dtype.kind == "b" else 0)
+    rest, tensors, axis = [], {}, 0
+    for item in _one_per_axis(layout, tuple(items)):
+        if type(item) not in _PLAIN_ITEMS and _is_tensor(item):
+            tensors[axis], item = item, _WHOLE
+        rest.append(item)
+        axis += item is None or type(item) is slice
+    return tuple(rest), tensors
 
 
-def _one_per_axis(layout: Layout, items: list[Any]) -> list[Any]:
+def _one_per_axis(layout: Layout, items: tuple[Any, ...]) -> tuple[Any, ...]:
     """Fills in whole slices, for `...` or at the end. At rank 3, `[..., 0]` is `[:, :, 0]`."""
-    dots, used = [], 0
+    dots, used = None, 0
     for place, item in enumerate(items):
         if item is Ellipsis:
-            dots.append(place)
+            if dots is not None:
+                raise BoundsError("an index may hold only one ...")
+            dots = place
         elif item is not None:
             used += 1
-    if len(dots) > 1:
-        raise BoundsError("an index may hold only one ...")
-    if used > layout.ndim:
+    missing = len(layout.shape) - used
+    if missing < 0:
         raise BoundsError(f"{used} indices are too many for shape {layout.shape}")
-    place = dots[0] if dots else len(items)
-    items[place : place + 1] = [slice(None)] * (layout.ndim - used)
-    return items
+    if dots is None:
+        return items + (_WHOLE,) * missing
+    return items[:dots] + (_WHOLE,) * missing + items[dots + 1 :]
 
 
 def _pick(item: slice, extent: int) -> range:
@@ -124,7 +140,8 @@ def _pick(item: slice, extent: int) -> range:
 
 def _position(item: Any, axis: int, extent: int) -> int:
     try:
-        if isinstance(item, bool) or "bool" in str(getattr(item, "dtype", "")):
+        is_integer = type(item) is int or isinstance(item, np.integer)  # `str` of a dtype is slow
+        if not is_integer and (type(item) is bool or "bool" in str(getattr(item, "dtype", ""))):
             raise TypeError
         position = operator.index(item)
     except TypeError:

@@ -94,7 +94,8 @@ def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> No
     """`x[tensors] = value`. Where an index is repeated, its last value stays."""
     indices = _as_integers(op, x, tensors)
     dtype, attributes = dtype_of(x), (tuple(indices),)
-    if isinstance(value, Handle) and value._layout.dtype is dtype:  # the usual case, made quick
+    is_tensor = isinstance(value, Handle) or type(value) is np.ndarray
+    if is_tensor and value.dtype is dtype:  # the usual case, made quick
         execute(op, _plan_scatter, (value, *indices.values()), attributes, x)
         return
     source = as_assignable(op, value, dtype)
@@ -113,7 +114,7 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
     """Replaces each mask with the coordinates of its true elements, one tensor for each axis."""
     indices = {}
     for axis, tensor in tensors.items():
-        if dtype_of(tensor).kind != "b":
+        if tensor.dtype.kind != "b":
             indices[axis] = tensor
             continue
         covered = x.shape[axis : axis + tensor.ndim]

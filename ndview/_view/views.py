@@ -17,7 +17,7 @@ from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
 from .._core.layout import ShapeLike, contiguous, entry_of, reshaped
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
-from .._dispatch.indexing import holds_tensors, is_integer_tensor, select, split_off_tensors
+from .._dispatch.indexing import as_index_tensor, holds_tensors, select, split_off_tensors
 from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
@@ -200,22 +200,25 @@ class View(Readable, Operators):
 
     def __getitem__(self, index: Any) -> Self:
         layout = self._layout
-        if type(index) is int and layout.size and layout.shape and 0 <= index < layout.shape[0]:
-            return self._with_layout(entry_of(layout), index * layout.strides[0])  # a shortcut
+        extent = layout.shape[0] if layout.shape and layout.size else 0
+        if type(index) is int and -extent <= index < extent:  # a shortcut, for one entry
+            return self._with_layout(entry_of(layout), index % extent * layout.strides[0])
         if not holds_tensors(index):
             return self._selected(index)
-        picked: Self = gather.gather("indexing", *self._split_index(index), for_arrays=LocalView)
+        view, tensors = self._split_index(index)
+        picked: Self = gather.gather("indexing", view, tensors, None, LocalView)
         return picked
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if holds_tensors(index):
-            gather.scatter("assignment", *self._split_index(index), value)
+            view, tensors = self._split_index(index)
+            gather.scatter("assignment", view, tensors, value)
         else:
             assign("assignment", self[index], value)
 
     def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
-        if self._layout.shape and is_integer_tensor(index):  # a shortcut, for picking rows
-            return self, {0: index}
+        if self._layout.shape and not isinstance(index, tuple):  # a shortcut, for picking rows
+            return self, {0: as_index_tensor(index)}
         rest, tensors = split_off_tensors(self._layout, index)
         return self._selected(rest), tensors
 

@@ -6,6 +6,7 @@ from typing import Any
 from .._errors import Error
 from . import (
     _attention,
+    _calls,
     _compile,
     _einsum,
     _elementwise,
@@ -31,6 +32,7 @@ _PARTS = (
     _llama,
     _generation,
     _embedding,
+    _calls,
     _compile,
     _threads,
 )
