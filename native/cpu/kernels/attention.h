@@ -7,15 +7,21 @@
 #include "cpu/kernels/attention_streams.h"
 #include "cpu/kernels/folds.h"
 
+/* A head's rows are too short for the hardware's prefetcher, so the row this far on is prefetched.
+ */
+enum { HEAD_ROWS_AHEAD = 8 };
+
 INLINE void load_scaled_as(ndv_dtype dtype, ndv_rows to, ndv_rows from, vec factor, int64_t rows,
                            int64_t cols) {
+    const int step = LANES * element_size(dtype);
     for (; rows > 0; rows--, to.data += to.row, from.data += from.row) {
         const char *source = from.data;
         char *target = to.data;
         int64_t left = cols;
-        for (; left >= LANES;
-             left -= LANES, source += LANES * element_size(dtype), target += VECTOR_BYTES)
+        for (; left >= LANES; left -= LANES, source += step, target += VECTOR_BYTES) {
+            __builtin_prefetch(source + HEAD_ROWS_AHEAD * from.row);
             put(target, factor * read_vector(dtype, source));
+        }
         if (left > 0) put(target, factor * read_some(dtype, source, left));
     }
 }
@@ -195,8 +201,10 @@ static void divide_sums(ndv_rows to, ndv_rows sums, ndv_rows totals, int64_t row
         /* An excluded key's term of zero can turn a sum of -0 into +0. Adding 0 does that to every
          * sum, so that it does not matter which excluded keys were skipped. */
         int64_t at = 0, left = cols;
-        for (; left >= LANES; left -= LANES, at += VECTOR_BYTES)
+        for (; left >= LANES; left -= LANES, at += VECTOR_BYTES) {
+            __builtin_prefetch(to.data + at + HEAD_ROWS_AHEAD * to.row, 1);
             put(to.data + at, (get(sums.data + at) + 0) / divisor);
+        }
         if (left > 0) put_some(to.data + at, (get_some(sums.data + at, left) + 0) / divisor, left);
     }
 }
