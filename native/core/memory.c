@@ -8,14 +8,16 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #include "core/base.h"
 
 enum {
     CACHE_CAP = 256 << 20, /* bytes of freed blocks; a larger block is never kept */
     HUGE_PAGE = 2 << 20,
-    MAPPED_FROM = 256 << 10,  /* smaller blocks come from malloc */
-    LARGEST_PAGE = 64 << 10,  /* of any Linux that we run on */
+    MAPPED_FROM = 128 << 10, /* smaller blocks come from malloc */
+    ALONE_FROM = 8 << 20,    /* smaller blocks share an arena, and so its huge pages */
+    ARENA_BYTES = 32 << 20,
     SMALLEST_SHIFT = 8,       /* the classes start just above 2^8 bytes */
     CLASSES_PER_DOUBLING = 8, /* wastes at most an eighth */
     LARGEST_SHIFT = 56,       /* and end past any address space */
@@ -35,6 +37,8 @@ static struct {
     LIST_HEAD(, block) classes[CLASS_COUNT]; /* newest first, as it is likeliest to be in cache */
     TAILQ_HEAD(, block) oldest_first;
     int64_t bytes;
+    char *arena; /* the part of the latest arena that no block has taken yet */
+    int64_t arena_bytes;
 } cache = {PTHREAD_MUTEX_INITIALIZER, .oldest_first = TAILQ_HEAD_INITIALIZER(cache.oldest_first)};
 
 static void lock_cache(void) { pthread_mutex_lock(&cache.mutex); }
@@ -55,25 +59,40 @@ static int classify(int64_t *bytes) {
     return (shift - SMALLEST_SHIFT - 1) * CLASSES_PER_DOUBLING + (int)steps;
 }
 
-/* Huge pages need an aligned address, so a large mapping is made too long and then trimmed. */
-static void *map_pages(int64_t bytes) {
-    int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+/* Huge pages need an aligned address, so the mapping is made too long and then trimmed. */
+static char *map_huge_pages(int64_t bytes) {
     char *mapped =
-        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) return NULL;
-    if (!slack) return mapped;
 
     int64_t head = -(uintptr_t)mapped % HUGE_PAGE;
     if (head) munmap(mapped, head);
-    munmap(mapped + head + bytes, slack - head);
+    munmap(mapped + head + bytes, HUGE_PAGE - head);
     madvise(mapped + head, bytes, MADV_HUGEPAGE);
     return mapped + head;
 }
 
+/* Most of a small model's matrices are smaller than a huge page, and on small pages they are read
+ * far more slowly. So such blocks lie side by side. Each is still unmapped by itself. */
+static char *take_from_arena(int64_t bytes) {
+    lock_cache();
+    if (cache.arena_bytes < bytes) {
+        if (cache.arena_bytes) munmap(cache.arena, cache.arena_bytes);
+        cache.arena = map_huge_pages(ARENA_BYTES);
+        cache.arena_bytes = cache.arena ? ARENA_BYTES : 0;
+    }
+    char *taken = cache.arena;
+    if (taken) cache.arena += bytes, cache.arena_bytes -= bytes;
+    unlock_cache();
+    return taken;
+}
+
 static block *create(int64_t capacity, int size_class) {
     int64_t bytes = round_up(sizeof(block) + capacity, NDV_CACHE_LINE);
-    if (bytes >= MAPPED_FROM) bytes = round_up(bytes, LARGEST_PAGE);
-    block *b = bytes >= MAPPED_FROM ? map_pages(bytes) : aligned_alloc(NDV_CACHE_LINE, bytes);
+    if (bytes >= MAPPED_FROM) bytes = round_up(bytes, getpagesize());
+    block *b = bytes < MAPPED_FROM  ? aligned_alloc(NDV_CACHE_LINE, bytes)
+               : bytes < ALONE_FROM ? (void *)take_from_arena(bytes)
+                                    : (void *)map_huge_pages(bytes);
     if (b) *b = (block){.bytes = bytes, .size_class = size_class};
     return b;
 }
