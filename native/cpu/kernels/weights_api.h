@@ -21,11 +21,19 @@ typedef struct {
     char padding[NDV_CACHE_LINE];
 } ndv_float_block;
 
+/* How a kernel prefetches the weight: a window at a time, as four streams side by side. */
+enum { NDV_PREFETCH_STREAMS = 4 };
+typedef struct {
+    int64_t window; /* in bytes, a power of two. With one cache line a stream, it goes in order */
+    int64_t ahead;  /* bytes in front of the kernel's reads, or 0 to leave it all to the hardware */
+} ndv_prefetching;
+
 /* out (rows x cols) = x (rows x k) times the first `cols` rows of one panel, transposed, + bias. */
 typedef struct {
     const char *panel;
     const char *range; /* the panels, this among them, that the thread takes one after another */
     int64_t range_bytes;
+    ndv_prefetching prefetching;
     const void *x; /* int8 or float blocks: the first block of every row, then the second, ... */
     int64_t rows, cols, k;
     ndv_rows out, bias; /* float32; bias.data may be null */

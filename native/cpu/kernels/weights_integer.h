@@ -77,8 +77,11 @@ INLINE void add_held_group(ndv_format_code code, const char *panel, uint64_t fir
     unpacked_group held[HELD_VECTORS];
     UNROLL for (int i = 0; i < HELD_VECTORS; i++) {
         unpack_at(code, &held[i], panel, (v + i) * LANES, first);
-        if (raises_codes(format))
-            UNROLL for (int q = 0; q < MOST_QUADS; q++) held[i].quads[q] ^= 0x80808080u;
+    }
+    /* In this order the loads go up through memory, which the hardware's prefetcher follows. */
+    UNROLL for (int q = 0; q < MOST_QUADS; q++) {
+        if (!raises_codes(format)) break;
+        UNROLL for (int i = 0; i < HELD_VECTORS; i++) held[i].quads[q] ^= 0x80808080u;
     }
     const int64_t place = format.group < NDV_INT8_BLOCK ? first / format.group % 2 : 0;
     x += first / NDV_INT8_BLOCK * rows;

@@ -64,38 +64,34 @@ static void dequantise(ndv_format_code code, char *to, const char *panel, int64_
     }
 }
 
-/* One core reads memory half as fast again from four pages at once as from one. So although a
- * kernel reads the weight in order, it prefetches the four quarters of the next window side by
- * side. It does that in small shares all through its work, so that the two overlap. */
-enum {
-    FETCH_STREAMS = 4,
-    FETCH_WINDOW = FETCH_STREAMS * 4096,
-    FETCH_AHEAD = FETCH_WINDOW + (12 << 10),
-    FETCH_UNIT = FETCH_STREAMS * NDV_CACHE_LINE,
-};
+/* A kernel prefetches in small shares all through its work, so that the two overlap. */
+enum { FETCH_UNIT = NDV_PREFETCH_STREAMS * NDV_CACHE_LINE };
 
 typedef struct {
     const char *start;
     uint64_t bytes;     /* of the range; fetching beyond it would waste the memory's time */
     uint64_t done, due; /* bytes of it that have been fetched, and that should have been by now */
     int64_t share;
+    uint64_t window;
 } weight_fetcher;
 
 /* For a kernel that takes `shares` steps to use up `bytes` of the weight. */
 INLINE weight_fetcher start_fetching(const ndv_panel_product *p, int64_t bytes, int64_t shares) {
-    const uint64_t read = p->panel - p->range, due = read + FETCH_AHEAD;
-    return (weight_fetcher){p->range, p->range_bytes, read ? due & -FETCH_UNIT : 0, due,
-                            ceil_div(bytes, shares)};
+    const ndv_prefetching how = p->prefetching;
+    if (!how.ahead) return (weight_fetcher){0};
+    const uint64_t read = p->panel - p->range, due = read + how.ahead;
+    return (weight_fetcher){p->range, p->range_bytes,          read ? due & -FETCH_UNIT : 0,
+                            due,      ceil_div(bytes, shares), how.window};
 }
 
 INLINE void fetch_share(weight_fetcher *fetcher) {
     fetcher->due += fetcher->share;
     NO_UNROLL for (; fetcher->done < fetcher->due; fetcher->done += FETCH_UNIT) {
-        const uint64_t within = fetcher->done % FETCH_WINDOW;
-        const uint64_t first = fetcher->done - within + within / FETCH_STREAMS;
-        UNROLL for (int i = 0; i < FETCH_STREAMS; i++) {
-            const uint64_t line = first + i * FETCH_WINDOW / FETCH_STREAMS;
+        const uint64_t within = fetcher->done & (fetcher->window - 1);
+        uint64_t line = fetcher->done - within + within / NDV_PREFETCH_STREAMS;
+        UNROLL for (int i = 0; i < NDV_PREFETCH_STREAMS; i++) {
             if (line < fetcher->bytes) __builtin_prefetch(fetcher->start + line, 0, 2);
+            line += fetcher->window / NDV_PREFETCH_STREAMS;
         }
     }
 }

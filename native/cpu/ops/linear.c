@@ -8,6 +8,7 @@
 #include "core/ops.h"
 #include "core/weights.h"
 #include "cpu/kernels/weights_api.h"
+#include "cpu/runtime/machine.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
@@ -110,6 +111,17 @@ static void transfer(const linear_job *job, int operand, ndv_rows buffer, int64_
     }
 }
 
+/* An Intel core reads memory half as fast again from four pages at once as from one. On AMD, the
+ * hardware's prefetcher keeps more reads in flight than ours can, and ours disturbs it. But it
+ * follows only a kernel that reads in order and at an even pace. */
+static ndv_prefetching choose_prefetching(const linear_job *job, int64_t rows) {
+    enum { PAGE = 4096, MOST_EVEN_ROWS = 4 };
+    if (!ndv_is_amd()) return (ndv_prefetching){NDV_PREFETCH_STREAMS * PAGE, 7 * PAGE};
+    const bool is_even =
+        !is_quantised(job) || (job->code == NDV_FORMAT_q8_0 && rows <= MOST_EVEN_ROWS);
+    return (ndv_prefetching){NDV_PREFETCH_STREAMS * NDV_CACHE_LINE, is_even ? 0 : PAGE};
+}
+
 static void run_task(const void *context, int64_t task, char *scratch) {
     const linear_job *job = context;
     workspace *work = (workspace *)scratch;
@@ -126,6 +138,7 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     const ndv_rows out = in_place(job, OUT, top, rows);
     const ndv_rows bias = job->has_bias ? in_place(job, BIAS, top, rows) : (ndv_rows){0};
     ndv_panel_product p = {.x = work->band, .rows = rows, .k = job->k, .scratch = work->for_kernel};
+    p.prefetching = choose_prefetching(job, rows);
     ndv_saved_state saved;
     const bool entered = job->kernels->enter && job->kernels->enter(job->code, rows, &saved);
     const int64_t first = job->panels * part / job->parts,

@@ -1,7 +1,8 @@
 /* What code outside the kernels needs from the processor: the floating-point mode, a pause for
- * spin loops (ndv_relax), and a fence after non-temporal stores (ndv_finish_stores). */
+ * spin loops (ndv_relax), a fence after non-temporal stores (ndv_finish_stores), and its maker. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__x86_64__)
@@ -15,6 +16,7 @@ static inline uint64_t ndv_get_fp_mode(void) { return _mm_getcsr(); }
 static inline void ndv_set_fp_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void ndv_relax(void) { _mm_pause(); }
 static inline void ndv_finish_stores(void) { _mm_sfence(); }
+static inline bool ndv_is_amd(void) { return __builtin_cpu_is("amd"); }
 
 #elif defined(__aarch64__)
 
@@ -28,6 +30,7 @@ static inline uint64_t ndv_get_fp_mode(void) {
 static inline void ndv_set_fp_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode)); }
 static inline void ndv_relax(void) { __asm__ volatile("isb"); }
 static inline void ndv_finish_stores(void) {}
+static inline bool ndv_is_amd(void) { return false; }
 
 #else
 #error "ndview supports x86-64 and AArch64"
