@@ -55,6 +55,7 @@ def _torch() -> Forward | None:
     if not torch or not transformers:
         return None
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     model = transformers.AutoModel.from_pretrained(_MODEL, add_pooling_layer=False)
 
     def forward(ids: Array, mask: Array) -> Array:
