@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,9 +14,9 @@ import ndview as nd
 from ._errors import ArgumentTypeError, ModelError, ModelNotFoundError
 from ._extras import require
 from ._hub import Repository
+from ._settings import Json, Settings
 
 ModelName: TypeAlias = str | os.PathLike[str]
-Json: TypeAlias = dict[str, Any]
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_GGUF = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.gguf)", re.IGNORECASE)
@@ -73,6 +74,10 @@ class ModelFiles:
     def optional_json(self, name: str) -> Json:
         """As `json`, but empty if the model has no such file."""
         return self.json(name) if self.path(name) else {}
+
+    def settings(self, name: str, *, optional: bool = False) -> Settings:
+        values = self.optional_json(name) if optional else self.json(name)
+        return Settings(posixpath.join(self.name, name), values)
 
     def tokenizer(self, name: str = "tokenizer.json") -> Any:
         """A `tokenizers.Tokenizer`, without the padding and truncation that the file may set."""

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._errors import ModelError
+from .._settings import ACTIVATIONS, Activation, Settings
 from .architectures import ARCHITECTURES, Architecture
-from .settings import ACTIVATIONS, Activation, Settings
 
 #: Keys that change the arithmetic, and the one value of each that the encoder implements.
 _IMPLEMENTED = {
@@ -62,13 +61,11 @@ def read_config(settings: Settings) -> EncoderConfig:
         heads=settings.count(key("num_attention_heads"), 12),
         positions=settings.count("max_position_embeddings", 512),
         token_types=settings.count("type_vocab_size", 2) if architecture.has_token_types else 0,
-        pad_id=settings.get("pad_token_id", int, 1) if architecture.counts_from_pad else None,
-        eps=settings.get("layer_norm_eps", float, 1e-12),
+        pad_id=settings.count("pad_token_id", 1, least=0) if architecture.counts_from_pad else None,
+        eps=settings.number("layer_norm_eps", 1e-12),
         activation=settings.choice(key("hidden_act"), ACTIVATIONS, "gelu"),
     )
     if config.width % config.heads:
-        raise ModelError(
-            f"{settings.source}: {key('num_attention_heads')} {config.heads} does not divide "
-            f"{key('hidden_size')} {config.width}"
-        )
+        reason = f"does not divide {key('hidden_size')} {config.width}"
+        raise settings.refusal(key("num_attention_heads"), reason)
     return config

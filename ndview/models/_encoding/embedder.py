@@ -12,9 +12,9 @@ import ndview as nd
 
 from .._errors import ModelError
 from .._files import ModelName
+from .._settings import Settings
 from .model import Model, as_texts, run
 from .modules import ON_THE_TEXT, Dense, Pooling, unit_length
-from .settings import Settings
 
 Step = Callable[[nd.View], nd.View]
 

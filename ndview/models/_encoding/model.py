@@ -16,11 +16,11 @@ from .._checkpoint import Checkpoint, check_format, resolve_device
 from .._errors import ArgumentError, ArgumentTypeError, ModelError
 from .._extras import require
 from .._files import ModelFiles, ModelName
+from .._settings import Settings
 from .batches import Tokens, batches
 from .checkpoint import EncoderCheckpoint, standard_names
 from .config import read_config
 from .encoder import Encoder
-from .settings import Settings
 from .tokenizer import Tokenizer, apply_settings
 
 #: The file of the Transformer module's options, and the names that early versions gave it.
@@ -62,9 +62,7 @@ class Model:
         self.tokenizer = self._load_tokenizer(self._options(task))
 
     def read(self, name: str, folder: str = "", *, optional: bool = False) -> Settings:
-        path = posixpath.join(folder, name)
-        values = self._files.optional_json(path) if optional else self._files.json(path)
-        return Settings(posixpath.join(self.name, path), values)
+        return self._files.settings(posixpath.join(folder, name), optional=optional)
 
     def load_encoder(self) -> Encoder:
         checkpoint = EncoderCheckpoint(self.name, self._tensors(), self._format, self.device)
@@ -95,7 +93,7 @@ class Model:
             settings = Settings(f"{self.name}/modules.json", entry if type(entry) is dict else {})
             class_path = settings.get("type", str, "")
             if not class_path.startswith("sentence_transformers."):
-                raise settings.unsupported("type")
+                raise settings.refusal("type")
             modules.append(Module(class_path.rpartition(".")[2], settings.get("path", str, "")))
         return modules or [Module("Transformer", "")]
 
@@ -117,7 +115,7 @@ class Model:
         if "max_seq_length" in options:
             limit = min(limit, options.count("max_seq_length"))
         else:  # a tokenizer with no limit states 1e30
-            limit = int(min(limit, settings.get("model_max_length", float, float(limit))))
+            limit = int(min(limit, settings.number("model_max_length", limit)))
         return Tokenizer(self.name, tokenizer, limit)
 
 

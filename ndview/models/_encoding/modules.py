@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 import ndview as nd
 
 from .._checkpoint import Checkpoint
-from .._errors import ModelError
-from .settings import Settings
+from .._settings import Settings
 
 #: Each module must read and write the text's vector, and not its tokens' vectors.
 ON_THE_TEXT = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
@@ -55,7 +54,7 @@ class Pooling:
         modes = settings.raw("pooling_mode") or flagged or "mean"
         modes = modes if isinstance(modes, list) else [modes]
         if any(mode not in list(_POOLINGS) for mode in modes):
-            raise settings.unsupported("pooling_mode", f"ndview has {', '.join(_POOLINGS)}")
+            raise settings.refusal("pooling_mode", f"is not one of {', '.join(_POOLINGS)}")
         self._modes = [_POOLINGS[mode] for mode in modes]
         self.includes_prompt = settings.get("include_prompt", bool, True)
         self.width = width * len(modes)
@@ -75,7 +74,7 @@ class Dense:
         settings.allow_only([*_DENSE_KEYS, *ON_THE_TEXT])
         settings.require(ON_THE_TEXT)
         if settings.count("in_features") != width:
-            raise ModelError(f"{settings.source}: in_features must be {width}, as its input is")
+            raise settings.refusal("in_features", f"is not the width of its input, {width}")
         self._input_width, self.width = width, settings.count("out_features")
         self._activation = settings.torch_activation("activation_function", "Tanh")
         self._has_residual = settings.get("use_residual", bool, False)

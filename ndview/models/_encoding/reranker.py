@@ -12,8 +12,8 @@ import ndview as nd
 
 from .._errors import ArgumentTypeError, ModelError
 from .._files import ModelName
+from .._settings import ACTIVATIONS, Activation, Settings
 from .model import Model, as_texts, run
-from .settings import ACTIVATIONS, Activation, Settings
 
 
 @final
@@ -80,9 +80,9 @@ def _require_one_score(model: Model) -> None:
         raise ModelError(f"{model.name}: a {kind} module is not supported in a reranker")
     classes = settings.get("architectures", list, [])
     if classes and not any(str(name).endswith("ForSequenceClassification") for name in classes):
-        raise settings.unsupported("architectures", "a reranker is a sequence classifier")
+        raise settings.refusal("architectures", "names no sequence classifier")
     if len(settings.get("id2label", dict, {})) > 1:
-        raise settings.unsupported("id2label", "a reranker gives one score")
+        raise settings.refusal("id2label", "has several labels, but a reranker gives one score")
 
 
 def _score_activation(model: Model) -> Activation:

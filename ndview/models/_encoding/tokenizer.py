@@ -9,8 +9,8 @@ from typing import Any
 
 from .._errors import ArgumentError, ModelError
 from .._extras import require
+from .._settings import Settings
 from .batches import Tokens
-from .settings import Settings
 
 #: Texts are tokenized so many at a time, which bounds the memory that their tokens take.
 _CHUNK = 256

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._files import Json
+from .._settings import Settings
 
 #: Where a Hugging Face checkpoint keeps each tensor. The keys are GGUF's names, which say what a
 #: tensor is for, in the same way for every family.
@@ -39,7 +39,7 @@ class Architecture:
     #: Its tensors. The decoder applies an optional norm if it is named here.
     names: Mapping[str, str] = field(default_factory=lambda: LLAMA_NAMES)
     #: Whether a layer has a sliding window, given the config and the layer's number.
-    slides: Callable[[Json, int], bool] | None = None
+    slides: Callable[[Settings, int], bool] | None = None
     activation_key: str = "hidden_act"
     #: Added to the norms' weights in a Hugging Face checkpoint. GGUF's have it already.
     norm_offset: float = 0
@@ -50,8 +50,8 @@ class Architecture:
     gguf_pairing: str = "half"
 
 
-def _qwen_slides(config: Json, layer: int) -> bool:
-    return bool(layer >= config["max_window_layers"])
+def _qwen_slides(config: Settings, layer: int) -> bool:
+    return layer >= config.count("max_window_layers", least=0)
 
 
 _QWEN = {
@@ -97,7 +97,7 @@ ARCHITECTURES = {
             "eos_token_id": 1,
         },
         LLAMA_NAMES | _HEAD_NORMS | _SANDWICH_NORMS,
-        slides=lambda config, layer: (layer + 1) % config["sliding_window_pattern"] != 0,
+        slides=lambda config, layer: (layer + 1) % config.count("sliding_window_pattern") != 0,
         activation_key="hidden_activation",
         norm_offset=1,
         scales_embeddings=True,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import ModelError
-from .._files import Json
+from .._settings import Json
 from .architectures import ARCHITECTURES
 
 #: GGUF's keys, less the architecture's prefix, and their names in config.json.

@@ -11,7 +11,8 @@ import ndview as nd
 
 from .._checkpoint import Checkpoint
 from .._errors import ModelError
-from .._files import Json, ModelFiles, ModelName, find_gguf
+from .._files import ModelFiles, ModelName, find_gguf
+from .._settings import Json
 from .config import Config
 from .decoder import Decoder
 from .gguf_config import config_of
@@ -58,7 +59,7 @@ def _folder_tokenizer(files: ModelFiles, config: Config) -> Tokenizer:
         if name.endswith("_token") and isinstance(token, dict | str)
     }
     ends = files.optional_json("generation_config.json").get("eos_token_id")
-    ends = config.end_tokens if ends is None else ends
+    ends = config.settings.raw("eos_token_id") if ends is None else ends
     ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
     if not all(isinstance(token, int) for token in ends):
         raise ModelError(f"{files.name}: eos_token_id must hold integers, not {ends!r:.100}")

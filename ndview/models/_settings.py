@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import ndview as nd
 
-from .._errors import ModelError
-from .._files import Json
+from ._errors import ModelError
 
 T = TypeVar("T")
+Json: TypeAlias = dict[str, Any]
 Activation = Callable[[nd.View], nd.View]
 
 _tanh_gelu = functools.partial(nd.gelu, approximate="tanh")
@@ -40,27 +41,31 @@ class Settings:
     def __contains__(self, key: str) -> bool:
         return key in self._values
 
-    def get(self, key: str, kind: type[T], default: T) -> T:
-        value = self._values.get(key, default)
-        if kind is float and type(value) is int:
-            value = float(value)
-        if type(value) is not kind:
-            raise ModelError(f"{self.source}: {key} must be {kind.__name__}, not {value!r:.60}")
-        return value
-
     def raw(self, key: str, default: Any = None) -> Any:
         return self._values.get(key, default)
 
-    def count(self, key: str, default: int | None = None) -> int:
-        value = self._values.get(key, default)
-        if type(value) is not int or value < 1:
-            raise ModelError(f"{self.source}: {key} must be a positive integer, not {value!r:.60}")
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        value = self.raw(key, default)
+        if type(value) is not kind:
+            raise self.refusal(key, f"must be of type {kind.__name__}")
         return value
 
-    def choice(self, key: str, options: Mapping[str, T], default: str = "") -> T:
-        name = self.get(key, str, default)
-        if name not in options:
-            raise self.unsupported(key, f"ndview has {', '.join(options)}")
+    def count(self, key: str, default: int | None = None, least: int = 1) -> int:
+        value = self.raw(key, default)
+        if type(value) is not int or value < least:
+            raise self.refusal(key, f"must be an integer of at least {least}")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.raw(key, default)
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise self.refusal(key, "must be a number, and not negative")
+        return float(value)
+
+    def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
+        name = self.raw(key, default)
+        if not isinstance(name, str) or name not in options:
+            raise self.refusal(key, f"is not one of {', '.join(options)}")
         return options[name]
 
     def torch_activation(self, key: str, default: str) -> Activation:
@@ -68,19 +73,18 @@ class Settings:
         path = self.get(key, str, f"torch.nn.{default}")
         name = path.rpartition(".")[2].lower()
         if not path.startswith("torch.") or name not in ACTIVATIONS:
-            raise self.unsupported(key)
+            raise self.refusal(key)
         return ACTIVATIONS[name]
 
     def require(self, expected: Json) -> None:
         """Each key must be absent or have the given value. None stands for any that is empty."""
         for key, value in expected.items():
             if key in self and (self._values[key] or None) != value:
-                raise self.unsupported(key)
+                raise self.refusal(key)
 
     def allow_only(self, keys: Collection[str]) -> None:
         """Any other key must be empty, since it might change the arithmetic."""
         self.require({key: None for key in self._values if key not in keys})
 
-    def unsupported(self, key: str, hint: str = "") -> ModelError:
-        problem = f"{self.source}: {key} = {self._values.get(key)!r:.80} is not supported"
-        return ModelError(f"{problem}; {hint}" if hint else problem)
+    def refusal(self, key: str, reason: str = "is not implemented") -> ModelError:
+        return ModelError(f"{self.source}: {key} is {self.raw(key)!r:.200}, which {reason}")
