@@ -12,7 +12,7 @@ from .._files import ModelName
 from .cache import check_cache_dtype, plan_cache
 from .loading import load_model
 from .options import Options, Settings, integer
-from .pages import PAGE, PageTable
+from .pages import PAGE
 from .requests import Completion, LogitsRequest, ReplyRequest, Request
 from .runner import Runner
 from .sampling import Floats
@@ -54,9 +54,7 @@ class Generator:
         plan = plan_cache(decoder, length, cache_dtype, cache_bytes)
         self._context = min(length, plan.limit * PAGE)
         self._limited_by = "the context is" if self._context == length else "cache_bytes holds"
-        self._worker = Worker(
-            lambda: Scheduler(Runner(decoder, plan, length), PageTable(plan.limit, plan.keep))
-        )
+        self._worker = Worker(lambda: Scheduler(Runner(decoder, plan, length), plan))
         weakref.finalize(self, self._worker.stop).atexit = False
 
     @property
@@ -202,7 +200,7 @@ class Stream:
 
     def __next__(self) -> str:
         try:
-            answer = None if self._request.is_cancelled else self._request.receive()
+            answer = self._request.receive()
             if isinstance(answer, str):
                 return answer
             self.completion = self.completion or answer

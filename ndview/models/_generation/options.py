@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +45,7 @@ class Settings:
         return cls(**{name: _CHECKS[name](name, value) for name, value in options.items()})
 
 
-def integer(name: str, value: Any, least: float = -math.inf) -> int:
+def integer(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r:.60}")
     if int(value) < least:
@@ -87,7 +86,7 @@ _CHECKS: dict[str, Any] = {
     "top_p": lambda name, value: _number(name, value, 0, 1),
     "min_p": lambda name, value: _number(name, value, 0, 1),
     "repetition_penalty": lambda name, value: _number(name, value, 1 / _LARGE, _LARGE),
-    "seed": lambda name, value: None if value is None else integer(name, value),
+    "seed": lambda name, value: None if value is None else integer(name, value, 0),
     "stop": _stop_strings,
     "ignore_eos": lambda name, value: bool(value),
     "template_args": _mapping,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import array
 import hashlib
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 PAGE = 16
@@ -35,10 +35,13 @@ class Lease:
 
 
 class PageTable:
-    """Hands out up to `limit` pages. From `keep` on, it overwrites idle ones before it grows."""
+    """Hands out up to `limit` pages. From `keep` on, it overwrites idle ones before it grows.
 
-    def __init__(self, limit: int, keep: int) -> None:
-        self._limit, self._keep = limit, keep
+    `reserve(n)` makes the cache hold at least n pages, or raises a `MemoryError`.
+    """
+
+    def __init__(self, limit: int, keep: int, reserve: Callable[[int], None]) -> None:
+        self._limit, self._keep, self._reserve = limit, keep, reserve
         self.size = 0  # pages from this number on have never been used
         self._holders: Counter[int] = Counter()
         self._blank: list[int] = []  # not held, and with nothing worth keeping
@@ -60,18 +63,22 @@ class PageTable:
         return lease
 
     def extend(self, lease: Lease, tokens: int) -> bool:
-        """Makes a lease long enough for that many tokens, or if there is no room does nothing."""
+        """Makes a lease long enough for that many tokens, or if there is no room does nothing.
+
+        After a `MemoryError` the lease is sound, but too short.
+        """
         needed = pages_for(tokens) - len(lease.pages)
         if needed > self._limit - len(self._holders):
             return False
-        lease.pages += [self._take() for _ in range(needed)]
+        for _ in range(needed):
+            lease.pages.append(self._take())
         return True
 
     def publish(self, lease: Lease, tokens: Sequence[int], computed: int) -> None:
         """Offers for reuse the pages that the first `computed` tokens have filled."""
         for page in lease.pages[len(lease.digests) : computed // PAGE]:
             lease.digests.append(digest := lease.next_digest(tokens))
-            if digest not in self._page_of:  # a twin may have been quicker
+            if digest not in self._page_of:  # another sequence may have the same page
                 self._page_of[digest], self._digest_of[page] = page, digest
 
     def release(self, lease: Lease) -> None:
@@ -87,12 +94,24 @@ class PageTable:
         lease.pages, lease.digests = [], []
 
     def _take(self) -> int:
+        if not self._blank and (self.size < self._keep or not self._idle):
+            self._grow()
         if self._blank:
             page = self._blank.pop()
-        elif self._idle and self.size >= self._keep:
+        else:
             page, _ = self._idle.popitem(last=False)
             del self._page_of[self._digest_of.pop(page)]
-        else:
-            page, self.size = self.size, self.size + 1
         self._holders[page] = 1
         return page
+
+    def _grow(self) -> None:
+        """Adds a blank page. If memory runs out, the idle pages must serve from then on."""
+        try:
+            self._reserve(self.size + 1)
+        except MemoryError:
+            if not self._idle:
+                raise
+            self._keep = self.size
+        else:
+            self._blank.append(self.size)
+            self.size += 1

@@ -74,8 +74,10 @@ class Request(abc.ABC):
         return self._is_cancelled or (self._owner is not None and self._owner() is None)
 
     def receive(self) -> Any:
-        """Waits for the next answer."""
-        while self.is_finished or self._process == os.getpid():
+        """Waits for the next answer. Once the request is cancelled, by any thread, that is None."""
+        while not self._is_cancelled:
+            if not self.is_finished and self._process != os.getpid():
+                raise ClosedError("this reply was begun before a fork, and goes on in the parent")
             try:
                 answer = self._answers.get(timeout=_WAKE_SECONDS)
             except queue.Empty:
@@ -83,7 +85,7 @@ class Request(abc.ABC):
             if isinstance(answer, BaseException):
                 raise answer
             return answer
-        raise ClosedError("this reply was begun before a fork, and goes on only in the parent")
+        return None
 
 
 class LogitsRequest(Request):

@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from .batch import MOST_SEQUENCES, Chunk
+from .cache import CachePlan
 from .pages import PAGE, Lease, PageTable
 from .requests import Request
 from .runner import MOST_TOKENS, Runner
@@ -30,8 +31,8 @@ class _Sequence:
 class Scheduler:
     """Only the worker thread uses it, so it needs no lock."""
 
-    def __init__(self, runner: Runner, table: PageTable) -> None:
-        self._runner, self._table = runner, table
+    def __init__(self, runner: Runner, plan: CachePlan) -> None:
+        self._runner, self._table = runner, PageTable(plan.limit, plan.keep, runner.reserve)
         self._waiting: deque[Request] = deque()
         self._running: list[_Sequence] = []  # oldest first
 
@@ -67,12 +68,25 @@ class Scheduler:
         served = 0
         while served < len(self._running):
             sequence = self._running[served]
-            if self._table.extend(sequence.lease, len(sequence.request.tokens)):
+            if self._extend(sequence.lease, sequence.request):
                 served += 1
             else:
                 youngest = self._running.pop()
                 self._table.release(youngest.lease)
                 self._waiting.appendleft(youngest.request)
+
+    def _extend(self, lease: Lease, request: Request) -> bool:
+        """Whether there is room for a request's tokens.
+
+        Running out of memory is like finding the cache full, unless no reply is left to free any.
+        """
+        try:
+            return self._table.extend(lease, len(request.tokens))
+        except MemoryError as error:
+            if not self._running:
+                self._waiting.remove(request)
+                request.finish(error)
+            return False
 
     def _choose_chunks(self) -> list[Chunk]:
         """One for each running sequence.
@@ -97,7 +111,7 @@ class Scheduler:
         # A token must be computed to give logits, even if its key and value are cached.
         lease = self._table.reuse([] if request.needs_every_row else request.tokens[:-1])
         cached = len(lease.pages) * PAGE
-        if not self._table.extend(lease, len(request.tokens)):
+        if not self._extend(lease, request):
             self._table.release(lease)
             return False
         if request.cached_tokens is None:  # or it has stepped back, and this is its second start
@@ -106,7 +120,6 @@ class Scheduler:
         return True
 
     def _run(self, chunks: list[Chunk]) -> None:
-        self._runner.reserve(self._table.size)
         logits, row = self._runner.run(chunks), 0
         for sequence, chunk in zip(self._running, chunks, strict=True):
             request = sequence.request

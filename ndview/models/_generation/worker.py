@@ -87,6 +87,8 @@ class Worker:
             while True:
                 if request := self._inbox.get_nowait():
                     request.finish(error)
+        if self._is_stopped:  # a newer thread may be asleep, and need the None that this took
+            self._inbox.put(None)
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()

@@ -11,7 +11,7 @@ import pytest
 
 import ndview as nd
 from ndview.models import Generator
-from ndview.models._generation import batch, decoder, runner, sampling
+from ndview.models._generation import batch, decoder, runner, sampling, scheduler
 
 from ...support import assert_same_bits, in_threads, python_output
 from . import stress
@@ -111,6 +111,24 @@ def test_the_cache_keeps_its_contents_as_it_grows(folder, model, monkeypatch):
     assert Generator(folder).generate([9], **options) == model.generate([9], **options)
 
 
+def test_a_cache_that_cannot_grow_is_full_and_refuses_only_what_can_never_fit(
+    folder, model, monkeypatch
+):
+    def allocate(self, pages, allocate=runner.Runner._allocate):
+        return allocate(self, pages if pages <= 4 else 1 << 40)
+
+    prompts, options = [random_tokens(20, seed) for seed in range(4)], {"max_tokens": 30}
+    expected = [reply.tokens for reply in model.generate_many(prompts, **options)]
+    monkeypatch.setattr(runner, "_FIRST_HOST_BYTES", PAGE_BYTES)
+    monkeypatch.setattr(runner.Runner, "_allocate", allocate)
+    cramped = Generator(folder)
+    under_way = cramped.stream(prompts[0], **options)
+    with pytest.raises(MemoryError):
+        cramped.generate(random_tokens(100))
+    assert list(under_way) == [] and under_way.completion.tokens == expected[0]
+    assert [reply.tokens for reply in cramped.generate_many(prompts, **options)] == expected
+
+
 @pytest.mark.parametrize("limit", [{"context": 32}, {"cache_bytes": 2 * PAGE_BYTES + 9}], ids=str)
 def test_a_reply_ends_at_the_context_and_a_longer_prompt_is_refused(folder, limit):
     model = Generator(folder, **limit)
@@ -128,6 +146,13 @@ def test_a_stream_that_is_closed_or_dropped_frees_its_place(model, steps):
     assert not is_alone(model, steps)
     del dropped
     assert is_alone(model, steps) and list(closed) == [] and closed.completion is None
+
+
+def test_closing_a_stream_wakes_its_reader_wherever_it_is_in_the_queue(model, monkeypatch):
+    monkeypatch.setattr(scheduler, "MOST_SEQUENCES", 1)
+    streams = [model.stream([5], **ENDLESS) for _ in range(3)]
+    threading.Timer(0.01, streams[-1].close).start()
+    assert list(streams[-1]) == [] and not streams[0]._request.is_finished
 
 
 def test_a_stream_keeps_its_generator_alive_and_no_longer(folder):
@@ -256,6 +281,7 @@ def test_a_program_may_end_in_the_middle_of_a_reply(folder):
         ([5], {"top_p": 90}, "top_p must be from 0 to 1"),
         ([5], {"top_k": 0.5}, "top_k must be an integer"),
         ([5], {"repetition_penalty": 0}, "repetition_penalty must be from"),
+        ([5], {"seed": -1}, "seed must be at least 0"),  # llama.cpp's way to ask for none
         ([5], {"stop": [2]}, "stop must be a str"),
         ([5], {"stop": ""}, "stop holds an empty string"),
     ],

@@ -9,7 +9,7 @@ from ndview.models._generation.pages import PAGE, PageTable
 
 @pytest.mark.parametrize(("limit", "keep"), [(8, 8), (30, 10)])
 def test_a_page_holds_what_its_sequence_expects_and_none_is_lost(limit, keep):
-    rng, table = random.Random(0), PageTable(limit, keep)
+    rng, table = random.Random(0), PageTable(limit, keep, reserve=int)
     contents, held, reused = {}, [], 0
     for _ in range(1500):
         if len(held) > rng.randrange(4):
@@ -36,7 +36,7 @@ def test_a_page_holds_what_its_sequence_expects_and_none_is_lost(limit, keep):
 
 
 def test_old_prompts_alone_do_not_grow_the_cache_past_keep():
-    table = PageTable(limit=100, keep=4)
+    table = PageTable(limit=100, keep=4, reserve=int)
     for token in range(20):
         tokens = [token] * 3 * PAGE
         table.extend(lease := table.reuse(tokens), len(tokens))
