@@ -79,8 +79,9 @@ class ModelFiles:
         values = self.optional_json(name) if optional else self.json(name)
         return Settings(posixpath.join(self.name, name), values)
 
-    def tokenizer(self, name: str = "tokenizer.json") -> Any:
-        """A `tokenizers.Tokenizer`, without the padding and truncation that the file may set."""
+    def tokenizer(self, subfolder: str = "") -> Any:
+        """A `tokenizers.Tokenizer`, without the padding and truncation that its file may set."""
+        name = posixpath.join(subfolder, "tokenizer.json")
         tokenizers, text = require("tokenizers"), self.text(name)
         try:
             tokenizer = tokenizers.Tokenizer.from_str(text)
@@ -88,6 +89,8 @@ class ModelFiles:
             raise self._unreadable(name, text, error) from None
         tokenizer.no_padding()
         tokenizer.no_truncation()
+        config = posixpath.join(subfolder, "tokenizer_config.json")
+        _add_listed_tokens(tokenizer, self.settings(config, optional=True))
         return tokenizer
 
     def tensors(self, subfolder: str = "") -> dict[str, Any]:
@@ -105,6 +108,21 @@ class ModelFiles:
         if text.startswith("version https://git-lfs"):
             return ModelError(f"{self._folder / name} is a Git LFS pointer; run `git lfs pull`")
         return ModelError(f"{self._folder / name} cannot be read: {error}")
+
+
+def _add_listed_tokens(tokenizer: Any, config: Settings) -> None:
+    """As in transformers, tokenizer_config.json may add tokens, and change how others match.
+
+    Without them, a chat template's `<think>`, say, would be cut into pieces.
+    """
+    key, token_of = "added_tokens_decoder", require("tokenizers").AddedToken
+    listed = config.get(key, dict, {})
+    try:
+        tokens = [token_of(**listed[id]) for id in sorted(listed, key=int)]
+    except (TypeError, ValueError):
+        raise config.refusal(key, "must map ids to tokens") from None
+    known = set(map(repr, tokenizer.get_added_tokens_decoder().values()))
+    tokenizer.add_tokens([token for token in tokens if repr(token) not in known])
 
 
 def find_gguf(model: ModelName, revision: str | None = None) -> Path | None:

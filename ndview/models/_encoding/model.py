@@ -109,7 +109,7 @@ class Model:
 
     def _load_tokenizer(self, options: Settings) -> Tokenizer:
         settings = self.read("tokenizer_config.json", self._folder, optional=True)
-        tokenizer = self._files.tokenizer(posixpath.join(self._folder, "tokenizer.json"))
+        tokenizer = self._files.tokenizer(self._folder)
         apply_settings(tokenizer, settings, options.get("do_lower_case", bool, False))
         limit = self.config.max_tokens
         if "max_seq_length" in options:

@@ -26,6 +26,7 @@ VARIANTS = [
     ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 20, "hidden_act": "gelu"}),
     ("llama", {"rope_scaling": LLAMA3, "sliding_window": 8}),  # Llama has no window
     ("mistral", {"sliding_window": None}),
+    ("mistral", {"use_sliding_window": False, "hidden_act": "relu"}),  # only Qwen has that switch
     ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     ("qwen3", {"sliding_window": 9, "max_window_layers": 0, "rope_scaling": YARN}),
     (

@@ -73,6 +73,18 @@ def test_a_template_gives_the_tokens_of_transformers_with_one_bos(tmp_path):
         assert MESSAGES[0]["content"] in model.detokenize(expected)
 
 
+def test_tokens_that_only_tokenizer_config_lists_are_those_of_transformers(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    size = tokenizer_of("gpt-2").get_vocab_size()
+    listed = {size + 1: {"content": "<b>", "special": True}, size: {"content": "<a>"}}
+    listed[2] = {"content": "</s>", "special": True, "rstrip": True}
+    files = {"tokenizer": tokenizer_json("gpt-2")}
+    write_folder(tmp_path, CONFIG, **files, tokenizer_config={"added_tokens_decoder": listed})
+    text = "<b><a></s> <a>"
+    expected = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path).encode(text)
+    assert Generator(tmp_path).tokenize(text) == expected == [size + 1, size, 2, size]
+
+
 def test_template_args_reach_the_template_and_tools_choose_theirs(tmp_path):
     templates = {"default": "{{ '.' * dots }}", "tool_use": "{{ '<s>' * tools | length }}"}
     listed = [{"name": name, "template": text} for name, text in templates.items()]
