@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 import warnings
 import weakref
@@ -31,7 +32,7 @@ class _Traces:
     def __init__(self, name: str) -> None:
         self.name = name
         self.cache: TraceCache[Traced] = TraceCache(_MOST_SIGNATURES)
-        self._count = 0
+        self._numbers = itertools.count(1)
         self._reads_strides = False
 
     def call(
@@ -72,19 +73,20 @@ class _Traces:
         named: dict[str, Any],
         signature: Signature,
     ) -> Traced:
-        self._count += 1
-        if self._count == _WARN_AT_TRACE:
+        traced = trace(self.name, function, positional, named, signature.operands)
+        if earlier := self._find(signature):  # another thread has traced it meanwhile
+            return earlier
+        key = tuple(signature.key)
+        if traced.reads_strides:
+            key, self._reads_strides = (key, signature.all_strides()), True
+        self.cache.add(key, traced, traced.replay.nbytes, traced.replay.arrays())
+        if next(self._numbers) == _WARN_AT_TRACE:
             warnings.warn(
                 f"{self.name} has been traced {_WARN_AT_TRACE} times, once for each layout of its "
                 "tensors and each value of its other arguments; pass what changes as a tensor",
                 RuntimeWarning,
                 stacklevel=4,
             )
-        traced = trace(self.name, function, positional, named, signature.operands)
-        key = tuple(signature.key)
-        if traced.reads_strides:
-            key, self._reads_strides = (key, signature.all_strides()), True
-        self.cache.add(key, traced, traced.replay.nbytes, traced.replay.arrays())
         return traced
 
 

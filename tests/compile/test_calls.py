@@ -5,6 +5,8 @@ import copy
 import ctypes
 import gc
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -50,6 +52,20 @@ def test_retracing_warns_once_and_the_cache_is_bounded():
         assert [add(nd.zeros(1), n).item() for n in range(100)] == list(range(100))
     assert len(caught) == 1 and caught[0].filename == __file__
     assert len(add._traces.cache) == 64
+
+
+def test_threads_that_trace_one_signature_together_get_no_warning():
+    everyone = threading.Barrier(20)
+
+    @nd.compile
+    def double(x):
+        everyone.wait()
+        return x * 2
+
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(lambda n: double(nd.asarray(n)).item(), range(20))) == [
+            *range(0, 40, 2)
+        ]
 
 
 def test_one_trace_decodes_every_position():
