@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.cuda.devices import Device, current
+from .._core.cuda.devices import Device
+from .._core.cuda.scopes import current
 from .._core.handle import Handle, Tensor, array_layout, device_of, locate, this_thread
 from .._core.layout import Layout
 from .._core.weight import WeightHandle
@@ -37,7 +38,7 @@ class Signature:
 
     def __init__(self, name: str, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
         self.name = name
-        self.key: list[object] = [current.device]  # which is what "cuda" means in the function
+        self.key: list[object] = [current.scope.device]  # what "cuda" means in the function
         self.passed: list[Tensor] = []  # each tensor, as the caller gave it
         self.operands: list[Tensor] = []  # the same, as a view or an ndarray
         self._add_all(positional, DEEPEST - 1)

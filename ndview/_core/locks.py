@@ -8,26 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._errors import BorrowError, LockTimeoutError
 from .._native import CData, check, ffi, lib
+from .exits import NativeExit
 from .storage import FROZEN, Storage
 
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.02
-
-
-class _NativeExit:
-    """Makes `__exit__` a call straight into C.
-
-    Ctrl-C can strike at the first instruction of any Python function, before its `try`. So an
-    `__exit__` written in Python would now and then leave the locks held for ever. This descriptor
-    gives the `__exit__` of a cffi object instead, which calls `ndv_release`. The descriptor itself
-    is safe, because `with` looks up `__exit__` before it calls `__enter__`.
-    """
-
-    def __get__(self, hold: Hold[Any] | None, owner: type) -> Any:
-        if hold is None:  # contextlib.ExitStack looks on the class
-            return lambda hold, *exception: hold.__exit__(*exception)
-        return hold._releaser.__exit__
 
 
 class Hold(Generic[T]):
@@ -69,7 +55,7 @@ class Hold(Generic[T]):
         def __exit__(self, *exception: object) -> None: ...
 
     else:
-        __exit__ = _NativeExit()
+        __exit__ = NativeExit(lambda hold: hold._releaser.__exit__)  # which calls ndv_release
 
     def _acquire(self) -> None:
         """Waits in short turns, since Python sees Ctrl-C only between native calls."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._core.cuda.devices import Device, as_gpu, current, runtime
+from .._core.cuda.devices import Device, as_gpu, runtime
 from .._core.cuda.memory import GpuStorage, adopt, stream_number
+from .._core.cuda.scopes import current
 from .._core.layout import MAX_RANK, Layout, contiguous, layout_of
 from .._core.storage import BorrowedStorage, Storage
 from .._dtypes import as_dtype
@@ -127,7 +128,7 @@ def _from_cuda_interface(obj: object, interface: dict[str, Any]) -> Imported:
     if interface.get("strides"):
         layout = layout_of(layout.shape, tuple(interface["strides"]), layout.dtype)
     address, read_only = interface["data"]
-    device = ffi.new("int *", current.device)
+    device = ffi.new("int *", current.scope.device)
     if layout.size:
         check(runtime("asarray").device_of(ffi.cast("void *", address), device), "asarray")
     return _borrow(obj, address, layout, not read_only, device[0], interface.get("stream"))

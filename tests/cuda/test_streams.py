@@ -1,7 +1,9 @@
 """Streams, events, the current device, and the order in which views are used."""
 
+import contextlib
 import functools
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import ndview as nd
 
 from ..support import assert_examples_hold, in_threads, python_output
 from ..test_interface import DOCUMENTED
+from ..view import interrupts
 from . import test_programs
 from .support import (
     EMULATED,
@@ -136,6 +139,30 @@ def test_the_current_stream_nests_and_belongs_to_its_thread():
             assert in_threads(nd.cuda.current_stream) == [default]
             raise KeyError
         assert nd.cuda.current_stream() is outer
+    assert nd.cuda.current_stream() is default
+
+
+def test_ctrl_c_never_leaves_a_stream_current():
+    default, outer, inner = nd.cuda.current_stream(), nd.cuda.Stream(), nd.cuda.Stream()
+
+    def nest():
+        with outer, inner:
+            pass
+
+    handler = signal.getsignal(signal.SIGALRM)
+    try:
+        assert not interrupts.faults_of(nest, 300)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert nd.cuda.current_stream() is default
+
+
+def test_a_stream_may_be_entered_by_hand():
+    default, stream = nd.cuda.current_stream(), nd.cuda.Stream()
+    with contextlib.ExitStack() as stack:
+        assert stack.enter_context(stream) is nd.cuda.current_stream() is stream
+    assert stream.__enter__() is nd.cuda.current_stream()
+    stream.__exit__(None, None, None)
     assert nd.cuda.current_stream() is default
 
 

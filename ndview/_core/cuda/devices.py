@@ -6,22 +6,14 @@ import functools
 import os
 import re
 import sys
-import threading
 from typing import TypeAlias
 
 from ..._errors import DeviceError
 from ..._native import CData, check, ffi, last_error, lib, text
+from .scopes import current
 
 #: A GPU's number, or None for the CPU.
 Device: TypeAlias = int | None
-
-
-class _Current(threading.local):
-    def __init__(self) -> None:
-        self.device = 0
-
-
-current = _Current()
 
 
 def _driver(op: str) -> CData:
@@ -91,7 +83,7 @@ def as_device(op: str, name: object) -> Device:
     if not match:
         raise DeviceError(f"{op}: a device is 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     count = runtime(op).count()
-    device = current.device if match[1] is None else int(match[1])
+    device = current.scope.device if match[1] is None else int(match[1])
     if device >= count:
         raise DeviceError(f"{op}: there is no {name}; the last GPU is cuda:{count - 1}")
     return device
@@ -110,7 +102,7 @@ def current_device() -> str:
     >>> nd.cuda.current_device()
     'cuda:0'
     """
-    return device_name(current.device)
+    return device_name(current.scope.device)
 
 
 def set_device(device: str) -> None:
@@ -119,7 +111,7 @@ def set_device(device: str) -> None:
     >>> if nd.cuda.is_available():
     ...     nd.cuda.set_device("cuda:0")
     """
-    current.device = as_gpu("set_device", device)
+    current.scope.device = as_gpu("set_device", device)
 
 
 def synchronize(device: str = "cuda") -> None:

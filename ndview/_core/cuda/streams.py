@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import functools
-import threading
-from typing import NoReturn, Self, final
+from typing import TYPE_CHECKING, NoReturn, Self, final
 
 from ..._errors import DeviceError, DTypeError
 from ..._native import CData, address_of, check, ffi
-from .devices import as_gpu, current, device_name, runtime
-
-
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.streams: list[tuple[Stream, int]] = []  # each with the device that was current before
-
-
-_entered = _Entered()
+from ..exits import NativeExit
+from .devices import as_gpu, device_name, runtime
+from .scopes import Scope, current
 
 
 @final
@@ -116,12 +109,22 @@ class Stream:
         return address_of(self._native.handle)
 
     def __enter__(self) -> Self:
-        _entered.streams.append((self, current.device))
-        current.device = self._native.device
-        return self
+        device = self._native.device
+        scope = Scope(device, current.scope.streams | {device: self})
+        try:
+            current.enter(scope)
+            return self
+        except BaseException:  # Ctrl-C, after which `with` calls no `__exit__`
+            if current.scope is scope:
+                current.ended.put(None)
+            raise
 
-    def __exit__(self, *exception: object) -> None:
-        current.device = _entered.streams.pop()[1]
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: object) -> None: ...
+
+    else:
+        __exit__ = NativeExit(lambda stream: current.ended.put)
 
     def synchronize(self) -> None:
         """Waits for its work, and raises any error that the GPU has met.
@@ -168,10 +171,7 @@ def _default_stream(device: int) -> Stream:
 
 
 def stream_of(device: int) -> Stream:
-    for stream, _ in reversed(_entered.streams):
-        if stream._native.device == device:
-            return stream
-    return _default_stream(device)
+    return current.scope.streams.get(device) or _default_stream(device)
 
 
 def current_stream(device: str = "cuda") -> Stream:
