@@ -10,6 +10,7 @@
 struct ndv_buffer {
     int device;
     void *owned;           /* null for adopted memory */
+    int64_t bytes;         /* of that */
     bool lent;             /* another library may be using it, on streams that we do not know */
     cudaStream_t writer;   /* the stream of the last write */
     cudaStream_t *readers; /* the others since that write */
@@ -109,8 +110,13 @@ int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed
     *data = (*buffer)->owned;
     if (status == NDV_OK && zeroed)
         status = ndv_gpu_check(cudaMemsetAsync(*data, 0, bytes, stream->handle), "zeroing");
-    if (status != NDV_OK) ndv_gpu_free(*data, stream->handle), free(*buffer);
-    return status;
+    if (status != NDV_OK) {
+        ndv_gpu_free(*data, stream->handle), free(*buffer);
+        return status;
+    }
+    (*buffer)->bytes = bytes;
+    ndv_gpu_count_in_use(stream->device, bytes);
+    return NDV_OK;
 }
 
 /* The consumer's stream waits for our work. If it is the default stream it also becomes the writer,
@@ -133,6 +139,7 @@ static int free_after_users(ndv_buffer *buffer) {
     NDV_TRY(await_all_users(buffer, buffer->writer));
     if (!buffer->owned) return ndv_gpu_check(cudaStreamSynchronize(buffer->writer), "freeing");
     ndv_gpu_free(buffer->owned, buffer->writer);
+    ndv_gpu_count_in_use(buffer->device, -buffer->bytes);
     return NDV_OK;
 }
 

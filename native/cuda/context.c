@@ -14,6 +14,7 @@ static struct {
     pthread_mutex_t mutex;
     ndv_gpu_facts facts[MOST_DEVICES];
     atomic_bool ready[MOST_DEVICES];
+    _Atomic int64_t bytes_in_use[MOST_DEVICES]; /* by buffers */
 } gpus = {PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static void note_fork(void) {
@@ -78,6 +79,26 @@ static int read_attribute(int *value, enum cudaDeviceAttr attribute, int device)
     return ndv_gpu_check(cudaDeviceGetAttribute(value, attribute, device), "querying the device");
 }
 
+/* A pool keeps from one to two of these in freed memory. */
+static int64_t pool_step(int device) { return gpus.facts[device].memory_bytes / 8; }
+
+/* At each synchronisation, CUDA shrinks a pool towards a threshold. That counts the memory in use
+ * too, so it must follow that. The caller holds the mutex. */
+static cudaError_t set_threshold(int device) {
+    uint64_t bytes = (gpus.bytes_in_use[device] / pool_step(device) + 2) * pool_step(device);
+    return cudaMemPoolSetAttribute(gpus.facts[device].pool, cudaMemPoolAttrReleaseThreshold,
+                                   &bytes);
+}
+
+void ndv_gpu_count_in_use(int device, int64_t change) {
+    if (!gpus.facts[device].pool) return;
+    const int64_t before = atomic_fetch_add(&gpus.bytes_in_use[device], change);
+    if (before / pool_step(device) == (before + change) / pool_step(device)) return;
+    pthread_mutex_lock(&gpus.mutex);
+    set_threshold(device); /* if it fails, the last one still holds */
+    pthread_mutex_unlock(&gpus.mutex);
+}
+
 static int set_up(int device, ndv_gpu_facts *facts) {
     int has_pools;
     NDV_TRY(read_attribute(&facts->multiprocessors, cudaDevAttrMultiProcessorCount, device));
@@ -85,15 +106,16 @@ static int set_up(int device, ndv_gpu_facts *facts) {
     NDV_TRY(read_attribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device));
     if (!has_pools) return NDV_OK;
 
-    /* A pool of our own, which keeps freed memory until the device is full. The default pool is
-     * shared with other libraries, and gives its memory back at each synchronisation. */
+    struct cudaDeviceProp properties;
+    CUDA_TRY(cudaGetDeviceProperties(&properties, device), "querying the device");
+    facts->memory_bytes = (int64_t)properties.totalGlobalMem;
+
+    /* A pool of our own. The default one is shared with other libraries, and gives all of its freed
+     * memory back at each synchronisation. */
     struct cudaMemPoolProps kind = {.allocType = cudaMemAllocationTypePinned,
                                     .location = {cudaMemLocationTypeDevice, device}};
-    uint64_t keep_all = UINT64_MAX;
     CUDA_TRY(cudaMemPoolCreate(&facts->pool, &kind), "making a memory pool");
-    return ndv_gpu_check(
-        cudaMemPoolSetAttribute(facts->pool, cudaMemPoolAttrReleaseThreshold, &keep_all),
-        "making a memory pool");
+    return ndv_gpu_check(set_threshold(device), "making a memory pool");
 }
 
 int ndv_gpu_current_facts(const ndv_gpu_facts **facts) {

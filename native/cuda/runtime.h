@@ -17,8 +17,9 @@ extern "C" {
 
 typedef struct {
     int multiprocessors;
-    int most_blocks;    /* in a grid */
-    cudaMemPool_t pool; /* null if the device has no stream-ordered allocator */
+    int most_blocks;      /* in a grid */
+    int64_t memory_bytes; /* set only if there is a pool */
+    cudaMemPool_t pool;   /* null if the device has no stream-ordered allocator */
 } ndv_gpu_facts;
 
 int ndv_gpu_status(void);
@@ -29,6 +30,9 @@ int ndv_gpu_device_of(const void *address, int *device);
 
 /* The facts of the thread's current device, which is set up on first use. */
 int ndv_gpu_current_facts(const ndv_gpu_facts **facts);
+
+/* Notes that a device's buffers have grown or shrunk, so that its pool keeps only so much more. */
+void ndv_gpu_count_in_use(int device, int64_t change);
 
 /* NDV_OK, or a failure whose message says what was being done. */
 int ndv_gpu_check(cudaError_t error, const char *doing);

@@ -169,6 +169,18 @@ def test_memory_that_another_stream_is_yet_to_free_is_waited_for():
 
 
 @needs_emulator
+def test_the_pool_may_keep_an_eighth_to_a_quarter_of_the_device_beyond_what_is_in_use():
+    def spare_gb(in_use):
+        return emulator.emulator_release_threshold() / 2**30 - in_use
+
+    emulator.emulator_release_threshold.restype = ctypes.c_size_t
+    weights = nd.empty(9 << 30, "u1", device="cuda")  # of 16 GB
+    assert 2 <= spare_gb(9) <= 4
+    del weights
+    assert 2 <= spare_gb(0) <= 4
+
+
+@needs_emulator
 def test_nothing_leaks():
     def bytes_in_use():
         gc.collect()

@@ -49,6 +49,7 @@ struct cudaMemPoolProps {
 struct cudaDeviceProp {
     char name[256];
     int major, minor;
+    size_t totalGlobalMem;
 };
 struct cudaPointerAttributes {
     int type, device;

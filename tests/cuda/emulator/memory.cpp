@@ -18,9 +18,10 @@ struct Allocation {
 };
 
 static auto &allocations = *new std::map<uintptr_t, Allocation>;
-static size_t bytes_in_use;
+static size_t bytes_in_use, release_threshold;
 
 EXPORTED size_t emulator_bytes_in_use() { return bytes_in_use; }
+EXPORTED size_t emulator_release_threshold() { return release_threshold; }
 
 static auto allocation_at(uintptr_t address) {
     auto found = allocations.upper_bound(address);
@@ -57,7 +58,9 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *kind)
     *pool = (cudaMemPool_t)&allocations;
     return kind->location.id == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return cudaSuccess; }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *value) {
+    return release_threshold = *(uint64_t *)value, cudaSuccess;
+}
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
 
 cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes, cudaMemPool_t, cudaStream_t stream) {

@@ -109,7 +109,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
-    return *properties = {"emulator", 9, 0}, cudaSuccess;
+    return *properties = {"emulator", 9, 0, MEMORY_BYTES}, cudaSuccess;
 }
 
 cudaError_t cudaDeviceSynchronize() {
