@@ -5,7 +5,8 @@ from typing import Any
 
 from ._errors import MissingExtraError
 
-_REMEDY = "run: pip install 'ndview[models]'"
+# By their own names, since "ndview" on PyPI is an unrelated package.
+_REMEDY = "run: pip install 'huggingface_hub>=1' 'tokenizers<1' jinja2"
 
 
 def require(package: str) -> Any:

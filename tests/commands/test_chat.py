@@ -113,4 +113,4 @@ def test_refusals(refusal, folder, tmp_path):
 
 def test_a_missing_extra(refusal, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    assert "pip install 'ndview[models]'" in refusal("chat", folder, "one")
+    assert "needs tokenizers; run: pip install" in refusal("chat", folder, "one")

@@ -94,4 +94,4 @@ def test_paths_are_checked_before_the_model(refusal, tmp_path, monkeypatch, sour
 def test_a_missing_extra(refusal, folder, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     source = written(tmp_path / "texts.txt", b"text")
-    assert "ndview[models]" in refusal("embed", folder, source, "-o", tmp_path / "x.npy")
+    assert "pip install" in refusal("embed", folder, source, "-o", tmp_path / "x.npy")

@@ -4,14 +4,18 @@ import ast
 import json
 import os
 import pathlib
+import shlex
 import shutil
 import sys
+import tomllib
 
 import pytest
 
 import ndview as nd
 import ndview.models
 from ndview.models._files import ModelFiles, find_gguf
+
+from ..support import ROOT
 
 COMMIT = "c" * 40
 
@@ -84,7 +88,9 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
     with pytest.raises(ImportError) as caught:
         ModelFiles("owner/repo").json("config.json")
     assert isinstance(caught.value, nd.Error)
-    assert str(caught.value).endswith("needs huggingface_hub; run: pip install 'ndview[models]'")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    command = shlex.join(["pip", "install", *project["optional-dependencies"]["models"]])
+    assert str(caught.value).endswith(f"needs huggingface_hub; run: {command}")
 
 
 def test_only_the_files_that_are_asked_for_are_fetched(hub):
