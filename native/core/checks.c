@@ -139,9 +139,11 @@ static bool step_exists(int64_t code, int64_t dtype) {
     if (code == NDV_STEP_CAST) return within(dtype, 0, NDV_OPAQUE - 1);
     if (dtype == NDV_BOOL)
         return within(code, NDV_STEP_BITWISE_AND, NDV_STEP_LOGICAL_NOT) && code != NDV_STEP_INVERT;
-    if (!within(dtype, 0, NDV_ARITHMETIC_TYPES - 1) && !ndv_is_half(dtype)) return false;
-    return ndv_is_float(dtype) ? within(code, NDV_STEP_ADD, NDV_STEP_COUNT - 1)
-                               : within(code, NDV_STEP_BITWISE_AND, NDV_STEP_WHERE);
+    if (dtype == NDV_INT32 || dtype == NDV_INT64 || dtype == NDV_UINT64)
+        return within(code, NDV_STEP_BITWISE_AND, NDV_STEP_WHERE) ||
+               within(code, NDV_STEP_SIGN, NDV_STEP_BITWISE_RIGHT_SHIFT);
+    return within(dtype, 0, NDV_OPAQUE - 1) && ndv_is_float(dtype) &&
+           within(code, NDV_STEP_ADD, NDV_STEP_SIGN);
 }
 
 int ndv_check_elementwise(const ndv_instruction *in) {

@@ -100,7 +100,7 @@ DEVICE void cast_floats(Registers file, Step step) {
 template <class Read> DEVICE auto evaluate(Step step, Read read) {
     auto a = read(step.sources[0]);
     const auto b = read(step.sources[1]);
-    if (step.code != NDV_STEP_WHERE) return apply(step.code, a, b);
+    if (step.code != NDV_STEP_WHERE) return apply(step.code, step.dtype, a, b);
     const auto c = read(step.sources[2]);
     UNROLL for (int i = 0; i < N; i++) a[i] = a[i] != 0 ? b[i] : c[i];
     return a;
@@ -136,6 +136,8 @@ DEVICE void run_other_step(Registers file, Step step) {
         compute<int32_t>(file, step);
     else if (step.dtype == NDV_INT64)
         compute<int64_t>(file, step);
+    else if (step.dtype == NDV_UINT64)
+        compute<uint64_t>(file, step);
     else
         combine_masks(file, step);
 }

@@ -28,7 +28,9 @@ typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv
 
 /* The operations of the elementwise bytecode. All but the cast read and write a single type, so a
  * comparison of floats gives 1.0 or 0.0, which a cast then turns into a bool. And, or, xor and
- * logical not also work on bools. The order matters: each group is tested as a range. */
+ * logical not also work on bools. The integers are int32, int64 and uint64; any other is cast to
+ * one of those first. Each group is tested as a range, and pickled graphs hold these numbers, so a
+ * new step goes at the end. */
 typedef enum {
     NDV_STEP_CAST,
     NDV_STEP_BITWISE_AND, /* for integers only, down to logical not */
@@ -54,7 +56,7 @@ typedef enum {
     NDV_STEP_GREATER,
     NDV_STEP_GREATER_EQUAL,
     NDV_STEP_WHERE,
-    NDV_STEP_DIVIDE, /* for floats only, down to the end */
+    NDV_STEP_DIVIDE, /* for floats only, down to atanh */
     NDV_STEP_SQRT,
     NDV_STEP_RSQRT,
     NDV_STEP_EXP,
@@ -67,6 +69,35 @@ typedef enum {
     NDV_STEP_SILU,
     NDV_STEP_GELU,
     NDV_STEP_GELU_TANH,
+    NDV_STEP_ROUND,
+    NDV_STEP_FLOOR,
+    NDV_STEP_CEIL,
+    NDV_STEP_TRUNC,
+    NDV_STEP_ISFINITE,
+    NDV_STEP_ISINF,
+    NDV_STEP_SIGNBIT,
+    NDV_STEP_COPYSIGN,
+    NDV_STEP_NEXTAFTER,
+    NDV_STEP_RECIPROCAL,
+    NDV_STEP_HYPOT,
+    NDV_STEP_EXPM1,
+    NDV_STEP_LOG1P,
+    NDV_STEP_LOG2,
+    NDV_STEP_LOG10,
+    NDV_STEP_LOGADDEXP,
+    NDV_STEP_TAN,
+    NDV_STEP_ASIN,
+    NDV_STEP_ACOS,
+    NDV_STEP_ATAN,
+    NDV_STEP_ATAN2,
+    NDV_STEP_SINH,
+    NDV_STEP_COSH,
+    NDV_STEP_ASINH,
+    NDV_STEP_ACOSH,
+    NDV_STEP_ATANH,
+    NDV_STEP_SIGN,               /* for integers and floats */
+    NDV_STEP_BITWISE_LEFT_SHIFT, /* for integers only, down to the end */
+    NDV_STEP_BITWISE_RIGHT_SHIFT,
     NDV_STEP_COUNT
 } ndv_step_code;
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from .._core.handle import dtype_of, this_thread
 from .._dispatch.conversion import as_operand
+from .._dispatch.lists import LISTS, list_operand
 from .._dispatch.scalars import as_scalar, is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
-from .nodes import Node, build, op_of_ufunc, scalar_dtypes
+from .composed import as_decimals, clip_as_op, round_to_decimals
+from .nodes import APPROXIMATE, Node, build, first_value, op_of_ufunc, scalar_dtypes
 from .operators import Operators
 from .trace import Overwrite, Trace, Use
 
@@ -26,6 +28,7 @@ _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor,
     "invert": operator.invert, "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt,
     "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
+    "bitwise_left_shift": operator.lshift, "bitwise_right_shift": operator.rshift,
 }  # fmt: skip
 
 
@@ -45,22 +48,33 @@ class Symbol(Operators):
 
     __bool__ = __int__ = __float__ = __index__ = __array__ = __len__ = _has_no_value
     __getitem__ = __setitem__ = __iter__ = __matmul__ = __rmatmul__ = _has_no_value
-    __round__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _has_no_value
+    __round__ = _has_no_value
+
+    def __divmod__(self, other: Any) -> Any:
+        return _divmod(self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return _divmod(other, self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         raise TraceError(
-            f"{self.trace.name}: .{name} cannot be traced; a traced tensor has only .dtype and "
-            ".astype()"
+            f"{self.trace.name}: .{name} cannot be traced; a traced tensor has only .dtype, "
+            ".astype(), .clip() and .round()"
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and _is_among_numbers(inputs, options):
             return derive(functools.partial(ufunc, **options), inputs)
+        if ufunc is np.divmod and method == "__call__" and not options:
+            return _divmod(*inputs)
         op = op_of_ufunc(ufunc)
-        if method != "__call__" or options or op is None:
-            raise TraceError(f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced")
+        if method != "__call__" or options or op is None or op in APPROXIMATE:
+            advice = f"; use nd.{op}" if op in APPROXIMATE else ""
+            raise TraceError(
+                f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced{advice}"
+            )
         return record(op, inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -94,15 +108,22 @@ class TracedTensor(Symbol):
             raise DTypeError(f"astype: there is no cast from {self.dtype} to {target}")
         return TracedTensor(trace, trace.add_computed(Node("astype", (self.node,), target)))
 
+    def clip(self, min: Any = None, max: Any = None, *, out: Any = None) -> TracedTensor:
+        return record(*clip_as_op(self, min, max), out)
+
+    def round(self, decimals: int = 0, *, out: Any = None) -> TracedTensor:
+        rounded: TracedTensor = round_to_decimals(self, as_decimals(decimals))
+        return rounded if out is None else overwrite("round", out, rounded.node)
+
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         return record(op, operands, self if in_place else None)
 
 
-def _redone_by_python(function: Callable[..., Any], reflected: bool = False) -> Any:
+def _redone_by_python(function: Callable[..., Any]) -> Any:
     """A special method of a traced number, for a function that tensors do not have."""
 
     def method(self: TracedScalar, *others: Any) -> Any:
-        operands = (*others, self) if reflected else (self, *others)
+        operands = (self, *others)
         return derive(function, operands) if _is_among_numbers(operands) else self._has_no_value()
 
     return method
@@ -123,10 +144,6 @@ class TracedScalar(Symbol):
 
     __round__, __trunc__ = _redone_by_python(round), _redone_by_python(math.trunc)
     __floor__, __ceil__ = _redone_by_python(math.floor), _redone_by_python(math.ceil)
-    __divmod__, __rdivmod__ = _redone_by_python(divmod), _redone_by_python(divmod, reflected=True)
-    __lshift__, __rshift__ = _redone_by_python(operator.lshift), _redone_by_python(operator.rshift)
-    __rlshift__ = _redone_by_python(operator.lshift, reflected=True)
-    __rrshift__ = _redone_by_python(operator.rshift, reflected=True)
 
     def __getattr__(self, name: str) -> Any:
         if _is_from_numpy(self) and name == "dtype":
@@ -233,6 +250,7 @@ def result_node(trace: Trace, x: Any) -> Node:
 def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
     """Adds an elementwise op to the current trace, by the dtype rules of the eager op."""
     trace = current_trace([*operands, out])
+    operands = _with_lists_converted(trace, op, operands)
     has_tensor = not all(is_scalar(_example_of(x)) for x in operands)
 
     def takes_a_dtype(x: Any) -> bool:
@@ -247,6 +265,26 @@ def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
     ]
     node = trace.add_computed(build(op, arguments))
     return TracedTensor(trace, node) if out is None else overwrite(op, out, node)
+
+
+def _divmod(a: Any, b: Any) -> Any:
+    if _is_among_numbers([a, b]):
+        return derive(divmod, [a, b])
+    return record("floor_divide", [a, b]), record("remainder", [a, b])
+
+
+def _with_lists_converted(trace: Trace, op: str, operands: Sequence[Any]) -> list[Any]:
+    """As in an eager op, a list among the values takes the dtype of the first tensor there."""
+    first = first_value(op)
+    tensors = [
+        x for x in operands[first:] if not (isinstance(x, LISTS) or is_scalar(_example_of(x)))
+    ]
+    return [
+        list_operand(op, x, as_traced_tensor(trace, tensors[0]).dtype)
+        if tensors and place >= first and isinstance(x, LISTS)
+        else x
+        for place, x in enumerate(operands)
+    ]
 
 
 def _python_type(scalar: Any) -> type:

@@ -28,7 +28,8 @@ from .nodes import COMPARISONS, Node, in_order
 
 #: The steps that only choose among their operands. Rounding keeps the order of values, so these
 #: give the same result if the scalar is cast to their dtype first, where an integer saturates.
-_CHOICES = ("where", "maximum", "minimum")
+#: `nextafter` chooses among the neighbours of its operand, which a wider dtype would change.
+_CHOICES = ("where", "maximum", "minimum", "nextafter")
 
 
 class WideScalar(Layout):
@@ -66,7 +67,8 @@ def wide_operand(uses: Iterable[tuple[str, int]], value: Scalar, dtype: DType) -
     `uses` has each op that reads it, with its position among that op's operands. If one of them
     would have to store it, an integer is refused, and a float warns that it overflows.
     """
-    is_float, is_large = dtype.kind == "f", abs(value) > 1
+    is_float = dtype.kind == "f"
+    is_large = not is_float or abs(value) > 1  # as against a float that would round to zero
     for op, position in uses:
         is_lost = is_large and _must_be_held(op, position, value, dtype)
         if is_float or is_lost:
@@ -101,7 +103,7 @@ def widened(
         if dtypes and node.op not in (*_CHOICES, "astype"):
             dtype = float64 if float64 in dtypes else float32
             arguments = tuple(_cast(wide.get(x, new[x]), dtype) for x in node.arguments)
-            step = Node(node.op, arguments, bool_ if node.op in COMPARISONS else dtype)
+            step = Node(node.op, arguments, bool_ if node.dtype == bool_ else dtype)
             new[node] = _cast(step, node.dtype)
         elif node.op != "input":
             new[node] = Node(node.op, tuple(new[x] for x in node.arguments), node.dtype)

@@ -6,18 +6,20 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._core.handle import Tensor
+from .._core.handle import Constant, Tensor
 from .._core.layout import (
     Layout,
     ShapeLike,
     as_int,
     as_ints,
+    contiguous,
     layout_of,
     resolve_axis,
     resolve_new_axes,
 )
 from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, variadic_rule
 from .._dispatch.conversion import as_operand
+from .._dispatch.lists import with_lists_converted
 from .._dtypes import common_dtype
 from .._errors import DTypeError, ShapeError
 from .._native import lib
@@ -30,13 +32,9 @@ def concat(tensors: Iterable[Tensor], axis: int | None = 0, *, out: Tensor | Non
     >>> nd.concat([nd.arange(2), nd.arange(3)]).tolist()
     [0, 1, 0, 1, 2]
     """
-    if not isinstance(tensors, Iterable):
-        raise DTypeError(f"concat: takes a sequence of tensors, not {type(tensors).__name__}")
-    operands = [as_operand(x) for x in tensors]
+    operands = _as_parts("concat", tensors)
     if axis is None:
-        operands, axis = [x.reshape(-1) for x in operands], 0
-    if not operands:
-        raise ShapeError("concat: needs at least one tensor")
+        operands, axis = [_flattened(x) for x in operands], 0
     return execute_in_steps("concat", _plan, operands, (as_int("concat", axis),), out)
 
 
@@ -53,9 +51,15 @@ def stack(tensors: Iterable[Tensor], axis: int = 0, *, out: Tensor | None = None
 def _as_parts(op: str, tensors: Iterable[Tensor]) -> list[Tensor]:
     if not isinstance(tensors, Iterable):
         raise DTypeError(f"{op}: takes a sequence of tensors, not {type(tensors).__name__}")
-    if not (parts := [as_operand(x) for x in tensors]):
+    if not (parts := [as_operand(x) for x in with_lists_converted(op, list(tensors))]):
         raise ShapeError(f"{op}: needs at least one tensor")
     return parts
+
+
+def _flattened(x: Tensor) -> Tensor:
+    if isinstance(x, Constant):  # from a list, and so contiguous
+        return Constant(contiguous((x.layout.size,), x.layout.dtype), x.pointer, x)
+    return x.reshape(-1)
 
 
 def split(x: Tensor, indices_or_sections: ShapeLike, axis: int = 0) -> list[Any]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,15 +13,21 @@ from .._core.handle import Handle, Tensor, dtype_of
 from .._core.layout import Layout
 from .._core.program import Plan, rule
 from .._dispatch.conversion import as_operand
-from .._dispatch.execute import execute
+from .._dispatch.execute import execute, holding
+from .._dispatch.lists import LISTS, with_lists_converted
 from .._dispatch.scalars import Rounder, as_scalar, is_scalar, require_scalar_kind, scalar_rounder
 from .._dtypes import DType
 from .._errors import ArgumentError
-from .._expressions.nodes import Node, build, scalar_dtypes
+from .._expressions.composed import as_decimals, clip_as_op
+from .._expressions.nodes import Node, build, first_value, scalar_dtypes
 from .._expressions.planning import plan_expressions
-from .._expressions.tracer import Symbol, record
+from .._expressions.tracer import Symbol, TracedTensor, record
 from .._expressions.wide_scalars import nominal_dtype, wide_operand
 from .._typing import of_one, of_several
+from .fuse import Fused
+
+if TYPE_CHECKING:
+    from .._typing import OpOfOne, OpOfSeveral
 
 _TENSORS = (Handle, np.ndarray)
 _NUMBERS = frozenset([bool, int, float])
@@ -52,6 +59,8 @@ def _apply_to_any(
             kinds.append(type(x))
         elif any(isinstance(y, Symbol) for y in operands):
             return record(op, operands, out)
+        elif isinstance(x, LISTS):
+            return apply(op, _without_lists(op, operands), out, for_arrays)
         else:
             x = _as_value(x, operands)
             kinds.append(type(x) if type(x) in _NUMBERS else dtype_of(x))
@@ -60,6 +69,12 @@ def _apply_to_any(
         x = values[place]
         values[place] = rounded(x) or wide_operand([(op, place)], x, dtype)
     return execute(op, _plan, values, (), out, for_arrays)
+
+
+def _without_lists(op: str, operands: Sequence[Any]) -> list[Any]:
+    first = first_value(op)
+    converted = [*operands[:first], *with_lists_converted(op, operands[first:])]
+    return [as_operand(x) if isinstance(x, LISTS) else x for x in converted]
 
 
 def _as_value(x: Any, operands: Sequence[Any]) -> Tensor:
@@ -87,184 +102,125 @@ def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
     return plan_expressions(op, [out], inputs, nodes, [build(op, nodes)])
 
 
-@of_several
-def add(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """a + b.
-
-    >>> nd.add(nd.asarray([1, 4]), 2).tolist()
-    [3, 6]
-    """
-    return apply("add", (a, b), out)
+def apply_divmod(a: Any, b: Any, for_arrays: type[Handle] | None = None) -> tuple[Any, Any]:
+    """`a // b` and `a % b`, with no write by another thread between them."""
+    with holding("divmod", [a, b], None):
+        quotient = apply("floor_divide", (a, b), None, for_arrays)
+        return quotient, apply("remainder", (a, b), None, for_arrays)
 
 
-@of_several
-def subtract(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """a - b.
-
-    >>> nd.subtract(nd.asarray([1, 4]), 2).tolist()
-    [-1, 2]
-    """
-    return apply("subtract", (a, b), out)
+# Most of the functions differ only in their op and their words, so `_unary` and `_binary` make
+# them. An example is the call's arguments and then its result, and `op` defaults to the name.
 
 
-@of_several
-def multiply(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """a * b.
-
-    >>> nd.multiply(nd.asarray([1, 4]), 2).tolist()
-    [2, 8]
-    """
-    return apply("multiply", (a, b), out)
+def _describe(function: Callable[..., Any], name: str, summary: str, example: str) -> None:
+    first, others, result = re.split(r"(?<=\])(.*?) -> ", example, maxsplit=1)
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{summary}\n\n>>> nd.{name}(nd.asarray({first}){others}).tolist()\n{result}"
 
 
-@of_several
-def divide(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """a / b, for floats.
+def _unary(name: str, summary: str, example: str, op: str = "") -> OpOfOne[[]]:
+    op = op or name
 
-    >>> nd.divide(nd.asarray([1.0, 4.0]), 2).tolist()
-    [0.5, 2.0]
-    """
-    return apply("divide", (a, b), out)
+    def function(x: Tensor, *, out: Tensor | None = None) -> Any:
+        return apply(op, (x,), out)
 
-
-@of_several
-def maximum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """The greater of a and b, or NaN if either is.
-
-    >>> nd.maximum(nd.asarray([1, 4]), 2).tolist()
-    [2, 4]
-    """
-    return apply("maximum", (a, b), out)
+    _describe(function, name, summary, example)
+    return of_one(function)
 
 
-@of_several
-def minimum(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """The lesser of a and b, or NaN if either is.
+def _binary(name: str, summary: str, example: str, op: str = "") -> OpOfSeveral:
+    op = op or name
 
-    >>> nd.minimum(nd.asarray([1, 4]), 2).tolist()
-    [1, 2]
-    """
-    return apply("minimum", (a, b), out)
+    def function(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+        return apply(op, (a, b), out)
 
-
-@of_one
-def exp(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """e to the power x.
-
-    >>> nd.exp(nd.asarray([0.0])).tolist()
-    [1.0]
-    """
-    return apply("exp", (x,), out)
+    _describe(function, name, summary, example)
+    return of_several(function)
 
 
-@of_one
-def log(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The natural logarithm.
+# Arithmetic
+add = _binary("add", "a + b.", "[1, 4], 2 -> [3, 6]")
+subtract = _binary("subtract", "a - b.", "[1, 4], 2 -> [-1, 2]")
+multiply = _binary("multiply", "a * b.", "[1, 4], 2 -> [2, 8]")
+divide = _binary("divide", "a / b, for floats.", "[1.0, 4.0], 2 -> [0.5, 2.0]")
+floor_divide = _binary("floor_divide", "a // b, which rounds down.", "[7, -7], 2 -> [3, -4]")
+remainder = _binary("remainder", "a % b, which has the sign of b.", "[7, -7], 3 -> [1, 2]")
+pow = _binary("pow", "a ** b.", "[2, 3], 3 -> [8, 27]", op="power")
+negative = _unary("negative", "-x.", "[1, -2] -> [-1, 2]")
+positive = _unary("positive", "+x, which is a copy.", "[1, -2] -> [1, -2]")
+real = _unary("real", "A copy, as no dtype is complex.", "[1, -2] -> [1, -2]", op="positive")
+conj = _unary("conj", "A copy, as no dtype is complex.", "[1, -2] -> [1, -2]", op="positive")
+square = _unary("square", "x * x.", "[3, -2] -> [9, 4]")
+reciprocal = _unary("reciprocal", "1 / x, for floats.", "[4.0] -> [0.25]")
+sqrt = _unary("sqrt", "The square root.", "[9.0] -> [3.0]")
+rsqrt = _unary("rsqrt", "1 / sqrt(x).", "[4.0] -> [0.5]")
+hypot = _binary("hypot", "sqrt(a * a + b * b), even if the squares overflow.", "[3.0], 4 -> [5.0]")
 
-    >>> nd.log(nd.asarray([1.0])).tolist()
-    [0.0]
-    """
-    return apply("log", (x,), out)
+# Signs and rounding
+abs = _unary("abs", "The absolute value.", "[-1, 2] -> [1, 2]")
+sign = _unary("sign", "-1, 0 or 1, or NaN for NaN.", "[-5, 0, 5] -> [-1, 0, 1]")
+signbit = _unary("signbit", "Whether the sign bit is set.", "[-0.0, 0.0] -> [True, False]")
+copysign = _binary("copysign", "The magnitude of a with the sign of b.", "[2.0], -1 -> [-2.0]")
+nextafter = _binary("nextafter", "The float next to a, toward b.", "[2.0**24], 0 -> [16777215.0]")
+floor = _unary("floor", "Rounds down.", "[-1.5, 1.5] -> [-2.0, 1.0]")
+ceil = _unary("ceil", "Rounds up.", "[-1.5, 1.5] -> [-1.0, 2.0]")
+trunc = _unary("trunc", "Rounds toward zero.", "[-1.5, 1.5] -> [-1.0, 1.0]")
 
+# Comparing and classifying
+equal = _binary("equal", "a == b.", "[1, 2], 2 -> [False, True]")
+not_equal = _binary("not_equal", "a != b.", "[1, 2], 2 -> [True, False]")
+less = _binary("less", "a < b.", "[1, 2], 2 -> [True, False]")
+less_equal = _binary("less_equal", "a <= b.", "[2, 3], 2 -> [True, False]")
+greater = _binary("greater", "a > b.", "[2, 3], 2 -> [False, True]")
+greater_equal = _binary("greater_equal", "a >= b.", "[1, 2], 2 -> [False, True]")
+maximum = _binary("maximum", "The greater of a and b, or NaN if either is.", "[1, 4], 2 -> [2, 4]")
+minimum = _binary("minimum", "The lesser of a and b, or NaN if either is.", "[1, 4], 2 -> [1, 2]")
+isnan = _unary("isnan", "Whether x is NaN.", "[np.nan, np.inf] -> [True, False]")
+isinf = _unary("isinf", "Whether x is inf or -inf.", "[np.nan, -np.inf] -> [False, True]")
+isfinite = _unary("isfinite", "Whether x is neither infinite nor NaN.", "[np.nan] -> [False]")
 
-@of_one
-def sqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The square root.
+# Masks and bits
+logical_and = _binary("logical_and", "a and b, for masks.", "[True, False], True -> [True, False]")
+logical_or = _binary("logical_or", "a or b, for masks.", "[True, False], True -> [True, True]")
+logical_xor = _binary("logical_xor", "a != b, for masks.", "[True, False], True -> [False, True]")
+logical_not = _unary("logical_not", "not x, for masks.", "[True, False] -> [False, True]")
+bitwise_and = _binary("bitwise_and", "a & b.", "[6], 3 -> [2]")
+bitwise_or = _binary("bitwise_or", "a | b.", "[6], 3 -> [7]")
+bitwise_xor = _binary("bitwise_xor", "a ^ b.", "[6], 3 -> [5]")
+bitwise_invert = _unary("bitwise_invert", "~x.", "[6] -> [-7]", op="invert")
+bitwise_left_shift = _binary("bitwise_left_shift", "a << b.", "[3], 2 -> [12]")
+bitwise_right_shift = _binary("bitwise_right_shift", "a >> b.", "[-12], 2 -> [-3]")
 
-    >>> nd.sqrt(nd.asarray([9.0])).tolist()
-    [3.0]
-    """
-    return apply("sqrt", (x,), out)
+# Exponentials and logarithms
+exp = _unary("exp", "e to the power x.", "[0.0] -> [1.0]")
+expm1 = _unary("expm1", "exp(x) - 1, which stays accurate near 0.", "[0.0, -99.0] -> [0.0, -1.0]")
+log = _unary("log", "The natural logarithm.", "[1.0] -> [0.0]")
+log1p = _unary("log1p", "log(1 + x), which stays accurate near 0.", "[0.0, -1.0] -> [0.0, -inf]")
+log2 = _unary("log2", "The logarithm to base 2.", "[8.0] -> [3.0]")
+log10 = _unary("log10", "The logarithm to base 10.", "[1000.0] -> [3.0]")
+logaddexp = _binary("logaddexp", "log(exp(a) + exp(b)), with no overflow.", "[999.0], 0 -> [999.0]")
 
+# Trigonometric and hyperbolic functions
+sin = _unary("sin", "The sine of x in radians.", "[0.0] -> [0.0]")
+cos = _unary("cos", "The cosine of x in radians.", "[0.0] -> [1.0]")
+tan = _unary("tan", "The tangent of x in radians.", "[0.0] -> [0.0]")
+asin = _unary("asin", "The inverse sine, from -pi/2 to pi/2.", "[0.0, 2.0] -> [0.0, nan]")
+acos = _unary("acos", "The inverse cosine, from 0 to pi.", "[1.0, 2.0] -> [0.0, nan]")
+atan = _unary("atan", "The inverse tangent, from -pi/2 to pi/2.", "[0.0] -> [0.0]")
+atan2 = _binary("atan2", "The angle of the point (b, a), from -pi to pi.", "[0.0], 1 -> [0.0]")
+sinh = _unary("sinh", "The hyperbolic sine.", "[0.0] -> [0.0]")
+cosh = _unary("cosh", "The hyperbolic cosine.", "[0.0] -> [1.0]")
+tanh = _unary("tanh", "The hyperbolic tangent.", "[0.0, 99.0] -> [0.0, 1.0]")
+asinh = _unary("asinh", "The inverse hyperbolic sine.", "[0.0] -> [0.0]")
+acosh = _unary("acosh", "The inverse hyperbolic cosine.", "[1.0, 0.0] -> [0.0, nan]")
+atanh = _unary("atanh", "The inverse hyperbolic tangent.", "[0.0, 1.0] -> [0.0, inf]")
 
-@of_one
-def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """1 / sqrt(x).
-
-    >>> nd.rsqrt(nd.asarray([4.0])).tolist()
-    [0.5]
-    """
-    return apply("rsqrt", (x,), out)
-
-
-@of_one
-def tanh(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The hyperbolic tangent.
-
-    >>> nd.tanh(nd.asarray([0.0, 99.0])).tolist()
-    [0.0, 1.0]
-    """
-    return apply("tanh", (x,), out)
-
-
-@of_one
-def sin(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The sine of x in radians.
-
-    >>> nd.sin(nd.asarray([0.0])).tolist()
-    [0.0]
-    """
-    return apply("sin", (x,), out)
-
-
-@of_one
-def cos(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The cosine of x in radians.
-
-    >>> nd.cos(nd.asarray([0.0])).tolist()
-    [1.0]
-    """
-    return apply("cos", (x,), out)
-
-
-@of_one
-def erf(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The error function.
-
-    >>> nd.erf(nd.asarray([0.0, -9.0])).tolist()
-    [0.0, -1.0]
-    """
-    return apply("erf", (x,), out)
-
-
-@of_one
-def sigmoid(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """1 / (1 + exp(-x)).
-
-    >>> nd.sigmoid(nd.asarray([0.0])).tolist()
-    [0.5]
-    """
-    return apply("sigmoid", (x,), out)
-
-
-@of_one
-def silu(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """x * sigmoid(x).
-
-    >>> nd.silu(nd.asarray([0.0, 99.0])).tolist()
-    [0.0, 99.0]
-    """
-    return apply("silu", (x,), out)
-
-
-@of_one
-def relu(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """maximum(x, 0).
-
-    >>> nd.relu(nd.asarray([-1, 2])).tolist()
-    [0, 2]
-    """
-    return apply("relu", (x,), out)
-
-
-@of_one
-def abs(x: Tensor, *, out: Tensor | None = None) -> Any:
-    """The absolute value.
-
-    >>> nd.abs(nd.asarray([-1, 2])).tolist()
-    [1, 2]
-    """
-    return apply("abs", (x,), out)
+# Activations
+erf = _unary("erf", "The error function.", "[0.0, -9.0] -> [0.0, -1.0]")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).", "[0.0] -> [0.5]")
+silu = _unary("silu", "x * sigmoid(x).", "[0.0, 99.0] -> [0.0, 99.0]")
+relu = _unary("relu", "maximum(x, 0).", "[-1, 2] -> [0, 2]")
 
 
 @of_one
@@ -288,9 +244,7 @@ def clip(
     >>> nd.clip(nd.arange(4), 1, 2).tolist()
     [1, 1, 2, 2]
     """
-    if min is None:
-        return apply("positive", (x,), out) if max is None else apply("minimum", (x, max), out)
-    return apply("maximum", (x, min), out) if max is None else apply("clip", (x, min, max), out)
+    return apply(*clip_as_op(x, min, max), out)
 
 
 @of_several
@@ -302,3 +256,25 @@ def where(condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None)
     [-1, 1, 2]
     """
     return apply("where", (condition, a, b), out)
+
+
+@of_one
+def round(x: Tensor, decimals: int = 0, *, out: Tensor | None = None) -> Any:
+    """The nearest multiple of `10 ** -decimals`. A tie goes to the even one.
+
+    >>> nd.round(nd.asarray([0.5, 1.5, -2.75])).tolist()
+    [0.0, 2.0, -3.0]
+    >>> nd.asarray([1234, 1250]).round(-2).tolist()
+    [1200, 1200]
+    """
+    if decimals := as_decimals(decimals):
+        return _rounder(decimals)(x, out=out)
+    return apply("round", (x,), out)
+
+
+@functools.lru_cache(maxsize=32)
+def _rounder(decimals: int) -> Fused:
+    def round(x: Any) -> Any:
+        return (x if isinstance(x, TracedTensor) else positive(x)).round(decimals)
+
+    return Fused(round)

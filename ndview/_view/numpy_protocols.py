@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array, Handle, dtype_of, require_host
+from .._core.handle import Array, Handle, dtype_of, require_host, this_thread
 from .._core.sharing import export_array
 from .._dispatch.execute import each, execute, holding
 from .._dtypes import NUMBERS_AND_BOOL, bfloat16
@@ -20,6 +20,17 @@ from .._ops.elementwise import apply
 from .._ops.matmul import plan_matmul
 from .._ops.snapshots import values
 from .exporting import to_numpy
+from .numpy_tracing import is_traced, record_function, record_ufunc
+
+#: The ops that NumPy's ufuncs run, on views of the dtypes NUMBERS_AND_BOOL. Programs rely on the
+#: bits, the dtype and the kind that every other ufunc gives them, so neither set may grow.
+_ROUTED_OPS = {
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "square",
+    "negative", "positive", "abs", "maximum", "minimum", "matmul",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
+    "sqrt", "exp", "log", "sin", "cos", "tanh", "erf", "sigmoid",
+}  # fmt: skip
 
 _WRITE_THEIR_FIRST_ARGUMENT = {
     np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal
@@ -43,18 +54,38 @@ _DO_NO_ARITHMETIC = _WRITE_THEIR_FIRST_ARGUMENT | _READ_NO_ELEMENT | {
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    """`__array_ufunc__`: our op for a plain call of a ufunc that we have, and else NumPy's."""
+    """`__array_ufunc__`: our op for a plain call of one of the routed ufuncs, and else NumPy's."""
     if any(isinstance(x, Symbol) for x in inputs):
         return NotImplemented
     op = "matmul" if ufunc is np.matmul else op_of_ufunc(ufunc)
     is_plain_call = method == "__call__" and options.keys() <= {"out"}
     dtypes = {dtype_of(x) for x in inputs if isinstance(x, Handle)}
-    if op is None or not is_plain_call or not dtypes <= NUMBERS_AND_BOOL:
+    if op not in _ROUTED_OPS or not is_plain_call or not dtypes <= NUMBERS_AND_BOOL:
+        if this_thread.recorder and _has_traced_view(inputs, options):
+            return record_ufunc(ufunc, method, inputs, options)
         return call_on_arrays(getattr(ufunc, method), inputs, options, writes_first=method == "at")
     (out,) = options.get("out", [None])
     if op == "matmul":
         return execute(op, plan_matmul, inputs, (), out)
     return apply(op, inputs, out)
+
+
+def call_function(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`__array_function__`: NumPy's own, unless `compile` is tracing and the values are unknown."""
+    needs_values = function not in _READ_NO_ELEMENT
+    if this_thread.recorder and needs_values and _has_traced_view(arguments, options):
+        return record_function(function, arguments, options)
+    return call_on_arrays(function, arguments, options)
+
+
+def _views_among(arguments: Sequence[Any], options: dict[str, Any]) -> list[Handle]:
+    views: list[Handle] = []
+    _substitute([*arguments, *options.values()], views.append)
+    return views
+
+
+def _has_traced_view(arguments: Sequence[Any], options: dict[str, Any]) -> bool:
+    return any(map(is_traced, _views_among(arguments, options)))
 
 
 def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
@@ -107,8 +138,7 @@ def call_on_arrays(
     if any(isinstance(x, Symbol) for x in arguments):
         return NotImplemented
     op, written = function.__name__, _written_views(function, arguments, options, writes_first)
-    views: list[Handle] = []
-    _substitute([*arguments, *options.values()], views.append)
+    views = _views_among(arguments, options)
 
     # One hold covers every view. An ExitStack of several could be interrupted as it unwinds.
     hold = holding(op, views, written)

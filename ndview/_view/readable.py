@@ -59,7 +59,7 @@ class Readable(Strided):
         return numpy_protocols.call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return numpy_protocols.call_on_arrays(function, arguments, options)
+        return numpy_protocols.call_function(function, arguments, options)
 
     def __dlpack__(
         self,

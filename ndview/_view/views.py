@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Self, SupportsIndex, TypeVar, cast, final
 
@@ -22,6 +22,7 @@ from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import ArgumentError, DTypeError, FormatError
+from .._expressions.composed import clip_as_op
 from .._expressions.operators import Operators
 from .._ops import einsum, elementwise, gather, reduce
 from .._ops.axes import reshape
@@ -35,6 +36,16 @@ from .readable import Readable
 from .strided import varargs
 
 V = TypeVar("V", bound="View")
+
+
+def _unless_numpy_does_it(method: Callable[[Any, Any], Any]) -> Any:
+    """With an operand of NumPy's, released programs get its result for `<<`, `>>` and `divmod`."""
+
+    def special_method(view: View, other: Any) -> Any:
+        is_numpy = isinstance(other, (np.ndarray, np.generic))
+        return NotImplemented if is_numpy and view.device == "cpu" else method(view, other)
+
+    return special_method
 
 
 class View(Readable, Operators):
@@ -255,6 +266,22 @@ class View(Readable, Operators):
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         return elementwise.apply(op, operands, self if in_place else None, LocalView)
 
+    __lshift__ = _unless_numpy_does_it(Operators.__lshift__)
+    __rshift__ = _unless_numpy_does_it(Operators.__rshift__)
+    __divmod__ = _unless_numpy_does_it(lambda a, b: elementwise.apply_divmod(a, b, LocalView))
+
+    def __rdivmod__(self, other: Any) -> tuple[View, View]:
+        return elementwise.apply_divmod(other, self, LocalView)
+
+    def clip(self, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Any:
+        """The elements, raised to `min` and then lowered to `max`; see `ndview.clip`.
+
+        >>> nd.arange(4).clip(max=2).tolist()
+        [0, 1, 2, 2]
+        """
+        return elementwise.apply(*clip_as_op(self, min, max), out, LocalView)
+
+    round = as_method(elementwise.round)
     softmax = as_method(softmax)
     sum = as_method(reduce.sum)
     mean = as_method(reduce.mean)

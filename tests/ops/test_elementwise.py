@@ -29,6 +29,8 @@ from ..support import (
 shapes = st.lists(st.sampled_from([0, 1, 2, 3, 3, 7, 16, 37]), max_size=3).map(tuple)
 shapes |= st.sampled_from([(130, 70), (3, 5000), (5000, 3)])
 
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+
 # NumPy rounds all of these exactly, so whole trees of them must match it bit for bit.
 EXACT = [
     lambda m, a, b, c: a + b,
@@ -43,6 +45,7 @@ EXACT = [
 FOR_FLOATS = [
     lambda m, a, b, c: a / b,
     lambda m, a, b, c: m.sqrt(a),
+    lambda m, a, b, c: m.copysign(m.floor(a), m.where(m.isfinite(b), b, 1)),
     lambda m, a, b, c: a.astype(f32).astype(a.dtype),
 ]
 FOR_INTEGERS = [
@@ -51,10 +54,15 @@ FOR_INTEGERS = [
     lambda m, a, b, c: (a & b) | ~c,
     lambda m, a, b, c: m.clip(a, b, c),
     lambda m, a, b, c: m.maximum(a, 7),
+    lambda m, a, b, c: (a << (b & 7)) >> (c & 3),
+    lambda m, a, b, c: m.sign(a) + divmod(b, c)[1],
 ]
 INEXACT = [
     lambda m, a, b, c, f=f: f(a)
     for f in (nd.exp, nd.log, nd.tanh, nd.sin, nd.cos, nd.erf, nd.silu, nd.gelu, nd.relu, nd.rsqrt)
+] + [
+    lambda m, a, b, c: nd.atan2(nd.expm1(a), b),
+    lambda m, a, b, c: nd.nextafter(a, c),
 ]
 
 
@@ -77,7 +85,7 @@ def broadcastable(rng, shape, dtype):
     return scattered(rng, random_values(rng, own, dtype))
 
 
-@given(seeds, shapes, st.sampled_from([f32, f64, f16, i32, i64]))
+@given(seeds, shapes, st.sampled_from([f32, f64, f16]) | st.sampled_from(INTEGERS))
 def test_trees_agree_with_numpy(isa, seed, shape, dtype):
     rng = np.random.default_rng(seed)
     tree = random_tree(rng, EXACT + (FOR_FLOATS if dtype in FLOATS else FOR_INTEGERS))
@@ -141,6 +149,123 @@ def test_integer_powers_wrap_and_truncate(isa):
         nd.asarray(x[:, None]) ** np.arange(40, dtype=i32), x[:, None] ** np.arange(40, dtype=i32)
     )
     assert (nd.asarray(x) ** -3).tolist() == [0, 1, -1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_every_op_on_integers_wraps_as_in_numpy(isa, dtype):
+    limits = np.iinfo(dtype)
+    edges = [limits.min, limits.min + 1, limits.max, limits.max // 2, limits.max // 2 + 1]
+    small = np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7]).astype(dtype)
+    x = np.concatenate([np.array(edges, dtype), small])
+    of_one = "negative positive abs sign square bitwise_invert isnan isinf isfinite round"
+    of_two = """add subtract multiply floor_divide remainder maximum minimum equal not_equal less
+        less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor bitwise_left_shift
+        bitwise_right_shift"""
+    calls = [(name, [x]) for name in of_one.split()] + [("pow", [x[:, None], x[x >= 0]])]
+    calls += [(name, [x[:, None], x]) for name in of_two.split()]
+    for name, operands in calls:
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name)(*operands)
+        assert_same_bits(getattr(nd, name)(*operands), expected)
+    assert_same_bits(nd.relu(x), np.maximum(x, 0))
+    for function in (nd.floor, nd.ceil, nd.trunc, nd.real, nd.conj):
+        assert_same_bits(function(x), x)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_each_step_wraps_when_they_are_merged(dtype):
+    def overflowing(x):
+        return ((x * x + x) // 3 > x), (-x).astype(f64)
+
+    x = random_values(np.random.default_rng(0), 100, dtype)
+    for transform in (nd.fuse, nd.compile):
+        for result, expected in zip(transform(overflowing)(x), overflowing(x), strict=True):
+            assert_same_bits(result, expected)
+
+
+@pytest.mark.parametrize("dtype", [x for x in INTEGERS if x.kind == "u"], ids=str)
+def test_scalars_beyond_an_unsigned_dtype(dtype):
+    most = int(np.iinfo(dtype).max)
+    x = nd.asarray([0, most], dtype)
+    assert (x > -1).tolist() == (x < most + 1).tolist() == [True, True]
+    assert (x == most).tolist() == [False, True]
+    assert x.clip(-1, most + 1).tolist() == [0, most]
+    for misuse in (op.add, nd.minimum, op.lshift, partial(nd.where, x > 0)):
+        with pytest.raises(OverflowError, match=f"-1 does not fit {dtype}"):
+            misuse(x, -1)
+
+
+def test_logic_is_for_masks(isa):
+    a, b = np.array([[False], [True]]), np.array([False, True])
+    for name in ("logical_and", "logical_or", "logical_xor"):
+        assert_same_bits(getattr(nd, name)(a, b), getattr(np, name)(a, b))
+    assert_same_bits(nd.logical_not(b), ~b)
+    with pytest.raises(nd.DTypeError, match="logical_and: takes bool, not int64"):
+        nd.logical_and(nd.arange(2), 1)
+
+
+def test_shifts_and_divmod_in_every_form(handle):
+    def forms(x, n):
+        y = x + 0
+        y <<= n
+        y >>= 1
+        return (
+            y,
+            1 << x,
+            64 >> x,
+            x >> n,
+            *divmod(x, n),
+            *divmod(n, x),
+            *divmod(x, x),
+            x << (n << 1),
+        )
+
+    x = np.array([1, 2, 5], i32)
+    for function in (forms, nd.fuse(forms), nd.compile(forms)):
+        for result, expected in zip(function(handle(x), 2), forms(x, 2), strict=True):
+            assert type(result) is type(handle(x))
+            assert_same_bits(result, expected)
+
+
+def test_the_method_clip():
+    x = nd.arange(4)
+    assert nd.fuse(lambda x: x.clip(1, 2))(x).tolist() == x.clip(1, 2).tolist() == [1, 1, 2, 2]
+    assert x.clip(max=1, out=x) is x and x.tolist() == [0, 1, 1, 1]
+    assert type(x.freeze().clip(np.zeros(4, i64))) is nd.LocalView
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS], ids=str)
+def test_a_list_takes_the_dtype_that_a_scalar_would(dtype):
+    x = nd.asarray([[1, 2]], dtype)
+    items = [0.1, np.float64(1 / 3)] if dtype in FLOATS else [3, np.int16(100)]
+    typed = nd.asarray(items, dtype)
+    for function in [
+        lambda x, y: y * x,
+        lambda x, y: nd.where([True, False], y, x),
+        lambda x, y: nd.clip(y, 0, x),
+    ]:
+        expected = function(x, typed)
+        for transform in (lambda f: f, nd.fuse, nd.compile):
+            assert_same_bits(transform(partial(function, y=items))(x), expected)
+    assert_same_bits(nd.concat([[items], x]), nd.concat([typed[None], x]))
+    assert_same_bits(nd.concat([x, [items], []], None), nd.concat([x, typed], None))
+    assert (x * (True, 1) + range(2)).tolist() == [[1, 3]]
+
+
+def test_lists_that_take_no_dtype():
+    x = nd.asarray([1, 2], nd.uint8)
+    for misuse in [
+        lambda: x - [0.5, 1],
+        lambda: x - [np.ones(2, i64)],
+        lambda: (x > 1) & [1, 0],
+        lambda: nd.where([1, 0], x, x),
+        lambda: nd.add([1, 2], [0.5, 1]),
+        lambda: nd.concat([x, [0.5]]),
+    ]:
+        with pytest.raises(nd.DTypeError):
+            misuse()
+    with pytest.raises(OverflowError, match="256"):
+        x - [256, 0]
 
 
 def test_nan_passes_through_choices(isa):

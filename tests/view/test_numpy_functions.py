@@ -37,6 +37,38 @@ def test_other_functions_still_give_the_right_answer(handle):
         np.testing.assert_array_equal(function(view), function(array))
 
 
+#: What the first release ran on its own kernels, for views of its seven dtypes.
+ROUTED = {
+    "absolute", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "cos", "divide", "equal", "exp",
+    "fabs", "floor_divide", "greater", "greater_equal", "invert", "less", "less_equal", "log",
+    "matmul", "maximum", "minimum", "multiply", "negative", "not_equal", "positive", "power",
+    "remainder", "sin", "sqrt", "square", "subtract", "tanh",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "?", "i1", "i2", "u1", "u2", "u4", "u8"])
+def test_every_other_ufunc_is_still_numpys(dtype):
+    array = np.array([0.3, 1, 2.7, 100]).astype(dtype)
+    view, is_routed = nd.asarray(array), dtype in ("f4", "i8", "?")
+    for ufunc in {x for x in vars(np).values() if isinstance(x, np.ufunc)}:
+        if is_routed and ufunc.__name__ in ROUTED:
+            continue
+        with np.errstate(all="ignore"):
+            try:
+                expected = ufunc(*[array] * ufunc.nin)
+            except (TypeError, ValueError):
+                continue
+            result = ufunc(*[view] * ufunc.nin)
+        assert type(result) is type(expected), ufunc
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_shifts_and_divmod_with_an_operand_of_numpys_are_still_numpys():
+    view = nd.asarray([1, 5], nd.int32)
+    for result in (view << np.int64(1), view >> np.ones(2, "i8"), *divmod(view, np.int64(2))):
+        assert (type(result), result.dtype) == (np.ndarray, np.int64)
+
+
 def test_a_ufunc_that_only_has_the_name_of_an_op_runs_itself():
     def relu(x):  # as Numba would make it
         return np.clip(x, 0, 6)

@@ -110,6 +110,7 @@ typedef enum {
 typedef struct {
     ndv_matrix out, sources[3];
     int64_t rows, cols;
+    ndv_dtype dtype;  /* the step's own, though a half may have been widened in a slot */
     bool nontemporal; /* `out` has long rows of aligned scalars, to be written past the cache */
 } ndv_step_tile;
 
@@ -171,6 +172,9 @@ typedef struct {
 
     /* The steps of the elementwise bytecode, by code. */
     void (*steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
+
+    /* For int64 only: the steps for uint64, or null where the signed one serves. */
+    void (*unsigned_steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
 
     /* The logical steps, on contiguous rows of bools. */
     void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile);

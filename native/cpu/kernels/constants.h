@@ -7,6 +7,7 @@
  *   TANH  (tanh(x) / x - 1) / x^2                    in x^2, |x| <= 0.625
  *   SIN   (sin(x) / x - 1) / x^2                     in x^2, |x| <= 0.8
  *   COS   (cos(x) - 1 + x^2/2) / x^4                 in x^2, |x| <= 0.8
+ *   ATAN  (atan(x) / x - 1) / x^2                    in x^2, |x| <= 0.42
  *   ERF   erf(x) / x - 1                             in x^2, |x| <= 1
  *   TAIL  Phi(-a) exp(a^2/2) (a + 1) - 1/2           in (a - 4) / (a + 4), 0 <= a <= TAIL_END
  *
@@ -32,6 +33,8 @@ static const scalar TANH_SERIES[] = {-0x1.8f8de4p-8f, 0x1.58048ep-6f, -0x1.b9258
 static const scalar SIN_SERIES[] = {0x1.6d969ep-19f, -0x1.a0132cp-13f, 0x1.11110ep-7f,
                                     -0x1.555556p-3f};
 static const scalar COS_SERIES[] = {0x1.9baff2p-16f, -0x1.6c1286p-10f, 0x1.555554p-5f};
+static const scalar ATAN_SERIES[] = {-0x1.05d2dap-4f, 0x1.b7506ep-4f, -0x1.241736p-3f,
+                                     0x1.9996eep-3f, -0x1.555554p-2f};
 static const scalar ERF_SERIES[] = {0x1.4a569p-14f,  -0x1.a45088p-11f, 0x1.54127p-8f,
                                     -0x1.b7fabap-6f, 0x1.ce2d1p-4f,    -0x1.81273ep-2f,
                                     0x1.06eba8p-3f};
@@ -41,6 +44,8 @@ static const scalar TAIL_SERIES[] = {-0x1.37f31p-14f,  -0x1.17ea82p-14f, 0x1.6a3
                                      -0x1.8c18fp-4f,   -0x1.c9e15ap-6f};
 static const scalar HALF_PI[] = {0x1.921fb6p+0f, -0x1.777a5cp-25f, -0x1.ee59dap-50f};
 static const scalar LN2[] = {0x1.62e43p-1f, -0x1.05c61p-29f};
+static const scalar LOG2_OF_E[] = {0x1.715476p+0f, 0x1.4ae0cp-26f};
+static const scalar LOG10_OF_E[] = {0x1.bcb7b2p-2f, -0x1.5b235ep-27f};
 static const scalar TWO_THIRDS[] = {0x1.555556p-1f, -0x1.555556p-26f};
 static const scalar GELU_LINEAR[] = {0x1.988454p+0f, -0x1.857936p-25f};
 static const scalar GELU_CUBIC[] = {0x1.2444f2p-4f, 0x1.49b16ap-29f};
@@ -77,6 +82,10 @@ static const scalar SIN_SERIES[] = {
 static const scalar COS_SERIES[] = {-0x1.905ff8538dfd9p-37, 0x1.1eeb3ef5846aap-29,
                                     -0x1.27e4f9eed5802p-22, 0x1.a01a019f2e74fp-16,
                                     -0x1.6c16c16c168dcp-10, 0x1.5555555555555p-5};
+static const scalar ATAN_SERIES[] = {
+    -0x1.334e7194d92abp-6, 0x1.3e888dc219519p-5, -0x1.9f9937e1f9facp-5, 0x1.dfb495360adcp-5,
+    -0x1.10f790ac5e9ep-4,  0x1.3b122d814df31p-4, -0x1.745d08d23b5d3p-4, 0x1.c71c71764b81bp-4,
+    -0x1.249249241dfd2p-3, 0x1.999999999916bp-3, -0x1.5555555555555p-2};
 static const scalar ERF_SERIES[] = {
     0x1.05ffd737fb32ep-34, -0x1.389d4f2641625p-30, 0x1.f7b4bf3b13964p-27, -0x1.5f1ecb6f0764cp-23,
     0x1.b9df224ca4b97p-20, -0x1.f4d1e3183f7aep-17, 0x1.f9a321d5b8e1ep-14, -0x1.c02db3dac435fp-11,
@@ -93,6 +102,8 @@ static const scalar TAIL_SERIES[] = {
 static const scalar HALF_PI[] = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54,
                                  -0x1.f1976b7ed8fbcp-110};
 static const scalar LN2[] = {0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56};
+static const scalar LOG2_OF_E[] = {0x1.71547652b82fep+0, 0x1.777d0ffda0d24p-56};
+static const scalar LOG10_OF_E[] = {0x1.bcb7b1526e50ep-2, 0x1.95355baaafad3p-57};
 static const scalar TWO_THIRDS[] = {0x1.5555555555555p-1, 0x1.5555555555555p-55};
 static const scalar GELU_LINEAR[] = {0x1.9884533d43651p+0, -0x1.cbc0d30ebfd15p-54};
 static const scalar GELU_CUBIC[] = {0x1.2444f2a4d8b4bp-4, -0x1.6c843a29d1c7p-61};

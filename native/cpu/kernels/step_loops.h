@@ -148,7 +148,36 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontempora
     }
 FOR_EACH_STEP(DEFINE_STEP)
 
-#define STEP_ENTRY(name, arity, expression) [NDV_STEP_##name] = step_##name,
+/* The one loop of all the plain steps. It takes any tile, and always makes ordinary stores. */
+static __attribute__((noinline)) void plain_loop(const ndv_step_tile *t,
+                                                 vec (*evaluate)(vec, vec, ndv_dtype)) {
+    const int64_t cols = t->cols;
+    for (int64_t i = 0; i < t->rows; i++) {
+        const ndv_matrix out = ndv_matrix_at(t->out, i, 0), x = ndv_matrix_at(t->sources[0], i, 0),
+                         y = ndv_matrix_at(t->sources[1], i, 0);
+        for (int64_t j = 0; j < cols; j += LANES) {
+            vec a, b;
+            read_source(1, &a, x, j, cols - j);
+            read_source(1, &b, y, j, cols - j);
+            a = evaluate(a, b, t->dtype);
+            write_results(1, &a, out, j, cols - j);
+        }
+    }
+}
+
+#define DEFINE_PLAIN(step, expression)                                                             \
+    static vec evaluate_##step(vec a, vec b, ndv_dtype dtype) {                                    \
+        (void)b, (void)dtype;                                                                      \
+        return expression;                                                                         \
+    }                                                                                              \
+    static void step(const ndv_step_tile *t) { plain_loop(t, evaluate_##step); }
+#define DEFINE_PLAIN_STEP(name, expression) DEFINE_PLAIN(step_##name, expression)
+#define DEFINE_UNSIGNED_STEP(name, expression) DEFINE_PLAIN(unsigned_step_##name, expression)
+FOR_EACH_PLAIN_STEP(DEFINE_PLAIN_STEP)
+FOR_EACH_UNSIGNED_STEP(DEFINE_UNSIGNED_STEP)
+
+#define STEP_ENTRY(name, ...) [NDV_STEP_##name] = step_##name,
+#define UNSIGNED_STEP_ENTRY(name, ...) [NDV_STEP_##name] = unsigned_step_##name,
 
 /* Logic on masks as they are stored, a byte each. The compiler vectorises these loops. */
 static void combine_masks(ndv_step_code code, const ndv_step_tile *t) {

@@ -1,4 +1,7 @@
-/* The steps of the elementwise bytecode. Each is an expression of the vectors a, b and c. */
+/* The steps of the elementwise bytecode. Each is an expression of the vectors a, b and c.
+ *
+ * The steps that models spend their time in get loops of their own. The others, the *plain* steps,
+ * share one loop, which calls them for each vector; see step_loops.h. */
 #pragma once
 
 #include "cpu/kernels/arithmetic.h"
@@ -17,7 +20,7 @@ INLINE vec truth(mask m) { return (vec)(m & (mask)splat(1)); }
 #if SCALAR_IS_FLOAT
 
 #include "cpu/kernels/activations.h"
-#include "cpu/kernels/trigonometry.h"
+#include "cpu/kernels/elementary.h"
 
 static scalar slow_remainder(scalar a, scalar b) {
     return _Generic(a, float: fmodf, double: fmod)(a, b);
@@ -44,11 +47,8 @@ INLINE vec vector_remainder(vec a, vec b) {
 
 /* Consistent with the remainder, which floor(a / b) is not: 1 // 0.1 is 9. */
 INLINE vec vector_floor_quotient(vec a, vec b) {
-    const scalar all_integers = (scalar)(INT64_C(1) << FRACTION_BITS);
     vec rest = truncated_remainder(a, b), quotient = (a - rest) / b - truth(opposes(rest, b));
-    vec size = magnitude(quotient);
-    vec whole = flip_sign(blend(size < all_integers, (size + all_integers) - all_integers, size),
-                          sign_of(quotient));
+    vec whole = vector_round(quotient);
     whole -= truth(whole - quotient == 0.5); /* NumPy rounds a tie down */
     return blend(b == 0, a / b, blend(quotient == 0, (vec)sign_of(a / b), whole));
 }
@@ -71,6 +71,36 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
     X(SILU, 1, vector_silu(a))                                                                     \
     X(GELU, 1, vector_gelu(a))                                                                     \
     X(GELU_TANH, 1, vector_gelu_tanh(a))
+
+/* X(name, expression) for each plain step. The expression may also use the step's `dtype`. */
+#define FOR_EACH_PLAIN_STEP(X)                                                                     \
+    X(ROUND, vector_round(a))                                                                      \
+    X(FLOOR, vector_floor(a))                                                                      \
+    X(CEIL, vector_ceil(a))                                                                        \
+    X(TRUNC, vector_trunc(a))                                                                      \
+    X(ISFINITE, truth(is_finite(a)))                                                               \
+    X(ISINF, truth(magnitude(a) == INFINITY))                                                      \
+    X(SIGNBIT, truth((mask)a < 0))                                                                 \
+    X(COPYSIGN, with_sign_of(magnitude(a), b))                                                     \
+    X(NEXTAFTER, vector_nextafter(a, b, dtype))                                                    \
+    X(RECIPROCAL, 1 / a)                                                                           \
+    X(HYPOT, vector_hypot(a, b))                                                                   \
+    X(EXPM1, vector_expm1(a))                                                                      \
+    X(LOG1P, vector_log1p(a))                                                                      \
+    X(LOG2, vector_log2(a))                                                                        \
+    X(LOG10, vector_log10(a))                                                                      \
+    X(LOGADDEXP, vector_logaddexp(a, b))                                                           \
+    X(TAN, vector_tan(a))                                                                          \
+    X(ASIN, vector_asin(a))                                                                        \
+    X(ACOS, vector_acos(a))                                                                        \
+    X(ATAN, vector_atan2(a, splat(1)))                                                             \
+    X(ATAN2, vector_atan2(a, b))                                                                   \
+    X(SINH, vector_sinh(a))                                                                        \
+    X(COSH, vector_cosh(a))                                                                        \
+    X(ASINH, vector_asinh(a))                                                                      \
+    X(ACOSH, vector_acosh(a))                                                                      \
+    X(ATANH, vector_atanh(a))                                                                      \
+    X(SIGN, blend(a == a, truth(a > 0) - truth(a < 0), a))
 
 #else
 
@@ -106,9 +136,57 @@ INLINE vec integer_power(vec base, vec exponent) {
     X(INVERT, 1, ~a)                                                                               \
     X(LOGICAL_NOT, 1, truth(a == 0))
 
+#ifdef NDV_SCALAR_i32
+typedef u32v unsigned_vec;
+#else
+typedef u64v unsigned_vec;
 #endif
 
-/* X(name, number of sources, expression) for each step that this build has. */
+/* As in NumPy, shifting by a negative count, or by the width or more, shifts out every bit. */
+enum { SCALAR_BITS = 8 * SCALAR_SIZE };
+INLINE mask keeps_bits(vec count) { return (unsigned_vec)count < SCALAR_BITS; }
+
+#define FOR_EACH_PLAIN_STEP(X)                                                                     \
+    X(SIGN, truth(a > 0) - truth(a < 0))                                                           \
+    X(BITWISE_LEFT_SHIFT, (vec)((unsigned_vec)a << (b & (SCALAR_BITS - 1))) & keeps_bits(b))       \
+    X(BITWISE_RIGHT_SHIFT, a >> blend(keeps_bits(b), b, splat(SCALAR_BITS - 1)))
+
+#endif
+
+#ifdef NDV_SCALAR_i64
+
+INLINE scalar unsigned_quotient(uint64_t a, uint64_t b) { return b ? a / b : 0; }
+INLINE scalar unsigned_remainder(uint64_t a, uint64_t b) { return b ? a % b : 0; }
+INLINE mask below(vec a, vec b) { return (u64v)a < (u64v)b; }
+
+/* An exponent with its top bit set would count as negative. Modulo 2^64, the powers of an odd base
+ * repeat after 2^62, and those of an even one are all 0 by then, so that can stand in for 2^63. */
+INLINE vec unsigned_power(vec base, vec exponent) {
+    return integer_power(base,
+                         blend(exponent < 0, (exponent & INT64_MAX) | INT64_C(1) << 62, exponent));
+}
+
+/* The plain steps that uint64 has in place of int64's. The rest give the same bits for both. */
+#define FOR_EACH_UNSIGNED_STEP(X)                                                                  \
+    X(FLOOR_DIVIDE, EACH_LANE(unsigned_quotient, a, b))                                            \
+    X(REMAINDER, EACH_LANE(unsigned_remainder, a, b))                                              \
+    X(POWER, unsigned_power(a, b))                                                                 \
+    X(ABS, a)                                                                                      \
+    X(RELU, a)                                                                                     \
+    X(SIGN, truth(a != 0))                                                                         \
+    X(MAXIMUM, blend(below(a, b), b, a))                                                           \
+    X(MINIMUM, blend(below(a, b), a, b))                                                           \
+    X(LESS, truth(below(a, b)))                                                                    \
+    X(LESS_EQUAL, truth(~below(b, a)))                                                             \
+    X(GREATER, truth(below(b, a)))                                                                 \
+    X(GREATER_EQUAL, truth(~below(a, b)))                                                          \
+    X(BITWISE_RIGHT_SHIFT, (vec)((u64v)a >> (b & (SCALAR_BITS - 1))) & keeps_bits(b))
+
+#else
+#define FOR_EACH_UNSIGNED_STEP(X)
+#endif
+
+/* X(name, number of sources, expression) for each step that has loops of its own. */
 #define FOR_EACH_STEP(X)                                                                           \
     FOR_EACH_STEP_OF_THIS_KIND(X)                                                                  \
     X(ADD, 2, a + b)                                                                               \

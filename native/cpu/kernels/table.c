@@ -36,7 +36,8 @@ const ndv_kernels NDV_TABLE = {
     .merge = merge,
     .accumulate = accumulate,
     .sort_keys = sort_keys,
-    .steps = {FOR_EACH_STEP(STEP_ENTRY)},
+    .steps = {FOR_EACH_STEP(STEP_ENTRY) FOR_EACH_PLAIN_STEP(STEP_ENTRY)},
+    .unsigned_steps = {FOR_EACH_UNSIGNED_STEP(UNSIGNED_STEP_ENTRY)},
     .combine_masks = combine_masks,
 #if SCALAR_IS_FLOAT
     .softmax_factors = softmax_factors,

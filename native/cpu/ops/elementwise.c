@@ -104,7 +104,7 @@ static ndv_matrix source(const interpreter *m, const ndv_tile *tile, int64_t num
 static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *step,
                     ndv_matrix out, bool nontemporal) {
     ndv_step_tile t;
-    t.out = out, t.rows = tile->rows, t.cols = tile->cols;
+    t.out = out, t.rows = tile->rows, t.cols = tile->cols, t.dtype = step->dtype;
     bool flat = out.row == tile->cols * out.col;
     for (int i = 0; i < 3; i++) {
         bool repeats_first = i > 0 && step->sources[i] == step->sources[0];
@@ -114,10 +114,13 @@ static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *
     }
     if (flat) t.cols *= t.rows, t.rows = 1;
     t.nontemporal = nontemporal && t.cols >= SHORTEST_NONTEMPORAL_ROW;
+    const ndv_kernels *kernels = m->kernels[ndv_arithmetic_type(step->dtype)];
     if (step->dtype == NDV_BOOL)
-        m->kernels[NDV_INT32]->combine_masks(step->code, &t);
+        kernels->combine_masks(step->code, &t);
+    else if (step->dtype == NDV_UINT64 && kernels->unsigned_steps[step->code])
+        kernels->unsigned_steps[step->code](&t);
     else
-        m->kernels[ndv_arithmetic_type(step->dtype)]->steps[step->code](&t);
+        kernels->steps[step->code](&t);
 }
 
 static void run_tile(const void *context, const ndv_tile *tile) {

@@ -1,0 +1,57 @@
+"""Lists of numbers as operands. Like a scalar, one takes the dtype of the tensors beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.handle import Constant, Tensor, array_pointer, dtype_of
+from .._core.layout import MAX_RANK, contiguous
+from .._dtypes import DType, bfloat16, is_castable
+from .conversion import as_operand
+from .python_data import from_python
+from .scalars import as_scalar, is_scalar, scalar_operand
+
+LISTS = (list, tuple, range)
+
+_KINDS_THAT_FIT: dict[str, set[type]] = {
+    "f": {bool, int, float},
+    "i": {bool, int},
+    "u": {bool, int},
+    "b": {bool},
+}
+
+
+def _scalar_kinds(x: Any, depth: int = MAX_RANK) -> set[type]:
+    """Which of bool, int and float nested lists hold. `object` stands for anything else."""
+    if not isinstance(x, LISTS) or not depth:
+        return {type(as_scalar(x)) if is_scalar(x) else object}
+    kinds: set[type] = set(map(type, x[:1] if isinstance(x, range) else x))
+    if kinds <= {bool, int, float}:
+        return kinds
+    return set().union(*(_scalar_kinds(item, depth - 1) for item in x))
+
+
+def list_operand(op: str, x: Any, dtype: DType) -> Tensor:
+    """The list in `dtype` if a scalar of its kind could take that, and otherwise in its own."""
+    allowed = _KINDS_THAT_FIT.get(dtype.kind, set())
+    if not (is_castable(dtype) and _scalar_kinds(x) <= allowed):
+        return as_operand(x)
+    array = from_python(x, dtype)
+    if dtype is not bfloat16:
+        return array
+    # An ndarray cannot hold bfloat16 without ml_dtypes, so this one has float64.
+    rounded = [scalar_operand(op, value, dtype).pointer[0] for value in array.ravel().tolist()]
+    bits = np.array(rounded, np.uint16)
+    return Constant(contiguous(array.shape, dtype), array_pointer(bits), bits)
+
+
+def with_lists_converted(op: str, values: Sequence[Any]) -> list[Any]:
+    """`values`, with each list in the dtype of the first tensor among them, if there is one."""
+    tensors = (x for x in values if not (isinstance(x, LISTS) or is_scalar(x)))
+    if not any(isinstance(x, LISTS) for x in values) or (first := next(tensors, None)) is None:
+        return list(values)
+    dtype = dtype_of(as_operand(first))
+    return [list_operand(op, x, dtype) if isinstance(x, LISTS) else x for x in values]
