@@ -1,6 +1,7 @@
 """The node tests that the onnx package generates, each at its own tolerance."""
 
 import collections
+import functools
 import importlib
 
 import numpy as np
@@ -108,9 +109,60 @@ OUTCOMES = {
 }
 
 
+def divide(a, b):
+    if a.dtype.kind == "i":
+        raise Lacking("rounding toward zero")
+    return nd.floor_divide(a, b) if a.dtype.kind == "u" else nd.divide(a, b)
+
+
+def mod(a, b, fmod=0):
+    if fmod:
+        raise Lacking("rounding toward zero")
+    return nd.remainder(a, b)
+
+
+def power(a, b):
+    if a.dtype != b.dtype:
+        raise Lacking("mixed dtypes")
+    return nd.pow(a, b)
+
+
+def bit_shift(a, b, direction):
+    return (nd.bitwise_left_shift if direction == b"LEFT" else nd.bitwise_right_shift)(a, b)
+
+
+def is_inf(x, detect_negative=1, detect_positive=1):
+    return nd.isinf(x) & nd.where(nd.signbit(x), bool(detect_negative), bool(detect_positive))
+
+
+def folded(function):
+    return lambda *operands: functools.reduce(function, operands)
+
+
+NAMED_ALIKE = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Clip Cos Cosh Equal Erf Exp Expm1
+    Floor Greater IsNaN Less Log Log1p Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh
+    Where"""
+ELEMENTWISE = {name: getattr(nd, name.lower()) for name in NAMED_ALIKE.split()} | {
+    "Sub": nd.subtract, "Mul": nd.multiply, "Neg": nd.negative, "Div": divide, "Mod": mod,
+    "Pow": power, "Max": folded(nd.maximum), "Min": folded(nd.minimum), "IsInf": is_inf,
+    "GreaterOrEqual": nd.greater_equal, "LessOrEqual": nd.less_equal, "BitShift": bit_shift,
+    "And": nd.logical_and, "Or": nd.logical_or, "Xor": nd.logical_xor, "Not": nd.logical_not,
+    "BitwiseAnd": nd.bitwise_and, "BitwiseOr": nd.bitwise_or, "BitwiseXor": nd.bitwise_xor,
+    "BitwiseNot": nd.bitwise_invert,
+    "Gelu": lambda x, approximate=b"none": nd.gelu(x, approximate.decode()),
+}  # fmt: skip
+
+#: The modules that are not named after their operators.
+MODULES = {
+    "And": "and_", "Or": "or_", "Not": "not_",
+    "GreaterOrEqual": "greater_or_equal", "LessOrEqual": "less_or_equal",
+}  # fmt: skip
+
+
 def cases_of(operator):
     """Importing a module generates its cases; importing all of them takes minutes."""
-    importlib.import_module(f"onnx.backend.test.case.node.{operator.lower()}")
+    module = MODULES.get(operator, operator.lower())
+    importlib.import_module(f"onnx.backend.test.case.node.{module}")
     cases = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
     return [
         case
@@ -119,14 +171,14 @@ def cases_of(operator):
     ]
 
 
-def check(case):
+def check(case, run):
     if "small_log_probability_float32" in case.name or "small_log_probability_float64" in case.name:
         raise Lacking("relative accuracy next to 0")  # log(1 + 3e-8) is 0 here, as in PyTorch
     (node,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
     given, expected = iter(inputs), iter(outputs)
     operands = [next(given) if name else None for name in node.input]
     options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    results = OPERATORS[node.op_type](node.output, *operands, **options)
+    results = run(node.output, *operands, **options)
     for result, wanted in zip(results, expected, strict=False):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), case.name
         rtol = case.rtol
@@ -135,15 +187,28 @@ def check(case):
         np.testing.assert_allclose(result, wanted, rtol, case.atol, err_msg=case.name)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
-def test_generated_cases(operator):
+def outcomes_of(operator, run):
     outcomes = collections.Counter()
     for case in cases_of(operator):
         try:
-            check(case)
+            check(case, run)
             outcomes["passed"] += 1
         except Lacking as option:
             outcomes[str(option)] += 1
-    assert outcomes["passed"] > 0
+    assert outcomes["passed"] > 0, operator
+    return outcomes
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_generated_cases(operator):
+    outcomes = outcomes_of(operator, OPERATORS[operator])
     if onnx.__version__.startswith("1.24."):
         assert outcomes == OUTCOMES[operator]
+
+
+def test_generated_cases_of_elementwise_operators():
+    outcomes = collections.Counter()
+    for operator, f in ELEMENTWISE.items():
+        outcomes += outcomes_of(operator, lambda _, *x, f=f, **options: [f(*x, **options)])
+    if onnx.__version__.startswith("1.24."):  # as docs/elementwise.md states them
+        assert outcomes == {"passed": 0, "rounding toward zero": 7, "mixed dtypes": 6}
