@@ -55,13 +55,14 @@ isa_test = $(if $(FLAGS_$1),,$(foreach feature,$(filter-out f16c,$(call features
 SCALARS := f32 f64 i32 i64
 SOURCES := $(wildcard native/api/*.c native/core/*.c native/cpu/*.c $(addprefix native/cpu/,ops/*.c loops/*.c runtime/*.c))
 KERNELS := $(foreach isa,$(BUILT_ISAS),$(SCALARS:%=$(BUILD)/kernels/$(isa)_%.o))
+STEP_KERNELS := $(KERNELS:$(BUILD)/kernels/%=$(BUILD)/steps/%)
 CONVOLUTION_KERNELS := $(foreach isa,$(BUILT_ISAS),$(BUILD)/convolution/$(isa)_f32.o $(BUILD)/convolution/$(isa)_f64.o)
 WEIGHT_BUILDS := $(foreach isa,$(BUILT_ISAS),$(filter $(isa)_%,$(EXTENSIONS)) $(isa)_none)
 WEIGHT_KERNELS := $(WEIGHT_BUILDS:%=$(BUILD)/weights/%.o)
 
 include native/cuda/cuda.mk
 
-OBJECTS := $(CUDA_OBJECTS) $(KERNELS) $(CONVOLUTION_KERNELS) $(WEIGHT_KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
+OBJECTS := $(CUDA_OBJECTS) $(KERNELS) $(STEP_KERNELS) $(CONVOLUTION_KERNELS) $(WEIGHT_KERNELS) $(SOURCES:native/%.c=$(BUILD)/%.o)
 HEADERS := $(patsubst native/%,ndview/%,$(wildcard native/include/*.h))
 COMPILE = $(CC) $(CPPFLAGS) $(CFLAGS) $(REQUIRED_FLAGS) -MMD -MP -c
 
@@ -84,13 +85,17 @@ comma := ,
 $(BUILD)/cpu/runtime/extensions.o: REQUIRED_FLAGS += \
     '-DNDV_WEIGHT_BUILDS=$(foreach build,$(WEIGHT_BUILDS),BUILD($(subst _,$(comma),$(build))))'
 
-$(KERNELS) $(CONVOLUTION_KERNELS) $(WEIGHT_KERNELS): isa = $(word 1,$(subst _, ,$*))
-$(KERNELS) $(CONVOLUTION_KERNELS): scalar = $(word 2,$(subst _, ,$*))
+$(KERNELS) $(STEP_KERNELS) $(CONVOLUTION_KERNELS) $(WEIGHT_KERNELS): isa = $(word 1,$(subst _, ,$*))
+$(KERNELS) $(STEP_KERNELS) $(CONVOLUTION_KERNELS): scalar = $(word 2,$(subst _, ,$*))
 COMPILE_KERNELS = $(COMPILE) $(KERNEL_FLAGS) $(call isa_flags,$(isa)) '-DNDV_SIMD_HEADER="cpu/simd/$(isa).h"' \
     -DNDV_SCALAR=$(scalar) -DNDV_SCALAR_$(scalar) -DNDV_TABLE=ndv_$* $< -o $@
 
 $(KERNELS): $(BUILD)/kernels/%.o: native/cpu/kernels/table.c Makefile
 	@echo "compile kernels for $(isa), $(scalar)"; mkdir -p $(@D)
+	@$(COMPILE_KERNELS)
+
+$(STEP_KERNELS): $(BUILD)/steps/%.o: native/cpu/kernels/steps.c Makefile
+	@echo "compile elementwise kernels for $(isa), $(scalar)"; mkdir -p $(@D)
 	@$(COMPILE_KERNELS)
 
 $(CONVOLUTION_KERNELS): $(BUILD)/convolution/%.o: native/cpu/kernels/convolution.c Makefile

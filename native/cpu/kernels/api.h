@@ -105,15 +105,6 @@ typedef enum {
     NDV_SUBTRACT_LOGS, /* x - shift - factor */
 } ndv_softmax_end;
 
-/* The operands of one step of the elementwise bytecode. Each has contiguous rows of scalars or
- * halves. A source may instead have a column stride of 0, and so one scalar for each row. */
-typedef struct {
-    ndv_matrix out, sources[3];
-    int64_t rows, cols;
-    ndv_dtype dtype;  /* the step's own, though a half may have been widened in a slot */
-    bool nontemporal; /* `out` has long rows of aligned scalars, to be written past the cache */
-} ndv_step_tile;
-
 typedef struct {
     ndv_dtype dtype;
     int scalar_size; /* in bytes */
@@ -170,14 +161,7 @@ typedef struct {
     /* Maps scalars to integers that sort in the same order, with NaN greatest. */
     void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
 
-    /* The steps of the elementwise bytecode, by code. */
-    void (*steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
-
-    /* For int64 only: the steps for uint64, or null where the signed one serves. */
-    void (*unsigned_steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
-
-    /* The logical steps, on contiguous rows of bools. */
-    void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile);
+    const struct ndv_step_kernels *steps; /* of the elementwise bytecode; see steps.c */
 
     /* For floats only. softmax_factors turns each line's sum of exponentials into its reciprocal or
      * its logarithm, which softmax_end then applies to a segment. */
@@ -199,12 +183,6 @@ typedef struct {
  * rows fall in different cache sets: 1024 becomes 1088. */
 static inline int64_t ndv_padded_row(int64_t bytes) {
     return round_up(bytes, NDV_CACHE_LINE) | NDV_CACHE_LINE;
-}
-
-/* Whether a step takes many instructions, as against one or two. */
-static inline bool ndv_is_slow_step(int64_t code) {
-    return code > NDV_STEP_DIVIDE || code == NDV_STEP_FLOOR_DIVIDE || code == NDV_STEP_REMAINDER ||
-           code == NDV_STEP_POWER;
 }
 
 /* The part of x from (row, col) on. */

@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/elements.h"
 #include "cpu/kernels/steps.h"
+#include "cpu/kernels/steps_api.h"
 
 enum {
     STEP_BATCH = BATCH * LANES, /* elements in one turn of a loop */

@@ -6,7 +6,6 @@
 #include "cpu/kernels/matmul_row_stream.h"
 #include "cpu/kernels/matmul_scale.h"
 #include "cpu/kernels/scans.h"
-#include "cpu/kernels/step_loops.h"
 #if SCALAR_IS_FLOAT
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/norm.h"
@@ -15,6 +14,8 @@
 
 extern const struct ndv_convolution_kernels JOIN(NDV_TABLE, _convolution);
 #endif
+
+extern const struct ndv_step_kernels JOIN(NDV_TABLE, _steps);
 
 const ndv_kernels NDV_TABLE = {
     .dtype = SCALAR_DTYPE,
@@ -36,9 +37,7 @@ const ndv_kernels NDV_TABLE = {
     .merge = merge,
     .accumulate = accumulate,
     .sort_keys = sort_keys,
-    .steps = {FOR_EACH_STEP(STEP_ENTRY) FOR_EACH_PLAIN_STEP(STEP_ENTRY)},
-    .unsigned_steps = {FOR_EACH_UNSIGNED_STEP(UNSIGNED_STEP_ENTRY)},
-    .combine_masks = combine_masks,
+    .steps = &JOIN(NDV_TABLE, _steps),
 #if SCALAR_IS_FLOAT
     .softmax_factors = softmax_factors,
     .softmax_end = softmax_end,

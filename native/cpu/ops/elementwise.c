@@ -5,6 +5,7 @@
  * slot and c and writes `out`. An operand whose strides the kernels cannot take passes through
  * its own slot. */
 #include "core/attributes.h"
+#include "cpu/kernels/steps_api.h"
 #include "cpu/loops/convert.h"
 #include "cpu/loops/tiles.h"
 #include "cpu/ops/ops.h"
@@ -114,13 +115,13 @@ static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *
     }
     if (flat) t.cols *= t.rows, t.rows = 1;
     t.nontemporal = nontemporal && t.cols >= SHORTEST_NONTEMPORAL_ROW;
-    const ndv_kernels *kernels = m->kernels[ndv_arithmetic_type(step->dtype)];
+    const ndv_step_kernels *kernels = m->kernels[ndv_arithmetic_type(step->dtype)]->steps;
     if (step->dtype == NDV_BOOL)
         kernels->combine_masks(step->code, &t);
     else if (step->dtype == NDV_UINT64 && kernels->unsigned_steps[step->code])
         kernels->unsigned_steps[step->code](&t);
     else
-        kernels->steps[step->code](&t);
+        kernels->by_code[step->code](&t);
 }
 
 static void run_tile(const void *context, const ndv_tile *tile) {

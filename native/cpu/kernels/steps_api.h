@@ -1,0 +1,30 @@
+/* What the kernels of the elementwise bytecode take. */
+#pragma once
+
+#include "cpu/kernels/api.h"
+
+/* The operands of one step of the elementwise bytecode. Each has contiguous rows of scalars or
+ * halves. A source may instead have a column stride of 0, and so one scalar for each row. */
+typedef struct {
+    ndv_matrix out, sources[3];
+    int64_t rows, cols;
+    ndv_dtype dtype;  /* the step's own, though a half may have been widened in a slot */
+    bool nontemporal; /* `out` has long rows of aligned scalars, to be written past the cache */
+} ndv_step_tile;
+
+typedef struct ndv_step_kernels {
+    /* The steps, by their codes. */
+    void (*by_code[NDV_STEP_COUNT])(const ndv_step_tile *tile);
+
+    /* For int64 only: the steps for uint64, or null where the signed one serves. */
+    void (*unsigned_steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
+
+    /* The logical steps, on contiguous rows of bools. */
+    void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile);
+} ndv_step_kernels;
+
+/* Whether a step takes many instructions, as against one or two. */
+static inline bool ndv_is_slow_step(int64_t code) {
+    return code > NDV_STEP_DIVIDE || code == NDV_STEP_FLOOR_DIVIDE || code == NDV_STEP_REMAINDER ||
+           code == NDV_STEP_POWER;
+}
