@@ -82,18 +82,19 @@ def _draw_rope(rng: Random) -> Draw:
     return Draw(f"{x.dtype} {x}, {pairing}", lambda: _softmax_rope.rotation(x.make(), pairing))
 
 
-def _draw_elementwise(rng: Random) -> Draw:
+def _draw_elementwise(functions: dict[str, _elementwise.Function], rng: Random) -> Draw:
     first = _tensor(rng, [1 << 15] * 2)
-    name = rng.choice(list(_elementwise.FUNCTIONS))
+    name = rng.choice(list(functions))
     rows, cols = first.shape
     operands = [first]
-    for _ in range(_elementwise.FUNCTIONS[name].arity - 1):
+    for _ in range(functions[name].arity - 1):
         shape = rng.choice([first.shape] * 4 + [(1, cols), (rows, 1)])
         layout = rng.choice([first.layout, rng.choice(_LAYOUTS)])
         operands.append(Operand(shape, first.dtype, layout))
 
     def prepare() -> Contest:
-        return _elementwise.mapping(name, *(x.make(seed) for seed, x in enumerate(operands)))
+        arrays = (x.make(seed) for seed, x in enumerate(operands))
+        return _elementwise.mapping(functions[name], *arrays)
 
     return Draw(f"{first.dtype} {name}({', '.join(map(str, operands))})", prepare)
 
@@ -102,7 +103,8 @@ OPS: dict[str, Callable[[Random], Draw]] = {
     "matmul": _draw_matmul,
     "softmax": _draw_softmax,
     "rope": _draw_rope,
-    "elementwise": _draw_elementwise,
+    "elementwise": partial(_draw_elementwise, _elementwise.FUNCTIONS),
+    "elementary": partial(_draw_elementwise, _elementwise.ELEMENTARY),
 }
 
 

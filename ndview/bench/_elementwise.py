@@ -37,7 +37,7 @@ class Function(NamedTuple):
     numexpr: str | None
 
 
-def _standard(name: str, arity: int, onnx: str, numexpr: str | None) -> Function:
+def _standard(name: str, arity: int, onnx: str | None, numexpr: str | None) -> Function:
     """One that ndview, NumPy and PyTorch all call by the same name."""
     ours, numpy = getattr(elementwise, name), getattr(np, name)
     return Function(arity, ours, numpy, lambda torch, *x: getattr(torch, name)(*x), onnx, numexpr)
@@ -60,9 +60,18 @@ FUNCTIONS = {
     ),
 }
 
+#: Some that models seldom use, which the sweep draws apart.
+ELEMENTARY = {
+    "floor": _standard("floor", 1, "Floor", None),
+    "expm1": _standard("expm1", 1, None, "expm1(a)"),
+    "sinh": _standard("sinh", 1, "Sinh", "sinh(a)"),
+    "asinh": _standard("asinh", 1, "Asinh", "arcsinh(a)"),
+    "atan2": _standard("atan2", 2, None, "arctan2(a, b)"),
+    "hypot": _standard("hypot", 2, None, None),
+}
 
-def mapping(name: str, *arrays: Array) -> Contest:
-    function = FUNCTIONS[name]
+
+def mapping(function: Function, *arrays: Array) -> Contest:
     rivals = peers.numpy(function.numpy, *arrays) | peers.torch(function.torch, *arrays)
     if function.onnx:
         rivals |= peers.onnx(function.onnx, *arrays)
@@ -76,7 +85,8 @@ def mapping(name: str, *arrays: Array) -> Contest:
 
 
 def _mapped(name: str) -> Contest:
-    return mapping(name, *(random(_SIZE, seed=seed) for seed in range(FUNCTIONS[name].arity)))
+    function = FUNCTIONS[name]
+    return mapping(function, *(random(_SIZE, seed=seed) for seed in range(function.arity)))
 
 
 def _masks() -> Contest:
