@@ -128,8 +128,25 @@ from ._ops.gather import take, take_along_axis
 from ._ops.gemm import gemm
 from ._ops.matmul import linear, matmul, matmul_shape
 from ._ops.norm import layer_norm, rms_norm
+from ._ops.ordering import argsort, nonzero, searchsorted, sort
 from ._ops.pad import pad
-from ._ops.reduce import argmax, argmin, cumsum, max, mean, min, sum, topk
+from ._ops.reduce import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    cumsum,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    topk,
+    var,
+)
 from ._ops.repeating import meshgrid, repeat, tile
 from ._ops.roll import roll
 from ._ops.softmax import log_softmax, softmax
@@ -182,9 +199,12 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "all",
+    "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -213,6 +233,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "count_nonzero",
     "cuda",
     "cumsum",
     "divide",
@@ -270,6 +291,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "matmul_shape",
     "max",
@@ -284,6 +306,7 @@ __all__ = [
     "negative",
     "nextafter",
     "not_equal",
+    "nonzero",
     "ones",
     "ones_like",
     "pack",
@@ -295,6 +318,7 @@ __all__ = [
     "pow",
     "real",
     "reciprocal",
+    "prod",
     "relu",
     "remainder",
     "repeat",
@@ -307,6 +331,7 @@ __all__ = [
     "round",
     "rsqrt",
     "save",
+    "searchsorted",
     "set_num_threads",
     "sigmoid",
     "sign",
@@ -316,11 +341,13 @@ __all__ = [
     "sin_cos_nd",
     "sinh",
     "softmax",
+    "sort",
     "split",
     "sqrt",
     "square",
     "squeeze",
     "stack",
+    "std",
     "subtract",
     "sum",
     "take",
@@ -338,6 +365,7 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "var",
     "vecdot",
     "where",
     "zeros",

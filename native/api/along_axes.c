@@ -1,11 +1,6 @@
 /* Reductions, and the other ops that work along an axis: scans, sorting, softmax and the norms. */
 #include "api/call.h"
 
-typedef struct {
-    int64_t reduction;
-    uint64_t axes;
-} ndv_reduce;
-
 static int reduce(const char *function, const ndv_view *out, const ndv_view *x, ndv_reduce how,
                   void *stream) {
     ndv_call call;

@@ -57,6 +57,12 @@ typedef struct {
     int64_t has_weight, has_bias; /* which of the optional operands follow x */
 } ndv_norm;
 
+typedef struct {
+    int64_t reduction; /* an ndv_reduction */
+    uint64_t axes;     /* the reduced axes, as a bit set */
+    double correction; /* a variance divides by the count less this, or by 0 if that is negative */
+} ndv_reduce;
+
 /* The place of the first indices among the operands of a gather or a scatter. */
 enum { NDV_FIRST_INDEX = 2 };
 

@@ -63,34 +63,49 @@ int ndv_check_softmax(const ndv_instruction *in) {
                           same_items(&in->operands[0], &in->operands[1]));
 }
 
-/* Numbers and bools, which come first in ndv_dtype. */
-static bool can_reduce(ndv_dtype dtype) { return dtype <= NDV_BOOL; }
-static ndv_dtype sum_dtype(ndv_dtype dtype) { return ndv_is_float(dtype) ? dtype : NDV_INT64; }
+static bool can_reduce(ndv_dtype dtype) { return dtype != NDV_OPAQUE; }
+
+ndv_dtype ndv_reduced_dtype(ndv_reduction reduction, ndv_dtype dtype) {
+    switch (reduction) {
+    case NDV_SUM:
+    case NDV_PROD:
+        if (ndv_is_float(dtype)) return dtype;
+        return within(dtype, NDV_UINT8, NDV_UINT64) ? NDV_UINT64 : NDV_INT64;
+    case NDV_MEAN:
+    case NDV_VAR:
+    case NDV_STD: return ndv_is_float(dtype) ? dtype : NDV_FLOAT64;
+    case NDV_ANY:
+    case NDV_ALL: return NDV_BOOL;
+    case NDV_LOGSUMEXP:
+    case NDV_MAX:
+    case NDV_MIN: return dtype;
+    default: return NDV_INT64;
+    }
+}
 
 int ndv_check_cumsum(const ndv_instruction *in) {
     NDV_TRY(check_along_axis(in, 1));
     ndv_dtype dtype = in->operands[1].dtype;
-    return require_dtypes(can_reduce(dtype) && in->operands[0].dtype == sum_dtype(dtype));
+    return require_dtypes(can_reduce(dtype) &&
+                          in->operands[0].dtype == ndv_reduced_dtype(NDV_SUM, dtype));
 }
 
 int ndv_check_reduce(const ndv_instruction *in) {
     NDV_TRY(require_operands(in, 2, 2));
-    NDV_TRY(require_attributes(in->attribute_count == 2 &&
-                               within(in->attributes[0], NDV_SUM, NDV_ARGMIN)));
+    const ndv_reduce *how = (const ndv_reduce *)in->attributes;
+    NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_reduce) &&
+                               within(how->reduction, NDV_SUM, NDV_ARGMIN)));
     const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
-    ndv_reduction reduction = in->attributes[0];
     NDV_TRY(require_shapes(out->rank == x->rank));
     for (int axis = 0; axis < x->rank; axis++) {
-        bool reduced = in->attributes[1] >> axis & 1;
+        bool reduced = how->axes >> axis & 1;
         NDV_TRY(require_shapes(out->shape[axis] == (reduced ? 1 : x->shape[axis])));
-        NDV_TRY(require(!reduced || x->shape[axis] > 0 || reduction <= NDV_MEAN, NDV_ERROR_SHAPE,
+        NDV_TRY(require(!reduced || x->shape[axis] > 0 || how->reduction < NDV_MAX, NDV_ERROR_SHAPE,
                         "an empty axis has no extreme"));
     }
-    ndv_dtype dtype = reduction == NDV_SUM      ? sum_dtype(x->dtype)
-                      : reduction >= NDV_ARGMAX ? NDV_INT64
-                                                : x->dtype;
-    return require_dtypes(can_reduce(x->dtype) && out->dtype == dtype &&
-                          (reduction != NDV_MEAN || ndv_is_float(dtype)));
+    NDV_TRY(require_dtypes(how->reduction == NDV_LOGSUMEXP ? ndv_is_float(x->dtype)
+                                                           : can_reduce(x->dtype)));
+    return require_dtypes(out->dtype == ndv_reduced_dtype(how->reduction, x->dtype));
 }
 
 int ndv_check_topk(const ndv_instruction *in) {
@@ -103,6 +118,28 @@ int ndv_check_topk(const ndv_instruction *in) {
                            values->shape[last] <= x->shape[last]));
     return require_dtypes(can_reduce(x->dtype) && same_items(values, x) &&
                           indices->dtype == NDV_INT64);
+}
+
+static int check_sorting(const ndv_instruction *in, bool gives_places) {
+    NDV_TRY(require_operands(in, 2, 2));
+    NDV_TRY(require_attributes(in->attribute_count == 1));
+    const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
+    NDV_TRY(require_shapes(x->rank > 0 && ndv_same_shape(out, x)));
+    return require_dtypes(can_reduce(x->dtype) &&
+                          out->dtype == (gives_places ? NDV_INT64 : x->dtype));
+}
+
+int ndv_check_sort(const ndv_instruction *in) { return check_sorting(in, false); }
+int ndv_check_argsort(const ndv_instruction *in) { return check_sorting(in, true); }
+
+int ndv_check_searchsorted(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 3, 3));
+    NDV_TRY(require_attributes(in->attribute_count == 1));
+    const ndv_tensor *out = &in->operands[0], *values = &in->operands[1],
+                     *sorted = &in->operands[2];
+    NDV_TRY(require_shapes(ndv_same_shape(out, values) && sorted->rank == 1));
+    return require_dtypes(out->dtype == NDV_INT64 && can_reduce(values->dtype) &&
+                          same_items(values, sorted));
 }
 
 int ndv_check_rope(const ndv_instruction *in) {

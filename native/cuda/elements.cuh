@@ -94,8 +94,14 @@ template <class F> int with_number_type(ndv_dtype dtype, F f) {
     return with_float_type(dtype, f);
 }
 
-template <class F> int with_number_or_mask_type(ndv_dtype dtype, F f) {
+template <class F> int with_any_type(ndv_dtype dtype, F f) {
     ON_DTYPE(NDV_BOOL, Bool);
+    ON_DTYPE(NDV_INT8, int8_t);
+    ON_DTYPE(NDV_INT16, int16_t);
+    ON_DTYPE(NDV_UINT8, uint8_t);
+    ON_DTYPE(NDV_UINT16, uint16_t);
+    ON_DTYPE(NDV_UINT32, uint32_t);
+    ON_DTYPE(NDV_UINT64, uint64_t);
     return with_number_type(dtype, f);
 }
 
@@ -247,10 +253,17 @@ struct Indices {
 template <class T> using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
 template <class Scalar> DEVICE Key<Scalar> key_of(Scalar x) {
-    constexpr Key<Scalar> top = Key<Scalar>(1) << (8 * sizeof(Scalar) - 1), all = ~Key<Scalar>(0);
-    Key<Scalar> bits = same_bits<Key<Scalar>>(x);
-    if constexpr (is_float<Scalar>)
-        return x != x ? all : bits & top ? ~bits : bits | top;
-    else
-        return bits ^ top;
+    constexpr Key<Scalar> top = Key<Scalar>(1) << (8 * sizeof(Key<Scalar>) - 1);
+    if constexpr (is_float<Scalar>) {
+        const Key<Scalar> bits = same_bits<Key<Scalar>>(x);
+        return x != x ? ~Key<Scalar>(0) : bits & top ? ~bits : bits | top;
+    } else {
+        return Key<Scalar>(x) ^ (std::is_signed_v<Scalar> ? top : 0);
+    }
+}
+
+/* The key of an element, if -0 is to tie with 0. */
+template <class T> DEVICE Key<Wide<T>> tying_key_of(T element) {
+    const Wide<T> x = widen(element);
+    return key_of(x == 0 ? Wide<T>(0) : x);
 }

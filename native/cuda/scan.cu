@@ -61,8 +61,8 @@ int ndv_gpu_cumsum(const ndv_instruction *in, const ndv_queue *queue) {
                  sides->shape[axis],
                  {sides[FROM].strides[axis], sides[TO].strides[axis]}};
     scan.lines = LoopNest<2>(sides, 2, UINT64_C(1) << axis);
-    return with_number_or_mask_type(
-        sides[FROM].dtype, [&](auto item) { return run_scan<decltype(item)>(scan, queue); });
+    return with_any_type(sides[FROM].dtype,
+                         [&](auto item) { return run_scan<decltype(item)>(scan, queue); });
 }
 
 __global__ void mark_set(const char *mask, GRID_CONSTANT LoopNest<1> nest, int64_t *marks) {

@@ -50,8 +50,7 @@ __global__ void __launch_bounds__(1024)
         };
         auto for_each_at_least = [&](Entry threshold, auto f) {
             for (int64_t i = threadIdx.x; i < job.length; i += blockDim.x) {
-                const Wide<T> x = widen(*(const T *)at(X, i));
-                const Entry entry = {key_of(x == 0 ? Wide<T>(0) : x), uint64_t(job.length - i)};
+                const Entry entry = {tying_key_of(*(const T *)at(X, i)), uint64_t(job.length - i)};
                 if (entry.at_least(threshold)) f(entry);
             }
         };
@@ -70,7 +69,7 @@ __global__ void __launch_bounds__(1024)
                     field ^= bit;
             }
         };
-        raise_threshold(threshold.key, UINT64_C(1) << (8 * sizeof(Wide<T>) - 1));
+        raise_threshold(threshold.key, UINT64_C(1) << (8 * sizeof(Key<Wide<T>>) - 1));
         raise_threshold(threshold.from_end, UINT64_C(1) << (63 - __clzll(job.length)));
 
         auto *found = shared<unsigned long long>();
@@ -104,7 +103,7 @@ int ndv_gpu_topk(const ndv_instruction *in, const ndv_queue *queue) {
                        threads * sizeof(int64_t)};
     Scratch<Entry> scratch(queue);
     NDV_TRY(scratch.allocate(grid.tasks * job.room));
-    return with_number_or_mask_type(in->operands[X].dtype, [&](auto item) {
+    return with_any_type(in->operands[X].dtype, [&](auto item) {
         return launch(queue, grid, select_greatest<decltype(item)>, job, scratch.data);
     });
 }

@@ -66,24 +66,42 @@ typedef enum {
      *   attributes  the address of a C function T f(T, ...) */
     NDV_OP_CALL,
 
-    /* A sum, mean, extreme or the position of an extreme, over any set of axes.
-     *   out         x's shape, with 1 for each reduced axis. It has x's dtype, except that
-     *               positions, and sums of anything but floats, are int64.
-     *   x           numbers or bools, and floats for a mean. An extreme needs an element.
-     *   attributes  an ndv_reduction; the reduced axes, as a bit set */
+    /* Reduces any set of axes.
+     *   out         x's shape, with 1 for each reduced axis; ndv_reduced_dtype gives its dtype
+     *   x           of any dtype but NDV_OPAQUE, and floats for NDV_LOGSUMEXP. An extreme or its
+     *               position needs an element.
+     *   attributes  an ndv_reduce, from core/attributes.h */
     NDV_OP_REDUCE,
 
     /* Running sums along one axis.
-     *   out         (...), of x's dtype if that is a float, and otherwise int64
-     *   x           (...) numbers or bools
+     *   out         (...), of the dtype of x's sum
+     *   x           (...), of any dtype but NDV_OPAQUE
      *   attributes  the axis */
     NDV_OP_CUMSUM,
+
+    /* The next four compare elements, of any dtype but NDV_OPAQUE. To them -0 equals 0, and NaN is
+     * greater than any number and equal to any other NaN. */
 
     /* The k greatest elements of each row, greatest first.
      *   values      output; (..., k), of x's dtype
      *   indices     output; (..., k) int64, the places of the values in their row
-     *   x           (..., n) numbers or bools, with n >= k */
+     *   x           (..., n), with n >= k */
     NDV_OP_TOPK,
+
+    /* Sorts each row. Equal elements keep their order.
+     *   out, x      (..., n), of one dtype
+     *   attributes  whether the greatest comes first */
+    NDV_OP_SORT,
+
+    /* The same, but `out` is int64, and gets the place in x's row of each sorted element. */
+    NDV_OP_ARGSORT,
+
+    /* For each value, how many elements of `sorted` are less than it, found by bisection.
+     *   out         (...) int64
+     *   values      (...)
+     *   sorted      (n,), of the values' dtype
+     *   attributes  whether equal elements count too */
+    NDV_OP_SEARCHSORTED,
 
     /* out[p, r] = x[i[p], j[p], ..., r]. P and R stand for any shapes, and p and r index them.
      *   out         (P, R), of x's dtype, which may be NDV_OPAQUE
@@ -163,6 +181,26 @@ typedef enum {
 
     NDV_OP_COUNT
 } ndv_opcode;
+
+/* The order matters: those from NDV_MAX on need an element, and the last two give a position. */
+typedef enum {
+    NDV_SUM,
+    NDV_PROD,
+    NDV_MEAN,
+    NDV_VAR,
+    NDV_STD,
+    NDV_LOGSUMEXP,
+    NDV_COUNT_NONZERO,
+    NDV_ANY,
+    NDV_ALL,
+    NDV_MAX,
+    NDV_MIN,
+    NDV_ARGMAX,
+    NDV_ARGMIN
+} ndv_reduction;
+
+/* The dtype that a reduction gives for elements of `dtype`, which is the one that NumPy gives. */
+NDV_API ndv_dtype ndv_reduced_dtype(ndv_reduction reduction, ndv_dtype dtype);
 
 /* The formats of weights count from 0. Past the last one, the name is null. */
 NDV_API const char *ndv_format_name(int format);

@@ -24,8 +24,6 @@ enum {
 enum { NDV_OPAQUE = NDV_UINT64 + 1 };
 #define NDV_OPAQUE ((ndv_dtype)NDV_OPAQUE)
 
-typedef enum { NDV_SUM, NDV_MEAN, NDV_MAX, NDV_MIN, NDV_ARGMAX, NDV_ARGMIN } ndv_reduction;
-
 /* The operations of the elementwise bytecode. All but the cast read and write a single type, so a
  * comparison of floats gives 1.0 or 0.0, which a cast then turns into a bool. And, or, xor and
  * logical not also work on bools. The integers are int32, int64 and uint64; any other is cast to

@@ -127,12 +127,18 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
                 f"{op}: what a mask selects is not known while {this_thread.recorder.name} is "
                 "traced; use nd.where"
             )
-        # The mask is read twice, to count and to list, and must not change in between.
-        with running_eagerly(), holding(op, [tensor], None):
-            count = reduce("sum", tensor, None, False, None).item()
-            coordinates = execute(op, _plan_nonzero, (tensor,), (count,))
+        with running_eagerly():
+            coordinates = true_coordinates(op, tensor)
         indices |= {axis + place: coordinates[place] for place in range(tensor.ndim)}
     return indices
+
+
+def true_coordinates(op: str, mask: Tensor) -> Any:
+    """The coordinates of a mask's true elements, with a row for each of its axes."""
+    # The mask is read twice, to count and to list, and must not change in between.
+    with holding(op, [mask], None):
+        count = reduce("count_nonzero", mask, None, False, None).item()
+        return execute(op, _plan_nonzero, (mask,), (count,))
 
 
 @rule

@@ -18,15 +18,29 @@ from .._core.layout import (
 )
 from .._core.program import Instruction, Operand, Plan, result_layout, rule, single
 from .._dispatch.execute import execute
-from .._dtypes import FLOATS, NUMBERS_AND_BOOL, DType, int64, require_dtype
-from .._errors import ShapeError
+from .._dtypes import (
+    FLOATS,
+    INTEGERS,
+    DType,
+    bool_,
+    dtype_of_code,
+    int64,
+    native_code,
+    require_dtype,
+)
+from .._errors import ArgumentError, ShapeError
 from .._native import lib
 from .._typing import of_one
+from .axes import reshape
+from .reals import as_real, real_word
+
+#: The dtypes that can be reduced and ordered.
+REALS: frozenset[DType] = FLOATS | INTEGERS | {bool_}
 
 
 @of_one
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
-    """The sum. Integers and masks give int64.
+    """The sum. Unsigned integers give uint64, and other integers and masks int64.
 
     >>> nd.sum(nd.arange(4).reshape(2, 2), axis=1).tolist()
     [1, 5]
@@ -35,13 +49,106 @@ def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | N
 
 
 @of_one
+def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+    """The product, in the dtype of `sum`. With floats, only the final result can overflow.
+
+    >>> nd.prod(nd.asarray([[1, 2], [3, 4]]), axis=1).tolist()
+    [2, 12]
+    """
+    return reduce("prod", x, axis, keepdims, out)
+
+
+@of_one
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
-    """The mean, for floats.
+    """The mean. Integers and masks give float64.
 
     >>> nd.mean(nd.arange(4.0).reshape(2, 2), axis=1).tolist()
     [0.5, 2.5]
     """
     return reduce("mean", x, axis, keepdims, out)
+
+
+@of_one
+def var(
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Any:
+    """The variance: the sum of squared deviations from the mean, over the count less `correction`.
+
+    `ddof` is NumPy's name for `correction`. Integers and masks give float64.
+
+    >>> x = nd.asarray([1.0, 3.0])
+    >>> nd.var(x).item(), nd.var(x, correction=1).item()
+    (1.0, 2.0)
+    """
+    return reduce("var", x, axis, keepdims, out, _as_correction("var", correction, ddof))
+
+
+@of_one
+def std(
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Any:
+    """The standard deviation. It is the root of `var`, but right even where that would overflow.
+
+    >>> nd.std(nd.asarray([[1.0, 5.0], [2.0, 2.0]]), axis=1).tolist()
+    [2.0, 0.0]
+    """
+    return reduce("std", x, axis, keepdims, out, _as_correction("std", correction, ddof))
+
+
+@of_one
+def logsumexp(
+    x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Any:
+    """`log(sum(exp(x)))`, for floats, computed so that exp cannot overflow.
+
+    >>> round(nd.logsumexp(nd.asarray([1000.0, 1000.0])).item(), 2)
+    1000.69
+    """
+    return reduce("logsumexp", x, axis, keepdims, out)
+
+
+@of_one
+def any(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+    """Whether any element is nonzero. NaN is.
+
+    >>> nd.any(nd.asarray([[0, 0], [0, 3]]), axis=1).tolist()
+    [False, True]
+    """
+    return reduce("any", x, axis, keepdims, out)
+
+
+@of_one
+def all(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+    """Whether every element is nonzero. NaN is.
+
+    >>> nd.all(nd.asarray([[0, 1], [2, 3]]), axis=1).tolist()
+    [False, True]
+    """
+    return reduce("all", x, axis, keepdims, out)
+
+
+@of_one
+def count_nonzero(
+    x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+) -> Any:
+    """How many elements are nonzero, as int64. NaN is.
+
+    >>> nd.count_nonzero(nd.asarray([[0, 1], [2, 3]]), axis=1).tolist()
+    [1, 2]
+    """
+    return reduce("count_nonzero", x, axis, keepdims, out)
 
 
 @of_one
@@ -89,12 +196,14 @@ def argmin(
 
 
 @of_one
-def cumsum(x: Tensor, axis: int, *, out: Tensor | None = None) -> Any:
-    """Running sums along an axis. Integers and masks give int64.
+def cumsum(x: Tensor, axis: int | None = None, *, out: Tensor | None = None) -> Any:
+    """Running sums along an axis, in the dtype of `sum`. With no axis, x is flattened first.
 
     >>> nd.cumsum(nd.asarray([1, 2, 3]), 0).tolist()
     [1, 3, 6]
     """
+    if axis is None:
+        x, axis = reshape(x, -1), 0
     return execute("cumsum", _plan_cumsum, (x,), (as_int("cumsum", axis),), out)
 
 
@@ -111,30 +220,40 @@ def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Any, Any]:
     return values, indices
 
 
-def reduce(op: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None) -> Any:
+def reduce(
+    op: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, correction: float = 0.0
+) -> Any:
     axes = None if axis is None else as_ints(op, axis, "axis")
-    return execute(op, _plan_reduce, (x,), (axes, bool(keepdims)), out)
+    return execute(op, _plan_reduce, (x,), (axes, bool(keepdims), correction), out)
 
 
-def _sum_dtype(dtype: DType) -> DType:
-    return dtype if dtype in FLOATS else int64
+def _as_correction(op: str, correction: float, ddof: float) -> float:
+    correction, ddof = as_real(op, "correction", correction), as_real(op, "ddof", ddof)
+    if correction and ddof:
+        raise ArgumentError(f"{op}: ddof is another name for correction; give only one of them")
+    return correction or ddof
+
+
+def _reduced_dtype(op: str, reduction: int, dtype: DType) -> DType:
+    require_dtype(op, dtype, FLOATS if reduction == lib.NDV_LOGSUMEXP else REALS)
+    return dtype_of_code(lib.ndv_reduced_dtype(reduction, native_code(dtype)))
 
 
 @rule
 def _plan_reduce(
-    op: str, out: Layout | None, x: Layout, axes: Shape | None, keepdims: bool
+    op: str, out: Layout | None, x: Layout, axes: Shape | None, keepdims: bool, correction: float
 ) -> Plan:
     """The library wants the reduced axes kept with size 1, and named by a bit for each.
 
     To reduce shape (2, 3, 4) over axes 0 and 2, it writes shape (1, 3, 1) and gets the mask 0b101.
     """
-    require_dtype(op, x.dtype, FLOATS if op == "mean" else NUMBERS_AND_BOOL)
+    reduction = getattr(lib, f"NDV_{op.upper()}")
+    dtype = _reduced_dtype(op, reduction, x.dtype)
     reduced = range(x.ndim) if axes is None else sorted(resolve_axes(op, axes, x.shape))
-    if op not in ("sum", "mean") and not all(x.shape[axis] for axis in reduced):
+    if reduction >= lib.NDV_MAX and 0 in (x.shape[axis] for axis in reduced):
         raise ShapeError(
             f"{op}: an empty axis of shape {x.shape} has no {op.removeprefix('arg')}imum"
         )
-    dtype = int64 if op.startswith("arg") else _sum_dtype(x.dtype) if op == "sum" else x.dtype
     shape = tuple(
         1 if axis in reduced else extent
         for axis, extent in enumerate(x.shape)
@@ -143,20 +262,19 @@ def _plan_reduce(
     result = kept = result_layout(op, out, shape, dtype)
     for axis in () if keepdims else reduced:
         kept = kept.with_unit_axis(axis)
-    attributes = getattr(lib, f"NDV_{op.upper()}"), builtins.sum(1 << axis for axis in reduced)
+    attributes = reduction, builtins.sum(1 << axis for axis in reduced), real_word(correction)
     return single(lib.NDV_OP_REDUCE, result, [x], attributes, seen_as=kept)
 
 
 @rule
 def _plan_cumsum(op: str, out: Layout | None, x: Layout, axis: int) -> Plan:
-    require_dtype(op, x.dtype, NUMBERS_AND_BOOL)
-    result = result_layout(op, out, x.shape, _sum_dtype(x.dtype))
+    result = result_layout(op, out, x.shape, _reduced_dtype(op, lib.NDV_SUM, x.dtype))
     return single(lib.NDV_OP_CUMSUM, result, [x], [resolve_axis(op, axis, x.shape)])
 
 
 @rule
 def _plan_topk(op: str, out: None, x: Layout, k: int, axis: int) -> Plan:
-    require_dtype(op, x.dtype, NUMBERS_AND_BOOL)
+    require_dtype(op, x.dtype, REALS)
     axis = resolve_axis(op, axis, x.shape)
     if not 0 <= k <= x.shape[axis]:
         raise ShapeError(f"{op}: k = {k} is out of range for an axis of size {x.shape[axis]}")

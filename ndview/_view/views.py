@@ -24,7 +24,7 @@ from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import ArgumentError, DTypeError, FormatError
 from .._expressions.composed import clip_as_op
 from .._expressions.operators import Operators
-from .._ops import einsum, elementwise, gather, reduce
+from .._ops import einsum, elementwise, gather, ordering, reduce
 from .._ops.axes import reshape
 from .._ops.copy import assign, copy_to, plan_copy
 from .._ops.matmul import plan_matmul
@@ -289,6 +289,21 @@ class View(Readable, Operators):
     min = as_method(reduce.min)
     argmax = as_method(reduce.argmax)
     argmin = as_method(reduce.argmin)
+    prod = as_method(reduce.prod)
+    var = as_method(reduce.var)
+    std = as_method(reduce.std)
+    any = as_method(reduce.any)
+    all = as_method(reduce.all)
+    cumsum = as_method(reduce.cumsum)
+    argsort = as_method(ordering.argsort)
+
+    def nonzero(self) -> tuple[Self, ...]:
+        """The indices of the nonzero elements; see `ndview.nonzero`.
+
+        >>> nd.asarray([0, 7, 5]).nonzero()[0].tolist()
+        [1, 2]
+        """
+        return ordering.nonzero(self)
 
     def matmul(self, other: Tensor, out: Tensor | None = None) -> Any:
         """`self @ other`; see `ndview.matmul`.

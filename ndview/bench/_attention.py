@@ -61,22 +61,26 @@ def _numpy_norm(x: Array, weight: Array, centred: bool) -> Array:
     return result
 
 
-def _norm(shape: tuple[int, int], centred: bool) -> Contest:
-    x, weight = random(shape), random(shape[-1:], seed=1)
+def normalisation(x: Array, centred: bool) -> Contest:
+    weight = random(x.shape[-1:], x.dtype, seed=1)
     ours = layer_norm if centred else rms_norm
     rivals = peers.numpy(partial(_numpy_norm, centred=centred), x, weight)
     rivals |= peers.torch(
-        lambda torch, x, weight: getattr(torch, ours.__name__)(x, shape[-1:], weight, eps=1e-5),
+        lambda torch, x, weight: getattr(torch, ours.__name__)(x, weight.shape, weight, eps=1e-5),
         x,
         weight,
     )
     rivals |= peers.onnx("LayerNormalization" if centred else "RMSNormalization", x, weight)
-    expected = _numpy_norm(x.astype(np.float64), weight, centred)
+    expected = _numpy_norm(x.astype(np.float64), weight.astype(np.float64), centred)
     call = partial(ours, asarray(x), asarray(weight), eps=1e-5)
     return Contest(call, rivals, expected, bytes_moved=2 * x.nbytes)
 
 
 _DECODE = partial(_attention, (32, 8), (1, 4096), 128)
+
+def _norm(shape: tuple[int, int], centred: bool) -> Contest:
+    return normalisation(random(shape), centred)
+
 
 ROWS = [
     Row("attention (16, 816, 80)", 1.25, partial(_attention, (16, 16), (816, 816), 80)),

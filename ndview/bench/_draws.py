@@ -6,8 +6,10 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
+import numpy as np
+
 from .._core.handle import Array
-from . import _elementwise, _matmul, _softmax_rope
+from . import _attention, _elementwise, _matmul, _reductions, _softmax_rope
 from ._contest import Contest, random
 
 _DTYPES = ["float32"] * 7 + ["float64", "float16", "bfloat16"]
@@ -99,12 +101,51 @@ def _draw_elementwise(functions: dict[str, _elementwise.Function], rng: Random) 
     return Draw(f"{first.dtype} {name}({', '.join(map(str, operands))})", prepare)
 
 
+def _draw_norm(rng: Random) -> Draw:
+    x, name = _tensor(rng, [1 << 15, 1 << 14]), rng.choice(["rms_norm", "layer_norm"])
+    x = x._replace(shape=(x.shape[0], max(x.shape[1], 8)))
+    return Draw(
+        f"{x.dtype} {name}({x})", lambda: _attention.normalisation(x.make(), name == "layer_norm")
+    )
+
+
+def _draw_reduction(rng: Random) -> Draw:
+    x = _tensor(rng, rng.choice([[1 << 17] * 2, [1 << 17] * 2, [1024] * 3]))
+    name = rng.choice(list(_reductions.REDUCTIONS))
+    x = x._replace(dtype="bool") if name in _reductions.OF_MASKS else x
+    # A product of millions has too few right digits to verify.
+    whole = [] if name == "prod" else [None]
+    axis = rng.choice([*(axis for axis, size in enumerate(x.shape) if size > 1), *whole])
+    return Draw(
+        f"{x.dtype} {name}({x}), axis {axis}", lambda: _reductions.reduction(name, x.make(), axis)
+    )
+
+
+def _draw_ordering(rng: Random) -> Draw:
+    shape = _shape(rng, [1 << 19] * 2, 2e4, 5e5)
+    x = Operand(shape, rng.choice([*_DTYPES, "int32", "int64"]), rng.choice(_LAYOUTS))
+    name = rng.choice(["sort", "sort", "argsort", "argsort", "searchsorted"])
+    if name == "searchsorted":
+        length = _size(rng, 1 << 20)
+        return Draw(
+            f"{x.dtype} {name}({length}, {x})",
+            lambda: _reductions.search(np.sort(random((length,), x.dtype, 1)), x.make()),
+        )
+    axis = rng.choice([axis for axis, size in enumerate(x.shape) if size > 1])
+    return Draw(
+        f"{x.dtype} {name}({x}), axis {axis}", lambda: _reductions.sorting(name, x.make(), axis)
+    )
+
+
 OPS: dict[str, Callable[[Random], Draw]] = {
     "matmul": _draw_matmul,
     "softmax": _draw_softmax,
     "rope": _draw_rope,
     "elementwise": partial(_draw_elementwise, _elementwise.FUNCTIONS),
     "elementary": partial(_draw_elementwise, _elementwise.ELEMENTARY),
+    "norm": _draw_norm,
+    "reduction": _draw_reduction,
+    "ordering": _draw_ordering,
 }
 
 

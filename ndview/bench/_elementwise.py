@@ -1,4 +1,4 @@
-"""The elementwise, reduction and copy rows."""
+"""The elementwise and copy rows."""
 
 import operator
 from collections.abc import Callable
@@ -97,25 +97,6 @@ def _masks() -> Contest:
     return Contest(ours, rivals, a & b, bytes_moved=3 * a.nbytes)
 
 
-def _whole(name: str, transposed: bool = False) -> Contest:
-    x = random(_SQUARE) + 1
-    x = x.T if transposed else x
-    reduce = operator.methodcaller(name)
-    rivals = peers.numpy(reduce, x) | peers.torch(lambda _, x: reduce(x), x)
-    rivals |= peers.onnx(f"Reduce{name.title()}", x, keepdims=0)
-    expected = reduce(x.astype(np.float64))
-    return Contest(partial(reduce, asarray(x)), rivals, expected, bytes_moved=x.nbytes)
-
-
-def _sum(axis: int) -> Contest:
-    x = random(_SQUARE)
-    rivals = peers.numpy(partial(np.sum, axis=axis), x) | peers.torch(lambda _, x: x.sum(axis), x)
-    rivals |= peers.onnx("ReduceSum", x, np.array([axis]), keepdims=0)
-    return Contest(
-        partial(asarray(x).sum, axis), rivals, x.sum(axis, np.float64), bytes_moved=x.nbytes
-    )
-
-
 def _transpose() -> Contest:
     x = random(_SQUARE)
     view = asarray(x)
@@ -130,9 +111,5 @@ ROWS = [
     Row("exp, 2^24", None, partial(_mapped, "exp")),
     Row("tanh, 2^24", None, partial(_mapped, "tanh")),
     Row("mask & mask, 2^24", None, _masks),
-    Row("x.max(), (4096, 4096)", None, partial(_whole, "max")),
-    Row("x.T.sum(), (4096, 4096)", None, partial(_whole, "sum", transposed=True)),
-    Row("sum (4096, 4096), axis 0", 1.0, partial(_sum, 0)),
-    Row("sum (4096, 4096), axis 1", 1.0, partial(_sum, 1)),
     Row("x.T.contiguous(), (4096, 4096)", 4.0, _transpose),
 ]

@@ -85,6 +85,39 @@ def attention(
     return [join_heads(y, q), k, v][: len(outputs)]
 
 
+def reduction(function):
+    def run(outputs, x, axes=(), *, keepdims=1, noop_with_empty_axes=0):
+        axes = tuple(axes) if len(axes) or noop_with_empty_axes else None
+        if function in (nd.max, nd.min) and not x.size:
+            raise Lacking("the extreme of no elements")
+        return [function(x, axes, keepdims=keepdims).astype(x.dtype)]
+
+    return run
+
+
+def position(function):
+    def run(outputs, x, *, axis=0, keepdims=1, select_last_index=0):
+        if not select_last_index:
+            return [function(x, axis, keepdims=keepdims)]
+        return [x.shape[axis] - 1 - function(np.flip(x, axis), axis, keepdims=keepdims)]
+
+    return run
+
+
+def cumsum(outputs, x, axis, *, exclusive=0, reverse=0):
+    if exclusive:
+        raise Lacking("an exclusive sum")
+    turned = () if reverse == 0 else int(axis)
+    return [np.flip(nd.cumsum(np.flip(x, turned), int(axis)), turned).astype(x.dtype)]
+
+
+def topk(outputs, x, k, *, axis=-1, largest=1, sorted=1):
+    """The k least are the start of a sort."""
+    if largest:
+        return nd.topk(x, k.item(), axis)
+    return [op(x, axis).take(range(k.item()), axis) for op in (nd.sort, nd.argsort)]
+
+
 OPERATORS = {
     "MatMul": lambda outputs, a, b: [nd.matmul(a, b)],
     "Gemm": gemm,
@@ -94,6 +127,17 @@ OPERATORS = {
     "RMSNormalization": norm(nd.rms_norm),
     "LayerNormalization": norm(nd.layer_norm),
     "Attention": attention,
+    "ReduceSum": reduction(nd.sum),
+    "ReduceProd": reduction(nd.prod),
+    "ReduceMean": reduction(nd.mean),
+    "ReduceLogSumExp": reduction(nd.logsumexp),
+    "ReduceMax": reduction(nd.max),
+    "ReduceMin": reduction(nd.min),
+    "ArgMax": position(nd.argmax),
+    "ArgMin": position(nd.argmin),
+    "CumSum": cumsum,
+    "TopK": topk,
+    "NonZero": lambda outputs, x: [nd.stack(nd.nonzero(x))],
 }
 
 #: With onnx 1.24, as docs/transformers.md states them.

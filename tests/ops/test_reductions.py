@@ -28,7 +28,7 @@ from ..support import (
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 5, 9, 19, 40]), max_size=4).map(tuple)
 shapes |= st.sampled_from([(1100, 5), (2, 9000), (2100, 35), (600, 3), (300, 2, 600)])
-dtypes = st.sampled_from([*NUMBERS, np.dtype(bool)])
+dtypes = st.sampled_from([*NUMBERS, *map(np.dtype, ["?", "i1", "i2", "u1", "u2", "u4", "u8"])])
 
 
 def some_axes(rng, rank):
@@ -37,6 +37,10 @@ def some_axes(rng, rank):
         if rng.random() < 0.2
         else tuple(int(a) for a in np.flatnonzero(rng.random(rank) < 0.5))
     )
+
+
+def widened(x):
+    return x.astype(f64) if x.dtype in FLOATS else x
 
 
 def with_ties_and_nans(rng, shape, dtype):
@@ -50,12 +54,12 @@ def with_ties_and_nans(rng, shape, dtype):
 def test_sums(isa, seed, shape, dtype, name, keepdims):
     rng = np.random.default_rng(seed)
     x, axes = random_values(rng, shape, dtype), some_axes(rng, len(shape))
-    name = name if dtype in FLOATS else "sum"
     ours, numpys = (partial(getattr(m, name), axis=axes, keepdims=keepdims) for m in (nd, np))
 
     def assert_right(result):
-        if dtype in FLOATS:
-            slack = 70 * working_epsilon(dtype) * numpys(np.abs(x.astype(f64)))
+        assert result.dtype == (dtype if dtype in FLOATS else numpys(x).dtype)
+        if result.dtype in FLOATS:
+            slack = 70 * working_epsilon(result.dtype) * numpys(np.abs(x.astype(f64)))
             assert_rounded_from(result, np.asarray(numpys(x.astype(f64))), slack)
         else:
             assert_same_bits(result, numpys(x))
@@ -71,11 +75,61 @@ def test_extremes(isa, seed, shape, dtype, name):
     x, axes = with_ties_and_nans(rng, shape, dtype), some_axes(rng, len(shape))
     if name.startswith("arg"):
         axes = axes[0] if axes else None
-    expected = np.asarray(getattr(np, name)(x.astype(f64), axes)).astype(
-        i64 if "arg" in name else dtype
-    )
+    expected = np.asarray(getattr(np, name)(widened(x), axes))
+    expected = expected.astype(i64 if "arg" in name else dtype)
     op = partial(getattr(nd, name), scattered(rng, x), axes)
     assert_same_bits(into_guarded_out(rng, expected.shape, expected.dtype, op), expected)
+
+
+@given(seeds, shapes, dtypes, st.sampled_from(["any", "all", "count_nonzero"]), st.booleans())
+def test_counts(isa, seed, shape, dtype, name, keepdims):
+    rng = np.random.default_rng(seed)
+    x, axes = with_ties_and_nans(rng, shape, dtype), some_axes(rng, len(shape))
+    x[rng.random(shape) < rng.choice([0, 0.5, 0.99, 1])] = -0.0
+    expected = np.asarray(getattr(np, name)(widened(x), axes, keepdims=keepdims))
+    op = partial(getattr(nd, name), scattered(rng, x), axes, keepdims=keepdims)
+    assert_same_bits(into_guarded_out(rng, expected.shape, expected.dtype, op), expected)
+
+
+@given(seeds, shapes, dtypes)
+def test_products(isa, seed, shape, dtype):
+    rng = np.random.default_rng(seed)
+    axes = some_axes(rng, len(shape))
+    if dtype in FLOATS:
+        x = np.asarray(rng.normal(1, 0.002, shape) * rng.choice([-1, 1], shape)).astype(dtype)
+    else:
+        x = np.asarray(random_values(rng, shape, dtype) | dtype.type(1))  # so they never wrap to 0
+    exact = np.asarray(np.prod(widened(x), axes))
+
+    def assert_right(result):
+        if dtype in FLOATS:
+            assert_rounded_from(result, exact, x.size * working_epsilon(f64) * np.abs(exact))
+        else:
+            assert_same_bits(result, exact)
+
+    assert_right(plain := nd.prod(x, axes))
+    op = partial(nd.prod, scattered(rng, x), axes)
+    assert_reproduced(into_guarded_out(rng, plain.shape, plain.dtype, op), plain, assert_right)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(f32, 2.0**100), (f64, 2.0**1000)])
+def test_only_the_whole_product_can_overflow(dtype, large):
+    def product(*factors):
+        return nd.prod(np.array(factors, dtype)).item()
+
+    assert product(*[large] * 50, *[1 / large] * 50, 3) == 3
+    assert product(*[1 / large, large] * 50, -3) == -3
+    assert product(*range(300)) == product(*range(300)[::-1]) == 0
+    assert product(large, -large) == -np.inf and product(*[1 / large] * 5000) == 0
+    assert product(*[1 / large] * 20, np.inf) == np.inf and np.isnan(product(0, large, np.inf))
+    assert_same_bits(nd.prod(np.array([large, large, -0.0], dtype)), dtype.type(-0.0))
+
+
+def test_a_mask_has_a_mean_and_an_image_has_statistics(handle):
+    image = handle(np.array([[0, 255], [255, 255]], np.uint8))
+    assert_same_bits(image.astype(bool).mean(), np.float64(0.75))
+    assert_same_bits(image.std(1), np.array([127.5, 0]))
+    assert_same_bits(image.cumsum(), np.array([0, 255, 510, 765], np.uint64))
 
 
 @pytest.mark.parametrize("shape", [(1500, 1100), (3, 400_000), (300_000, 5)])
@@ -105,7 +159,11 @@ def test_signed_zeros_have_one_order(isa):
 def test_empty_axes():
     x = nd.ones((0, 20))
     assert x.sum(0).tolist() == [0] * 20 and x.sum().item() == 0 and x.max(1).shape == (0,)
-    assert np.isnan(x.mean(0).numpy()).all()
+    for statistic in (x.mean, x.var, x.std):
+        assert np.isnan(statistic(0).numpy()).all()
+    assert x.prod().item() == x.astype("u1").prod().item() == 1
+    assert x.all().item() and not x.any().item() and nd.count_nonzero(x).item() == 0
+    assert nd.logsumexp(x, 0).tolist() == [-np.inf] * 20
     with pytest.raises(nd.ShapeError, match="no maximum"):
         x.argmax(0)
 
@@ -114,7 +172,7 @@ def test_empty_axes():
 def test_cumsum(isa, seed, shape, dtype):
     rng = np.random.default_rng(seed)
     x, axis = random_values(rng, shape, dtype), int(rng.integers(len(shape)))
-    result_dtype = dtype if dtype in FLOATS else i64
+    result_dtype = dtype if dtype in FLOATS else x.sum().dtype
     result = into_guarded_out(rng, shape, result_dtype, partial(nd.cumsum, scattered(rng, x), axis))
     if dtype in FLOATS:
         exact = np.cumsum(x.astype(f64), axis)
@@ -127,14 +185,13 @@ def test_cumsum(isa, seed, shape, dtype):
         assert_same_bits(result, np.cumsum(x, axis))
 
 
-@given(seeds, shapes.filter(len), st.sampled_from(NUMBERS))
+@given(seeds, shapes.filter(len), dtypes)
 def test_topk(isa, seed, shape, dtype):
     rng = np.random.default_rng(seed)
     x, axis = with_ties_and_nans(rng, shape, dtype), int(rng.integers(len(shape)))
     k = int(rng.integers(shape[axis] + 1))
-    order = np.argsort(-np.nan_to_num(x.astype(f64), nan=99), axis, kind="stable").take(
-        range(k), axis
-    )
+    ranks = np.unique(widened(x), return_inverse=True)[1].reshape(shape)
+    order = np.argsort(-ranks, axis, kind="stable").take(range(k), axis)
     values, indices = nd.topk(scattered(rng, x), k, axis)
     assert_same_bits(indices, order)
     assert_same_bits(values, np.take_along_axis(x, order, axis))
@@ -146,9 +203,12 @@ def test_topk(isa, seed, shape, dtype):
         (lambda x: x.sum(2), nd.ShapeError),
         (lambda x: x.sum((0, -2)), nd.ShapeError),
         (lambda x: x.sum(0, out=nd.ones(2, i64)), nd.ShapeError),
-        (lambda x: x.mean(), nd.DTypeError),
+        (lambda x: nd.logsumexp(x), nd.DTypeError),
+        (lambda x: x.var(ddof="1"), nd.DTypeError),
+        (lambda x: x.std(ddof=1, correction=2), ValueError),
+        (lambda x: x.any(-3), nd.ShapeError),
         (lambda x: nd.topk(x, 4), nd.ShapeError),
-        (lambda x: nd.cumsum(x.astype("u1"), 0), nd.DTypeError),
+        (lambda x: nd.cumsum(np.asarray(x, "c8"), 0), nd.DTypeError),
     ],
 )
 def test_refusals(misuse, error):

@@ -77,18 +77,19 @@ typedef enum {
     NDV_FOLD_MIN,
     NDV_FOLD_ARGMAX,
     NDV_FOLD_ARGMIN,
-    NDV_FOLD_FAST_MAX,   /* a quicker maximum that may miss NaN */
-    NDV_FOLD_EXP_SUM,    /* of exp(x - shift) */
-    NDV_FOLD_SCALED_SUM, /* of x * NDV_SUM_SCALE, for floats */
-} ndv_fold_kind;
+    NDV_FOLD_COUNT, /* of the elements that are not zero */
 
-/* Small enough that no sum of finite terms overflows, however many there are. */
-#define NDV_SUM_SCALE 0x1p-64
+    /* The rest are for floats only. */
+    NDV_FOLD_FAST_MAX,           /* a quicker maximum that may miss NaN */
+    NDV_FOLD_EXP_SUM,            /* of exp(x - shift) */
+    NDV_FOLD_DEVIATIONS,         /* the sum of x * scale - shift */
+    NDV_FOLD_SQUARED_DEVIATIONS, /* the sum of the squares of those */
+} ndv_fold_kind;
 
 typedef struct {
     ndv_fold_kind kind;
-    const char *shifts; /* for NDV_FOLD_EXP_SUM, a scalar for each line */
-    ndv_rows exps;      /* if not null, gets the exponentials, laid out as x is */
+    const char *shifts, *scales; /* a scalar for each line, if the kind needs them */
+    ndv_rows exps;               /* if not null, gets the exponentials, laid out as x is */
 } ndv_fold;
 
 /* The results of folding, with a row for each block and a column for each line. For argmax and
@@ -158,8 +159,17 @@ typedef struct {
     /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
     void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
 
-    /* Maps scalars to integers that sort in the same order, with NaN greatest. */
-    void (*sort_keys)(int64_t *keys, const char *x, int64_t count);
+    /* Turn scalars into sort keys of the same width, in place, and back; see keys.h. Each key is
+     * xored with `flip`. to_keys returns whether it met -0 or NaN, whose bits a key does not keep.
+     */
+    bool (*to_keys)(char *x, int64_t count, int64_t flip);
+    void (*from_keys)(char *x, int64_t count, int64_t flip);
+
+    /* Writes the same keys as int64. */
+    void (*to_wide_keys)(int64_t *keys, const char *x, int64_t count, int64_t flip);
+
+    /* Null unless the scalars are integers; see sort_api.h. */
+    const struct ndv_sort_kernels *sort;
 
     const struct ndv_step_kernels *steps; /* of the elementwise bytecode; see steps.c */
 

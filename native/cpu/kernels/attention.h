@@ -102,7 +102,7 @@ INLINE vec shift_for(vec highest) { return blend(highest == -INFINITY, splat(0),
 
 /* Combines a row's 16 running sums or maxima, in the order that every other reduction uses. */
 INLINE scalar fold_lanes(ndv_fold_kind kind, partial_results partial) {
-    return finish_row(kind, partial, NULL, 0, 0, splat(0), (ndv_rows){0});
+    return finish_row(kind, partial, NULL, 0, 0, (adjustment){0}, (ndv_rows){0});
 }
 
 /* Returns a row's maximum. It also fills the last group with -inf, so that weigh_row can take whole

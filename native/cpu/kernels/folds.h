@@ -1,4 +1,5 @@
-/* Reductions of lines: sums, extremes and their positions, and softmax's sum of exponentials.
+/* Reductions of lines: extremes and their positions, and sums of the elements or of terms that
+ * are made from them, such as softmax's exponentials and a variance's squares.
  *
  * `fold` reduces each block of a line to one value, and `merge` combines the blocks. Horizontal
  * and vertical segments both follow the order that api.h gives at NDV_SUM_BLOCK, and so give
@@ -24,8 +25,12 @@ typedef int64_t total;
 /* The vectors that hold a horizontal line's partial results. */
 enum { PARTIAL_VECTORS = NDV_PARTIAL_SUMS / LANES };
 
+INLINE bool sums_deviations(ndv_fold_kind kind) {
+    return kind == NDV_FOLD_DEVIATIONS || kind == NDV_FOLD_SQUARED_DEVIATIONS;
+}
 INLINE bool is_sum(ndv_fold_kind kind) {
-    return kind == NDV_FOLD_SUM || kind == NDV_FOLD_EXP_SUM || kind == NDV_FOLD_SCALED_SUM;
+    return kind == NDV_FOLD_SUM || kind == NDV_FOLD_COUNT || kind == NDV_FOLD_EXP_SUM ||
+           sums_deviations(kind);
 }
 INLINE bool seeks_least(ndv_fold_kind kind) {
     return kind == NDV_FOLD_MIN || kind == NDV_FOLD_ARGMIN;
@@ -45,26 +50,45 @@ INLINE vec combine(ndv_fold_kind kind, vec a, vec b) {
                                      : maximum(a, b);
 }
 
-INLINE vec scaled_for(ndv_fold_kind kind, vec x) {
-    return kind == NDV_FOLD_SCALED_SUM ? x * (scalar)NDV_SUM_SCALE : x;
+/* What is applied to the elements in each lane, by the kinds that need it. */
+typedef struct {
+    vec shift, scale;
+} adjustment;
+
+/* That of the vertical lines from byte `at` on, or of the one horizontal line there. */
+INLINE adjustment adjustment_at(ndv_fold_kind kind, const ndv_fold *f, int64_t at, bool vertical) {
+    adjustment by = {0};
+    if (sums_deviations(kind) || kind == NDV_FOLD_EXP_SUM)
+        by.shift = vertical ? get(f->shifts + at) : splat(get_scalar(f->shifts + at));
+    if (sums_deviations(kind))
+        by.scale = vertical ? get(f->scales + at) : splat(get_scalar(f->scales + at));
+    return by;
+}
+
+/* What is folded in place of x. For NDV_FOLD_EXP_SUM, the caller has yet to take exp. */
+INLINE vec term_of(ndv_fold_kind kind, vec x, adjustment by) {
+    if (kind == NDV_FOLD_COUNT) return blend(x != 0, splat(1), splat(0));
+    if (kind == NDV_FOLD_EXP_SUM) return x - by.shift;
+    if (!sums_deviations(kind)) return x;
+    const vec deviation = x * by.scale - by.shift;
+    return kind == NDV_FOLD_DEVIATIONS ? deviation : deviation * deviation;
 }
 
 /* Reads the terms of a fold: `vectors` vectors, `step` bytes apart, with `count` lanes of each
  * in use. For NDV_FOLD_EXP_SUM the terms are exp(x - shift). Those are also stored, `exps.row`
  * apart from byte `offset` on, unless `exps.data` is null. */
 INLINE void read_terms(ndv_fold_kind kind, int vectors, vec *terms, const char *x, int64_t step,
-                       int64_t count, vec shift, ndv_rows exps, int64_t offset) {
+                       int64_t count, adjustment by, ndv_rows exps, int64_t offset) {
     UNROLL for (int v = 0; v < vectors; v++) terms[v] =
-        scaled_for(kind, get_some(x + v * step, count));
+        term_of(kind, get_some(x + v * step, count), by);
 #if SCALAR_IS_FLOAT
     if (kind != NDV_FOLD_EXP_SUM) return;
-    UNROLL for (int v = 0; v < vectors; v++) terms[v] -= shift;
     exps_of_negatives(vectors, terms);
     if (!exps.data) return;
     UNROLL for (int v = 0; v < vectors; v++)
         put_some(exps.data + offset + v * exps.row, terms[v], count);
 #else
-    (void)kind, (void)shift, (void)exps, (void)offset;
+    (void)exps, (void)offset;
 #endif
 }
 
@@ -74,12 +98,12 @@ typedef vec partial_results[PARTIAL_VECTORS];
  * it combines those by halves, first across vectors and then across lanes, and returns the
  * result. */
 INLINE scalar finish_row(ndv_fold_kind kind, partial_results partial, const char *x, int64_t at,
-                         int64_t left, vec shift, ndv_rows exps) {
+                         int64_t left, adjustment by, ndv_rows exps) {
     while (left > 0) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++, at += VECTOR_BYTES, left -= LANES) {
             if (left <= 0) break;
             vec last;
-            read_terms(kind, 1, &last, x + at, 0, left, shift, exps, at);
+            read_terms(kind, 1, &last, x + at, 0, left, by, exps, at);
             mask present = lane_indices() < (int32_t)left;
             partial[v] = combine(kind, partial[v], blend(present, last, identity(kind)));
         }
@@ -97,7 +121,8 @@ INLINE scalar finish_row(ndv_fold_kind kind, partial_results partial, const char
 
 /* The sum of exp(x - shift) over one horizontal block. While exp keeps the core busy, the data
  * `ahead` bytes on, which is the next group of lines, is prefetched. */
-INLINE scalar sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps, int64_t ahead) {
+INLINE scalar sum_row_of_exps(const char *x, int64_t left, adjustment by, char *exps,
+                              int64_t ahead) {
     const int round = (int)max64(PARTIAL_VECTORS, BATCH);
     const ndv_rows stored = {exps, VECTOR_BYTES};
     partial_results partial = {0};
@@ -108,19 +133,18 @@ INLINE scalar sum_row_of_exps(const char *x, int64_t left, vec shift, char *exps
                 __builtin_prefetch(x + at + line + ahead);
             }
             vec terms[BATCH];
-            read_terms(NDV_FOLD_EXP_SUM, BATCH, terms, x + at, VECTOR_BYTES, LANES, shift, stored,
-                       at);
+            read_terms(NDV_FOLD_EXP_SUM, BATCH, terms, x + at, VECTOR_BYTES, LANES, by, stored, at);
             UNROLL for (int v = 0; v < BATCH; v++) partial[(first + v) % PARTIAL_VECTORS] +=
                 terms[v];
         }
     }
-    return finish_row(NDV_FOLD_EXP_SUM, partial, x, at, left, shift, stored);
+    return finish_row(NDV_FOLD_EXP_SUM, partial, x, at, left, by, stored);
 }
 
 /* Folds one block of each of `rows` horizontal lines. They are taken side by side, because
  * several streams get more bandwidth from memory than one does. */
 INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, int64_t left,
-                      ndv_rows values) {
+                      const adjustment *by, ndv_rows values) {
     partial_results partial[BATCH];
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) partial[r][v] = identity(kind);
@@ -130,14 +154,14 @@ INLINE void fold_rows(ndv_fold_kind kind, int rows, const char *x, int64_t row, 
          left -= NDV_PARTIAL_SUMS, at += NDV_PARTIAL_SUMS * SCALAR_SIZE) {
         UNROLL for (int r = 0; r < rows; r++) {
             UNROLL for (int v = 0; v < PARTIAL_VECTORS; v++) {
-                const vec term = scaled_for(kind, get(x + r * row + at + v * VECTOR_BYTES));
+                const vec term = term_of(kind, get(x + r * row + at + v * VECTOR_BYTES), by[r]);
                 partial[r][v] = combine(kind, partial[r][v], term);
             }
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
         put_scalar(values.data + r * values.row,
-                   finish_row(kind, partial[r], x + r * row, at, left, splat(0), (ndv_rows){0}));
+                   finish_row(kind, partial[r], x + r * row, at, left, by[r], (ndv_rows){0}));
     }
 }
 
@@ -151,16 +175,22 @@ INLINE void fold_horizontal(ndv_fold_kind kind, const ndv_fold *f, const ndv_seg
         for (; i < lines; i++)
             put_scalar(values + i * SCALAR_SIZE,
                        sum_row_of_exps(x.data + i * x.row, length,
-                                       splat(get_scalar(f->shifts + i * SCALAR_SIZE)),
+                                       adjustment_at(kind, f, i * SCALAR_SIZE, false),
                                        exps.data ? exps.data + i * exps.row : NULL, lines * x.row));
         return;
     }
-    for (; i + BATCH <= lines; i += BATCH)
-        fold_rows(kind, BATCH, x.data + i * x.row, x.row, length,
+    adjustment by[BATCH];
+    for (; i + BATCH <= lines; i += BATCH) {
+        UNROLL for (int r = 0; r < BATCH; r++) by[r] =
+            adjustment_at(kind, f, (i + r) * SCALAR_SIZE, false);
+        fold_rows(kind, BATCH, x.data + i * x.row, x.row, length, by,
                   (ndv_rows){values + i * SCALAR_SIZE, SCALAR_SIZE});
-    for (; i < lines; i++)
-        fold_rows(kind, 1, x.data + i * x.row, 0, length,
+    }
+    for (; i < lines; i++) {
+        by[0] = adjustment_at(kind, f, i * SCALAR_SIZE, false);
+        fold_rows(kind, 1, x.data + i * x.row, 0, length, by,
                   (ndv_rows){values + i * SCALAR_SIZE, SCALAR_SIZE});
+    }
 }
 
 /* Takes `depth` rows of a vertical block into the row of partial results that they share. They
@@ -169,13 +199,12 @@ INLINE void fold_horizontal(ndv_fold_kind kind, const ndv_fold *f, const ndv_seg
 INLINE void fold_into_partial(ndv_fold_kind kind, int depth, const ndv_fold *f,
                               const ndv_segment *block, int64_t top, char *partial) {
     const ndv_rows exps = {f->exps.data, NDV_PARTIAL_SUMS * f->exps.row};
-    const char *x = block->x.data + top * block->x.row, *shifts = f->shifts;
+    const char *x = block->x.data + top * block->x.row;
     const int64_t row = block->x.row, exps_top = top * f->exps.row;
     for (int64_t left = block->lines, at = 0; left > 0; left -= LANES, at += VECTOR_BYTES) {
         vec result = top < NDV_PARTIAL_SUMS ? identity(kind) : get(partial + at), terms[BATCH];
-        vec shift = kind == NDV_FOLD_EXP_SUM ? get(shifts + at) : splat(0);
-        read_terms(kind, depth, terms, x + at, NDV_PARTIAL_SUMS * row, left, shift, exps,
-                   exps_top + at);
+        read_terms(kind, depth, terms, x + at, NDV_PARTIAL_SUMS * row, left,
+                   adjustment_at(kind, f, at, true), exps, exps_top + at);
         UNROLL for (int d = 0; d < depth; d++) {
             if (depth > 1) __builtin_prefetch(x + (d * NDV_PARTIAL_SUMS + 1) * row + at);
             result = combine(kind, result, terms[d]);
@@ -244,12 +273,15 @@ static void find_positions(const ndv_segment *block, const char *values, char *p
 
 /* A single long line would be one stream, so its four quarters are folded side by side, as if
  * they were four lines. Returns how many of its blocks that covered. */
-INLINE int64_t fold_in_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv_folded to) {
+INLINE int64_t fold_in_quarters(ndv_fold_kind kind, const ndv_fold *f, const ndv_segment *line,
+                                ndv_folded to) {
     enum { BLOCK_BYTES = NDV_SUM_BLOCK * SCALAR_SIZE };
     const int64_t blocks = line->length / NDV_SUM_BLOCK / BATCH;
+    adjustment by[BATCH];
+    UNROLL for (int r = 0; r < BATCH; r++) by[r] = adjustment_at(kind, f, 0, false);
     for (int64_t i = 0; i < blocks; i++)
         fold_rows(kind, BATCH, line->x.data + i * BLOCK_BYTES, blocks * BLOCK_BYTES, NDV_SUM_BLOCK,
-                  (ndv_rows){to.values + i * to.row, blocks * to.row});
+                  by, (ndv_rows){to.values + i * to.row, blocks * to.row});
     return blocks * BATCH;
 }
 
@@ -258,7 +290,7 @@ INLINE int64_t fold_in_quarters(ndv_fold_kind kind, const ndv_segment *line, ndv
 INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folded to,
                     char *partials) {
     const bool single = block.lines == 1 && !block.vertical && kind != NDV_FOLD_EXP_SUM;
-    int64_t folded = single ? fold_in_quarters(kind, &block, to) : 0;
+    int64_t folded = single ? fold_in_quarters(kind, &f, &block, to) : 0;
     for (int64_t left = block.length; left > 0; left -= NDV_SUM_BLOCK, folded--) {
         block.length = min64(left, NDV_SUM_BLOCK);
         if (block.vertical)
@@ -273,10 +305,15 @@ INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folde
     }
 }
 
-/* This one is rare, so it is kept apart from the others' code. */
-static __attribute__((noinline)) void fold_scaled(const ndv_fold *f, const ndv_segment *segment,
-                                                  ndv_folded to, char *partials) {
-    fold_as(NDV_FOLD_SCALED_SUM, *f, *segment, to, partials);
+/* These are rarer, so they are kept apart from the others' code. */
+static __attribute__((noinline)) void fold_statistic(const ndv_fold *f, const ndv_segment *segment,
+                                                     ndv_folded to, char *partials) {
+    if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_DEVIATIONS)
+        fold_as(NDV_FOLD_DEVIATIONS, *f, *segment, to, partials);
+    else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_SQUARED_DEVIATIONS)
+        fold_as(NDV_FOLD_SQUARED_DEVIATIONS, *f, *segment, to, partials);
+    else
+        fold_as(NDV_FOLD_COUNT, *f, *segment, to, partials);
 }
 
 static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, char *partials) {
@@ -286,8 +323,8 @@ static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, c
         fold_as(NDV_FOLD_EXP_SUM, *f, *segment, to, partials);
     else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_FAST_MAX)
         fold_as(NDV_FOLD_FAST_MAX, *f, *segment, to, partials);
-    else if (SCALAR_IS_FLOAT && f->kind == NDV_FOLD_SCALED_SUM)
-        fold_scaled(f, segment, to, partials);
+    else if (f->kind == NDV_FOLD_COUNT || sums_deviations(f->kind))
+        fold_statistic(f, segment, to, partials);
     else if (seeks_least(f->kind))
         fold_as(NDV_FOLD_MIN, *f, *segment, to, partials);
     else

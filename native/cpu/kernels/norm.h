@@ -5,7 +5,7 @@
 #include "cpu/kernels/norm_api.h"
 
 INLINE scalar sum_of_partials(partial_results partial) {
-    return finish_row(NDV_FOLD_SUM, partial, NULL, 0, 0, splat(0), (ndv_rows){0});
+    return finish_row(NDV_FOLD_SUM, partial, NULL, 0, 0, (adjustment){0}, (ndv_rows){0});
 }
 
 INLINE void take_offsets(vec *sums, vec *squares, vec offsets) {

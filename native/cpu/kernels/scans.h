@@ -1,4 +1,4 @@
-/* The kernels of cumsum and topk. */
+/* The kernel of cumsum. */
 #pragma once
 
 #include "cpu/kernels/folds.h"
@@ -16,20 +16,5 @@ static void accumulate(const ndv_segment *segment, ndv_rows to, void *totals) {
             for (int64_t j = 0; j < p.length; j++) out[j] = (scalar)(sum += x[j]);
             sums[i] = sum;
         }
-    }
-}
-
-/* A positive double's bits already sort as an integer. A negative one's sort backwards, so all
- * but its sign are flipped. */
-static void sort_keys(int64_t *restrict keys, const char *restrict x, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-#if SCALAR_IS_FLOAT
-        double value = get_scalar(x + i * SCALAR_SIZE) + 0.0; /* -0 ties with 0 */
-        int64_t raw;
-        memcpy(&raw, &value, sizeof raw);
-        keys[i] = value != value ? INT64_MAX : raw < 0 ? raw ^ INT64_MAX : raw;
-#else
-        keys[i] = get_scalar(x + i * SCALAR_SIZE);
-#endif
     }
 }

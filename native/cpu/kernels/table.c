@@ -1,5 +1,6 @@
 /* The main translation unit of a kernel build. It exports ndv_<isa>_<scalar>. */
 #include "cpu/kernels/folds.h"
+#include "cpu/kernels/keys.h"
 #include "cpu/kernels/matmul_col_stream.h"
 #include "cpu/kernels/matmul_dots.h"
 #include "cpu/kernels/matmul_pack.h"
@@ -13,6 +14,8 @@
 #include "cpu/kernels/softmax.h"
 
 extern const struct ndv_convolution_kernels JOIN(NDV_TABLE, _convolution);
+#else
+#include "cpu/kernels/sort.h"
 #endif
 
 extern const struct ndv_step_kernels JOIN(NDV_TABLE, _steps);
@@ -36,8 +39,10 @@ const ndv_kernels NDV_TABLE = {
     .fold = fold,
     .merge = merge,
     .accumulate = accumulate,
-    .sort_keys = sort_keys,
     .steps = &JOIN(NDV_TABLE, _steps),
+    .to_keys = to_keys,
+    .from_keys = from_keys,
+    .to_wide_keys = to_wide_keys,
 #if SCALAR_IS_FLOAT
     .softmax_factors = softmax_factors,
     .softmax_end = softmax_end,
@@ -45,6 +50,8 @@ const ndv_kernels NDV_TABLE = {
     .norm = &norm_kernels,
     .attention = &attention_kernels,
     .convolution = &JOIN(NDV_TABLE, _convolution),
+#else
+    .sort = &sort_kernels,
 #endif
     .spin_fma = spin_fma,
 };

@@ -89,15 +89,15 @@ ndv_segment ndv_load_segment(const ndv_line_group *group, int64_t start, int64_t
                              char *buffer) {
     ndv_segment segment = {buffer_rows(group, length, buffer), group->lines, length,
                            group->vertical};
-    if (group->plan->along.rank > 1) {
-        load_nested(group, segment.x, start, start + length);
-        return segment;
-    }
     ndv_matrix from = ndv_from_element(group, group->x, start);
-    if (ndv_is_rows(group->kernels, &from))
+    if (group->plan->along.rank > 1)
+        load_nested(group, segment.x, start, start + length);
+    else if (ndv_is_rows(group->kernels, &from))
         segment.x = ndv_rows_of(from);
     else
         load_range(group, segment.x, &from, length);
+    if (group->plan->job->flips_top_bit)
+        group->kernels->to_keys(buffer, group->lines * length, INT64_MIN);
     return segment;
 }
 
@@ -188,10 +188,10 @@ static int64_t totals_bytes(const plan *p) {
     return round_up(p->group_lines, WIDEST_VECTOR) * sizeof(double);
 }
 
-/* A group's scratch is its buffer, its three arrays of totals, and its folded values and positions.
+/* A group's scratch is its buffer, its arrays of totals, and its folded values and positions.
  */
 static int64_t group_bytes(const plan *p) {
-    return p->buffer_bytes + 3 * totals_bytes(p) + 2 * p->round_blocks * p->line_row;
+    return p->buffer_bytes + NDV_LINE_TOTALS * totals_bytes(p) + 2 * p->round_blocks * p->line_row;
 }
 
 /* One operand's part of the group whose first line is number `first` along the `across` axis. */
@@ -216,11 +216,11 @@ static int visit_group(const plan *p, int64_t index, char *scratch) {
         .one_segment = !p->split && p->length <= p->segment_length,
         .x = lines_of(p, job->x, X, offsets, first),
         .out = lines_of(p, job->out, OUT, offsets, first),
-        .totals = {totals, totals + totals_bytes(p), totals + 2 * totals_bytes(p)},
         .buffer = scratch,
         .plan = p,
-        .folded = totals + 3 * totals_bytes(p),
+        .folded = totals + NDV_LINE_TOTALS * totals_bytes(p),
     };
+    for (int i = 0; i < NDV_LINE_TOTALS; i++) group.totals[i] = totals + i * totals_bytes(p);
     return job->visit(job->context, &group);
 }
 

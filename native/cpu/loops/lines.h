@@ -32,10 +32,13 @@ typedef struct {
     const ndv_tensor *x, *out; /* of the same shape; a reduction's `out` is broadcast */
     uint64_t axes;             /* a bit set */
     double cycles_per_element;
-    bool one_pass;   /* the op only folds x, and stores no segments */
-    bool any_order;  /* the order of a line's elements does not affect the result */
-    bool sequential; /* a line's segments must be visited in order */
+    bool one_pass;      /* the op only folds x, and stores no segments */
+    bool any_order;     /* the order of a line's elements does not affect the result */
+    bool sequential;    /* a line's segments must be visited in order */
+    bool flips_top_bit; /* x is uint64, and this flip lets it be compared as int64 */
 } ndv_line_job;
+
+enum { NDV_LINE_TOTALS = 4 };
 
 struct ndv_line_group {
     const ndv_kernels *kernels;
@@ -45,8 +48,8 @@ struct ndv_line_group {
     /* x and out with lines as rows, or as columns if `vertical`. The stride along a line is its
      * innermost axis's. */
     ndv_matrix x, out;
-    void *totals[3]; /* three arrays with eight bytes for each line, for the visitor's use */
-    char *buffer;    /* room for a segment of scalars */
+    void *totals[NDV_LINE_TOTALS]; /* the visitor's arrays, with eight bytes for each line */
+    char *buffer;                  /* room for a segment of scalars */
 
     /* The rest is private to lines.c. */
     const struct ndv_line_plan *plan;

@@ -1,113 +1,119 @@
-/* sum, mean, max, min, argmax, argmin and cumsum. */
-#include <math.h>
-#include <string.h>
+/* The driver of every reduction. */
+#include "cpu/ops/reduce.h"
 
-#include "cpu/loops/lines.h"
+#include <math.h>
+
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/settings.h"
 
 enum {
-    FOLD_CYCLES_PER_VECTOR = 2,    /* bound by loads from L2 or beyond */
-    CUMSUM_CYCLES_PER_ELEMENT = 2, /* each addition waits for the one before it */
-};
-
-static const ndv_fold_kind FOLDS[] = {
-    [NDV_SUM] = NDV_FOLD_SUM, [NDV_MEAN] = NDV_FOLD_SUM,      [NDV_MAX] = NDV_FOLD_MAX,
-    [NDV_MIN] = NDV_FOLD_MIN, [NDV_ARGMAX] = NDV_FOLD_ARGMAX, [NDV_ARGMIN] = NDV_FOLD_ARGMIN,
+    FOLD_CYCLES_PER_VECTOR = 2,     /* bound by loads from L2 or beyond */
+    PRODUCT_CYCLES_PER_ELEMENT = 4, /* each multiplication waits for the one before it */
 };
 
 typedef struct {
-    ndv_reduction reduction;
-    const ndv_kernels *writer; /* the kernels whose scalars have the totals' type */
+    const ndv_reduce *how;
+    const ndv_kernels *writer; /* the kernels whose scalars have the type of the results */
 } reduce_job;
 
-/* Turns each line's sum into its mean. A sum can overflow where the mean would not, so those that
- * are not finite are computed again from scaled terms. */
-static int divide_sums(const ndv_line_group *group, double *sums) {
-    const double length = (double)group->length;
-    const int64_t lines = group->lines;
-    uint64_t any_nan = 0;
-    for (int64_t j = 0; j < lines; j++) {
-        sums[j] /= length;
-        /* x - x is 0 if x is finite, and otherwise NaN. Unlike isfinite, this test vectorises. */
-        const double difference = sums[j] - sums[j];
-        uint64_t bits;
-        memcpy(&bits, &difference, sizeof bits);
-        any_nan |= bits;
-    }
-    if (!any_nan || group->length == 0) return NDV_OK;
-
-    double *scaled = group->totals[1];
-    NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_SCALED_SUM}, scaled, NULL));
-    for (int64_t j = 0; j < lines; j++)
-        if (!isfinite(sums[j])) sums[j] = scaled[j] / length / NDV_SUM_SCALE;
+/* Leaves an int64 for each line. For any and all, it is nonzero if the answer is true. */
+static int count_nonzero(const ndv_line_group *group, ndv_reduction reduction) {
+    int64_t *counts = group->totals[0];
+    NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_COUNT}, counts, NULL));
+    if (ndv_is_float(group->x.dtype))
+        for (int64_t j = 0; j < group->lines; j++) counts[j] = (int64_t)((double *)counts)[j];
+    if (reduction == NDV_ALL)
+        for (int64_t j = 0; j < group->lines; j++) counts[j] = counts[j] == group->length;
     return NDV_OK;
+}
+
+static int find_extremes(const ndv_line_group *group, ndv_fold_kind kind) {
+    NDV_TRY(ndv_fold_group(group, &(ndv_fold){kind}, group->totals[0], NULL));
+    if (group->x.dtype == NDV_UINT64) /* see flips_top_bit */
+        group->kernels->from_keys(group->totals[0], group->lines, INT64_MIN);
+    return NDV_OK;
+}
+
+static int find_positions(const ndv_line_group *group, ndv_fold_kind kind) {
+    return ndv_fold_group(group, &(ndv_fold){kind}, group->totals[1], group->totals[0]);
+}
+
+/* Leaves each line's result in group->totals[0]. */
+static int reduce_lines(const ndv_line_group *group, const ndv_reduce *how) {
+    switch (how->reduction) {
+    case NDV_SUM: return ndv_fold_group(group, &(ndv_fold){NDV_FOLD_SUM}, group->totals[0], NULL);
+    case NDV_PROD: return ndv_products(group);
+    case NDV_MEAN: return ndv_means(group);
+    case NDV_VAR: return ndv_variances(group, how->correction, false);
+    case NDV_STD: return ndv_variances(group, how->correction, true);
+    case NDV_LOGSUMEXP: return ndv_logsumexps(group);
+    case NDV_MAX: return find_extremes(group, NDV_FOLD_MAX);
+    case NDV_MIN: return find_extremes(group, NDV_FOLD_MIN);
+    case NDV_ARGMAX: return find_positions(group, NDV_FOLD_ARGMAX);
+    case NDV_ARGMIN: return find_positions(group, NDV_FOLD_ARGMIN);
+    default: return count_nonzero(group, how->reduction);
+    }
+}
+
+static double result_of_no_elements(ndv_reduction reduction) {
+    if (within(reduction, NDV_MEAN, NDV_STD)) return NAN;
+    return reduction == NDV_LOGSUMEXP ? -INFINITY : reduction == NDV_PROD || reduction == NDV_ALL;
 }
 
 static int reduce_group(const void *context, const ndv_line_group *group) {
-    const reduce_job *r = context;
-    void *totals = group->totals[0], *indices = group->totals[1];
-    if (group->length == 0) memset(totals, 0, group->lines * sizeof(double));
-    NDV_TRY(ndv_fold_group(group, &(ndv_fold){FOLDS[r->reduction]}, totals, indices));
-    if (r->reduction == NDV_MEAN) NDV_TRY(divide_sums(group, totals));
-
-    ndv_matrix out = group->vertical ? group->out : ndv_transposed(group->out);
-    r->writer->store(&out, (ndv_rows){r->reduction >= NDV_ARGMAX ? indices : totals}, 1,
-                     group->lines);
+    const reduce_job *job = context;
+    const ndv_kernels *writer = job->writer;
+    if (group->length > 0) {
+        NDV_TRY(reduce_lines(group, job->how));
+    } else {
+        writer = ndv_current_kernels()[NDV_FLOAT64];
+        for (int64_t j = 0; j < group->lines; j++)
+            ((double *)group->totals[0])[j] = result_of_no_elements(job->how->reduction);
+    }
+    const ndv_matrix out = group->vertical ? group->out : ndv_transposed(group->out);
+    writer->store(&out, (ndv_rows){group->totals[0]}, 1, group->lines);
     return NDV_OK;
 }
 
-/* Integers are summed as int64. */
-static ndv_dtype summing_type(ndv_dtype dtype) {
-    return ndv_is_float(dtype) ? ndv_arithmetic_type(dtype) : NDV_INT64;
+/* The type in which the elements are folded. */
+static ndv_dtype folding_type(ndv_reduction reduction, ndv_dtype dtype) {
+    if (ndv_is_float(dtype) || reduction >= NDV_COUNT_NONZERO) return ndv_arithmetic_type(dtype);
+    if (reduction >= NDV_MEAN) return NDV_FLOAT64;
+    /* The sum of a block of 16-bit integers fits in int32, and blocks are merged as int64. */
+    return reduction == NDV_SUM && ndv_dtype_size(dtype) <= 2 ? NDV_INT32 : NDV_INT64;
+}
+
+/* The type in which reduce_lines leaves its results. */
+static ndv_dtype results_type(ndv_reduction reduction, ndv_dtype out) {
+    if (reduction == NDV_MAX || reduction == NDV_MIN) return ndv_arithmetic_type(out);
+    return ndv_is_float(out) ? NDV_FLOAT64 : NDV_INT64;
+}
+
+static double cycles_per_element(ndv_reduction reduction, const ndv_kernels *kernels) {
+    if (reduction == NDV_PROD) return PRODUCT_CYCLES_PER_ELEMENT;
+    const int passes = within(reduction, NDV_VAR, NDV_LOGSUMEXP) ? 2 : 1;
+    return (double)passes * FOLD_CYCLES_PER_VECTOR / kernels->lanes;
 }
 
 int ndv_cpu_reduce(const ndv_instruction *in) {
-    const ndv_kernels *const *kernels = ndv_current_kernels();
     const ndv_tensor *x = &in->operands[1];
-    const ndv_reduction reduction = in->attributes[0];
-    const uint64_t axes = in->attributes[1];
+    const ndv_reduce *how = (const ndv_reduce *)in->attributes;
+    const ndv_reduction reduction = how->reduction;
 
     /* The loops want operands of one shape, so `out` is broadcast along the reduced axes. */
     ndv_tensor out = in->operands[0];
     int64_t strides[NDV_MAX_RANK];
     for (int axis = 0; axis < out.rank; axis++)
-        strides[axis] = axes >> axis & 1 ? 0 : out.strides[axis];
+        strides[axis] = how->axes >> axis & 1 ? 0 : out.strides[axis];
     out.shape = x->shape, out.strides = strides;
 
-    const bool sums = reduction == NDV_SUM || reduction == NDV_MEAN;
-    const bool indexes = reduction == NDV_ARGMAX || reduction == NDV_ARGMIN;
-    const bool sums_floats = sums && ndv_is_float(x->dtype);
-    const ndv_dtype type = sums ? summing_type(x->dtype) : ndv_arithmetic_type(x->dtype);
-    const ndv_dtype totals_type = sums_floats ? NDV_FLOAT64 : indexes ? NDV_INT64 : type;
-    const reduce_job job = {reduction, kernels[totals_type]};
-    return ndv_for_each_group(
-        &(ndv_line_job){reduce_group, &job, kernels[type], x, &out, axes,
-                        .cycles_per_element = (double)FOLD_CYCLES_PER_VECTOR / kernels[type]->lanes,
-                        .one_pass = true, .any_order = !sums_floats && !indexes});
-}
-
-static void accumulate_segment(const void *context, const ndv_line_group *group, int64_t start,
-                               int64_t length, char *buffer) {
-    (void)context;
-    ndv_segment segment = ndv_load_segment(group, start, length, buffer);
-    ndv_rows target = ndv_segment_target(group, start, length, buffer);
-    group->kernels->accumulate(&segment, target, group->totals[0]);
-    ndv_store_segment(group, start, length, target);
-}
-
-static int accumulate_group(const void *context, const ndv_line_group *group) {
-    /* The totals start at zero. For floats these are the bits of -0.0, so that a line that starts
-     * with -0.0 keeps its sign. */
-    const int64_t zero = ndv_is_float(group->x.dtype) ? INT64_MIN : 0;
-    for (int64_t j = 0; j < group->lines; j++) ((int64_t *)group->totals[0])[j] = zero;
-    return ndv_for_each_segment(group, accumulate_segment, context);
-}
-
-int ndv_cpu_cumsum(const ndv_instruction *in) {
-    const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
-    return ndv_for_each_group(
-        &(ndv_line_job){accumulate_group, NULL, ndv_current_kernels()[summing_type(x->dtype)], x,
-                        out, UINT64_C(1) << in->attributes[0],
-                        .cycles_per_element = CUMSUM_CYCLES_PER_ELEMENT, .sequential = true});
+    const ndv_kernels *const *by_type = ndv_current_kernels();
+    const ndv_kernels *kernels = by_type[folding_type(reduction, x->dtype)];
+    const reduce_job job = {how, by_type[results_type(reduction, out.dtype)]};
+    const bool rounds = reduction < NDV_COUNT_NONZERO && ndv_is_float(out.dtype);
+    return ndv_for_each_group(&(ndv_line_job){
+        reduce_group, &job, kernels, x, &out, how->axes, cycles_per_element(reduction, kernels),
+        .one_pass = true, .any_order = !rounds && reduction < NDV_ARGMAX,
+        .sequential = reduction == NDV_PROD,
+        .flips_top_bit = x->dtype == NDV_UINT64 && reduction >= NDV_MAX});
 }

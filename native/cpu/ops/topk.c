@@ -5,14 +5,13 @@
 #include <string.h>
 
 #include "core/axes.h"
+#include "cpu/loops/keys.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
-#include "cpu/runtime/settings.h"
 
 enum { VALUES, INDICES, X };
 
 enum {
-    CHUNK = 512, /* elements that are turned into keys at a time */
     ELEMENTS_PER_TASK = 16384,
     CYCLES_PER_ELEMENT = 2,  /* to make its key and compare it */
     CYCLES_PER_RESULT = 100, /* for the mispredicted branches of a few trips through the heap */
@@ -23,7 +22,7 @@ typedef struct {
 } entry;
 
 typedef struct {
-    const ndv_kernels *kernels;
+    ndv_order order;
     const ndv_tensor *operands;
     ndv_axes outer;
     int64_t lines, lines_per_task;
@@ -43,14 +42,11 @@ static void sift_down(entry *heap, int64_t count, int64_t place, entry moving) {
     heap[place] = moving;
 }
 
-static void select_best(const ndv_kernels *kernels, ndv_matrix line, int64_t length, entry *heap,
-                        int64_t k) {
-    int64_t scalars[CHUNK], keys[CHUNK];
-    for (int64_t start = 0; start < length; start += CHUNK) {
-        int64_t count = min64(CHUNK, length - start), j = 0;
-        ndv_matrix chunk = ndv_matrix_at(line, 0, start);
-        kernels->load((ndv_rows){(char *)scalars}, &chunk, 1, count);
-        kernels->sort_keys(keys, (const char *)scalars, count);
+static void select_best(ndv_order order, ndv_matrix line, int64_t length, entry *heap, int64_t k) {
+    int64_t keys[NDV_KEY_CHUNK];
+    for (int64_t start = 0; start < length; start += NDV_KEY_CHUNK) {
+        int64_t count = min64(NDV_KEY_CHUNK, length - start), j = 0;
+        ndv_load_keys(order, keys, ndv_matrix_at(line, 0, start), count);
         /* Filling from the back leaves each new entry above a finished heap. */
         for (; j < count && start + j < k; j++)
             sift_down(heap, k, k - 1 - start - j, (entry){keys[j], start + j});
@@ -70,7 +66,7 @@ static void run_lines(const void *context, int64_t task, char *scratch) {
         int64_t offsets[3];
         ndv_axes_offsets(&job->outer, number, offsets);
         ndv_matrix line = {x->data + offsets[X], 0, x->strides[last], x->dtype};
-        select_best(job->kernels, line, x->shape[last], heap, values->shape[last]);
+        select_best(job->order, line, x->shape[last], heap, values->shape[last]);
         for (int64_t rank = values->shape[last] - 1; rank >= 0; rank--) {
             int64_t index = heap[0].index;
             memcpy(values->data + offsets[VALUES] + rank * values->strides[last],
@@ -87,7 +83,7 @@ int ndv_cpu_topk(const ndv_instruction *in) {
     const int last = x->rank - 1;
     const int64_t length = x->shape[last], k = in->operands[VALUES].shape[last];
     topk_job job;
-    job.kernels = ndv_current_kernels()[ndv_arithmetic_type(x->dtype)], job.operands = in->operands;
+    job.order = ndv_order_of(x->dtype, false), job.operands = in->operands;
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
     job.lines = ndv_axes_volume(&job.outer);
     job.lines_per_task = ceil_div(ELEMENTS_PER_TASK, length);

@@ -74,3 +74,41 @@ INLINE f32v load_f16(const char *p) { return _mm256_cvtph_ps(load_quad(p)); }
 INLINE void store_f16(char *p, f32v v) {
     _mm_storeu_si128((__m128i_u *)p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
+
+/* The rest speeds up sorting. Without it, kernels/sort.h uses plain C. */
+#define VECTOR_HAS_SORTING
+
+INLINE i32v lesser_i32(i32v a, i32v b) { return (i32v)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+INLINE i64v lesser_i64(i64v a, i64v b) { return a ^ ((a ^ b) & (a > b)); }
+
+/* The numbers of the set bits of a byte, one in each hex digit: 0b10010010 gives 0x741. */
+#define PLACE(set, bit) (((set) >> bit & 1u) * bit << 4 * __builtin_popcount((set) % (1 << bit)))
+#define PLACES_1(s)                                                                                \
+    PLACE(s, 1) | PLACE(s, 2) | PLACE(s, 3) | PLACE(s, 4) | PLACE(s, 5) | PLACE(s, 6) | PLACE(s, 7)
+#define PLACES_4(s) PLACES_1(s), PLACES_1(s + 1), PLACES_1(s + 2), PLACES_1(s + 3)
+#define PLACES_16(s) PLACES_4(s), PLACES_4(s + 4), PLACES_4(s + 8), PLACES_4(s + 12)
+#define PLACES_64(s) PLACES_16(s), PLACES_16(s + 16), PLACES_16(s + 32), PLACES_16(s + 48)
+
+/* Stores a vector that starts with the 32-bit lanes of v that are in the bit set `chosen`. */
+INLINE void store_chosen(char *p, __m256i v, int chosen) {
+    static const uint32_t places[] = {PLACES_64(0), PLACES_64(64), PLACES_64(128), PLACES_64(192)};
+    const u32v order = (places[chosen] + (u32v){0}) >> (u32v){0, 4, 8, 12, 16, 20, 24, 28};
+    _mm256_storeu_si256((__m256i_u *)p, _mm256_permutevar8x32_epi32(v, (__m256i)order));
+}
+
+INLINE int split_words(char *lower, char *upper, __m256i v, __m256 is_upper) {
+    const int uppers = _mm256_movemask_ps(is_upper), lowers = uppers ^ 0xff;
+    store_chosen(lower, v, lowers);
+    store_chosen(upper, v, uppers);
+    return __builtin_popcount(lowers);
+}
+
+/* Stores the lanes that are at most the pivot at `lower`, and the others at `upper`. Returns how
+ * many are lower. It may overwrite a whole vector at each place. */
+INLINE int split_i32(char *lower, char *upper, i32v v, i32v pivot) {
+    return split_words(lower, upper, (__m256i)v, (__m256)(v > pivot));
+}
+
+INLINE int split_i64(char *lower, char *upper, i64v v, i64v pivot) {
+    return split_words(lower, upper, (__m256i)v, (__m256)(v > pivot)) / 2;
+}

@@ -56,3 +56,20 @@ INLINE f32v load_f16(const char *p) { return _mm512_cvtph_ps(load_half_vector(p)
 INLINE void store_f16(char *p, f32v v) {
     _mm256_storeu_si256((__m256i_u *)p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
+
+#define VECTOR_HAS_SORTING
+
+INLINE i32v lesser_i32(i32v a, i32v b) { return (i32v)_mm512_min_epi32((__m512i)a, (__m512i)b); }
+INLINE i64v lesser_i64(i64v a, i64v b) { return (i64v)_mm512_min_epi64((__m512i)a, (__m512i)b); }
+
+/* These compress in a register, since compressing straight to memory is very slow on Zen 4. */
+#define SPLIT(bits)                                                                                \
+    INLINE int split_i##bits(char *lower, char *upper, i##bits##v v, i##bits##v pivot) {           \
+        const __m512i keys = (__m512i)v;                                                           \
+        const unsigned is_lower = _mm512_cmple_epi##bits##_mask(keys, (__m512i)pivot);             \
+        _mm512_storeu_si512(lower, _mm512_mask_compress_epi##bits(keys, is_lower, keys));          \
+        _mm512_storeu_si512(upper, _mm512_mask_compress_epi##bits(keys, ~is_lower, keys));         \
+        return __builtin_popcount(is_lower);                                                       \
+    }
+SPLIT(32)
+SPLIT(64)

@@ -1,5 +1,5 @@
 /* Plain C, for any processor. It also serves as the specification of the other headers.
- * One may also define VECTOR_HAS_FMA_IN_PLACE; see avx2.h. */
+ * One may also define VECTOR_HAS_FMA_IN_PLACE and VECTOR_HAS_SORTING; see avx2.h. */
 #pragma once
 
 #define VECTOR_BYTES 16

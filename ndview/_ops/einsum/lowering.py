@@ -141,7 +141,7 @@ class _Program:
         to = self._operand(total, [[at] if at in target.strides else [] for at in x.strides])
         source = self._operand(x, [[at] for at in x.strides])
         self.instructions.append(
-            Instruction(lib.NDV_OP_REDUCE, [to], [source], [lib.NDV_SUM, summed])
+            Instruction(lib.NDV_OP_REDUCE, [to], [source], [lib.NDV_SUM, summed, 0])
         )
         if not is_direct:
             self._copy(target, total)
