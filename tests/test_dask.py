@@ -154,6 +154,7 @@ def test_mistakes_raise_before_any_task_runs():
         lambda x: x.astype(f32).sum(0),
         lambda x: x.astype(f32).mean(),
         lambda x: x.max(1),
+        lambda x: np.isin(x, x[1]),
         lambda x: x.topk(2) if hasattr(x, "topk") else x[:, :-3:-1],
         lambda x: np.tensordot(x.astype(f32), x.astype(f32), 2),
         lambda x: x.view(np.uint8),
@@ -164,6 +165,15 @@ def test_shared_views_as_chunks_of_dasks_own_ops(wrap, expression, dtype):
     array = np.arange(24).reshape(4, 6).astype(dtype)
     lazy = wrap(nd.asarray(array, copy=True).freeze(), (3, 2)).rechunk((2, 4))
     assert_same_bits(computed(expression(lazy)), expression(array))
+
+
+@pytest.mark.parametrize("dtype", [f32, f64, "u1"])
+@pytest.mark.parametrize("statistic", [da.var, da.std, da.nanvar])
+def test_dasks_variances_give_what_they_do_for_ndarrays(dtype, statistic):
+    array = random_values(np.random.default_rng(0), (9, 6), np.dtype(dtype))
+    views, arrays = ndd.from_view(array, 2), da.from_array(array, 2)
+    for axis in (None, 0):
+        assert_same_bits(computed(statistic(views, axis)), computed(statistic(arrays, axis)))
 
 
 def test_from_view_takes_the_values_of_the_moment(handle):
@@ -220,6 +230,11 @@ def test_chunks_cross_between_workers_with_the_bits_of_a_local_run(client):
 
     remote = client.compute(gram(da.concatenate(halves, 1))).result()
     assert_same_bits(remote, gram(ndd.from_view(x, 16)).compute())
+
+
+def test_a_variance_on_workers(client):
+    lazy = ndd.from_view(np.arange(8, dtype=f32), 3).var()
+    assert client.compute(lazy).result() == pytest.approx(5.25)
 
 
 def test_the_example(client, capsys):
