@@ -54,8 +54,18 @@ static bool all_have(const ndv_call *call, int first, ndv_dtype dtype) {
     return true;
 }
 
-static int refuse_dtypes(const ndv_call *call) {
-    return ndv_refuse_views(call, NDV_ERROR_DTYPE, "the dtypes do not suit the op");
+/* The bytecode would take any dtypes, and cast them. Python decides which a function takes before
+ * it builds one, and so must we. */
+static int require_of_dtypes(const ndv_call *call, bool holds, const char *complaint) {
+    return holds ? NDV_OK : ndv_refuse_views(call, NDV_ERROR_DTYPE, complaint);
+}
+
+/* The inputs from place `first` on have one dtype. So has out, unless the function gives bools. */
+static int require_one_dtype(const ndv_call *call, int first, bool gives_bools) {
+    const ndv_dtype out = call->operands[0].dtype, dtype = call->operands[first].dtype;
+    NDV_TRY(require_of_dtypes(call, all_have(call, first, dtype), "the inputs' dtypes differ"));
+    if (gives_bools) return require_of_dtypes(call, out == NDV_BOOL, "out must be bool");
+    return require_of_dtypes(call, out == dtype, "out must have the inputs' dtype");
 }
 
 static int copy(ndv_call *call, void *stream) {
@@ -74,23 +84,22 @@ int ndv_clip(const ndv_view *out, const ndv_view *x, const ndv_view *low, const 
              void *stream) {
     ndv_call call;
     NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(x), INPUT(low), INPUT(high)));
-    if (!all_have(&call, 1, out->dtype)) return refuse_dtypes(&call);
+    NDV_TRY(require_one_dtype(&call, 1, false));
     bytecode code = {call.count};
     const ndv_dtype dtype = working_dtype(out->dtype);
-    value result = cast(&code, input(&call, 1), dtype);
-    result =
-        step(&code, NDV_STEP_MAXIMUM, dtype, result, cast(&code, input(&call, 2), dtype), result);
-    result =
-        step(&code, NDV_STEP_MINIMUM, dtype, result, cast(&code, input(&call, 3), dtype), result);
-    return finish(&call, &code, result, stream);
+    value in[3];
+    for (int i = 0; i < 3; i++) in[i] = cast(&code, input(&call, 1 + i), dtype);
+    const value raised = step(&code, NDV_STEP_MAXIMUM, dtype, in[0], in[1], in[0]);
+    return finish(&call, &code, step(&code, NDV_STEP_MINIMUM, dtype, raised, in[2], raised),
+                  stream);
 }
 
 int ndv_where(const ndv_view *out, const ndv_view *condition, const ndv_view *a, const ndv_view *b,
               void *stream) {
     ndv_call call;
     NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(condition), INPUT(a), INPUT(b)));
-    if (condition->dtype != NDV_BOOL || !all_have(&call, 2, out->dtype))
-        return refuse_dtypes(&call);
+    NDV_TRY(require_of_dtypes(&call, condition->dtype == NDV_BOOL, "the condition must be bool"));
+    NDV_TRY(require_one_dtype(&call, 2, false));
     bytecode code = {call.count};
     const ndv_dtype dtype = working_dtype(out->dtype);
     value x[3];
@@ -114,9 +123,8 @@ static int apply(const function *f, ndv_call *call, void *stream) {
     const int step_code = ndv_is_float(dtype) ? f->for_floats
                           : dtype == NDV_BOOL ? f->for_bools
                                               : f->for_integers;
-    if (step_code == NDV_STEP_NONE || !all_have(call, 1, dtype) ||
-        call->operands[0].dtype != (f->gives_bools ? NDV_BOOL : dtype))
-        return refuse_dtypes(call);
+    NDV_TRY(require_of_dtypes(call, step_code != NDV_STEP_NONE, "it does not take this dtype"));
+    NDV_TRY(require_one_dtype(call, 1, f->gives_bools));
     if (step_code == NDV_STEP_KEEP) return copy(call, stream);
 
     const bool is_logic =

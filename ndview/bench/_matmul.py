@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._core.handle import Array
+from .._native import ffi, lib
 from .._ops.matmul import linear
 from .._view.creation import asarray
 from . import _peers as peers
@@ -34,6 +35,23 @@ def _stepped(size: int) -> Contest:
 
 def _batched(count: int, size: int) -> Contest:
     return product(*(random((count, size, size), seed=seed) for seed in (1, 2)))
+
+
+def _from_c(size: int) -> Contest:
+    """C's ndv_matmul on views that are already described. Its time includes cffi's call."""
+    a, b, out = (random((size, size), seed=seed) for seed in (1, 2, 3))
+    shape, matmul, no_stream = ffi.new("int64_t[]", [size, size]), lib.ndv_matmul, ffi.NULL
+    c_a, c_b, c_out = (
+        ffi.new("ndv_view *", [ffi.from_buffer(x), lib.NDV_FLOAT32, lib.NDV_CPU, 2, shape])
+        for x in (a, b, out)
+    )
+
+    def ours(_kept_alive: object = (a, b, shape)) -> Array:
+        matmul(c_out, c_a, c_b, no_stream)
+        return out
+
+    rivals = peers.numpy(np.matmul, a, b, np.empty_like(out))
+    return Contest(ours, rivals, a.astype(np.float64) @ b.astype(np.float64))
 
 
 def _linear(rows: int, outputs: int, inputs: int, dtype: str) -> Contest:
@@ -69,4 +87,5 @@ ROWS = [
     Row("linear 1 row, (8192, 4096) float32", None, partial(_linear, 1, 8192, 4096, "float32")),
     Row("a @ b 4^3, LocalView", 0.5, partial(_sized, 4, 4, 4)),
     Row("a @ b 4^3, SharedView", 0.4, partial(_sized, 4, 4, 4, shared=True)),
+    Row("ndv_matmul 4^3, from C through cffi", 1.0, partial(_from_c, 4)),
 ]

@@ -62,9 +62,9 @@ def test_an_elementwise_function_takes_the_dtypes_that_python_does(c, name):
         else:
             assert_gives(c, expected, name, *inputs)
             other = c.new(2, 9, dtype=f32 if dtype == f64 else f64)
-            c.assert_refuses("DTYPE", "out is", name, other, *inputs)
+            c.assert_refuses("DTYPE", "out must", name, other, *inputs)
             if arity > 1:
-                c.assert_refuses("DTYPE", "out is", name, expected, *inputs[:-1], other)
+                c.assert_refuses("DTYPE", "differ", name, expected, *inputs[:-1], other)
 
 
 @pytest.mark.parametrize("source", DTYPES, ids=str)

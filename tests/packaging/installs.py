@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import shlex
 import shutil
 import subprocess
 import sys
@@ -114,6 +115,15 @@ def test_the_wheel_needs_no_compiler(tmp_path, python, pins):
     environment.run(
         "-m", "pytest", "-q", "-W", "error", "-k", "not damaged and not any_other", *VERSION_TESTS
     )
+
+
+def test_a_c_program_builds_against_the_wheel(environment):
+    environment.install(WHEEL)
+    flags = run(environment.folder / "bin/ndview", "config", "--cflags", "--libs")
+    assert flags.count(str(environment.folder)) == 3
+    source, program = ROOT / "docs/examples/decoder_layer.c", environment.folder / "layer"
+    run("cc", source, *shlex.split(flags), "-pthread", "-lm", "-o", program)
+    assert run(program).count("sequence") == 4
 
 
 def test_the_sdist(environment):
