@@ -105,8 +105,8 @@ static void add_product(const ndv_view *x, const ndv_view *input, const ndv_weig
 
 /* normed = rms_norm(x) * scales. A stride of 0 repeats the scales for each token. */
 static void normalise(const ndv_view *normed, const ndv_view *x, const float *scales) {
-    check(
-        ndv_rms_norm(normed, x, FLOATS(scales, LIST(x->shape[0], WIDTH), LIST(0, F)), 1e-5, NULL));
+    const ndv_view *repeated = FLOATS(scales, LIST(x->shape[0], WIDTH), LIST(0, F));
+    check(ndv_rms_norm(normed, x, repeated, 1e-5, NULL));
 }
 
 /* Turns (heads, tokens, HEAD_DIM) by each token's position, which is the same for every head. */
@@ -114,11 +114,11 @@ static void rotate(const sequence *s, const ndv_view *out, const ndv_view *x) {
     const int64_t heads = x->shape[0], tokens = x->shape[1];
     int64_t positions[PROMPT];
     for (int i = 0; i < tokens; i++) positions[i] = s->length + i;
-    check(ndv_rope(
-        out, x,
-        STRIDED(positions, NDV_INT64, LIST(heads, tokens, 1), LIST(0, sizeof *positions, 0)),
-        STRIDED(s->layer->frequencies, NDV_FLOAT64, LIST(HEAD_DIM / 2), NULL), NDV_PAIRS_HALF, NULL,
-        NULL));
+    const ndv_view *for_each_head =
+        STRIDED(positions, NDV_INT64, LIST(heads, tokens, 1), LIST(0, sizeof *positions, 0));
+    const ndv_view *frequencies =
+        STRIDED(s->layer->frequencies, NDV_FLOAT64, LIST(HEAD_DIM / 2), NULL);
+    check(ndv_rope(out, x, for_each_head, frequencies, NDV_PAIRS_HALF, NULL, NULL));
 }
 
 static void attention_block(sequence *s, int tokens) {

@@ -1,4 +1,6 @@
 /* Reductions, and the other ops that work along an axis: scans, sorting, softmax and the norms. */
+#include <float.h>
+
 #include "api/call.h"
 
 static int reduce(const char *function, const ndv_view *out, const ndv_view *x, ndv_reduce how,
@@ -9,6 +11,7 @@ static int reduce(const char *function, const ndv_view *out, const ndv_view *x, 
         return ndv_refuse(function, NDV_ERROR_SHAPE,
                           "axes is a set of bits, and %#x has one beyond the %d axes of x",
                           (unsigned)how.axes, x->rank);
+    NDV_TRY(ndv_require_finite(function, "correction", how.correction, -DBL_MAX));
     return ndv_finish(&call, NDV_OP_REDUCE, &how, NDV_WORDS(how), stream);
 }
 
@@ -17,11 +20,26 @@ static int reduce(const char *function, const ndv_view *out, const ndv_view *x, 
         return reduce(__func__, out, x, (ndv_reduce){reduction, axes}, stream);                    \
     }
 REDUCTION(sum, NDV_SUM)
+REDUCTION(prod, NDV_PROD)
 REDUCTION(mean, NDV_MEAN)
+REDUCTION(logsumexp, NDV_LOGSUMEXP)
 REDUCTION(max, NDV_MAX)
 REDUCTION(min, NDV_MIN)
 REDUCTION(argmax, NDV_ARGMAX)
 REDUCTION(argmin, NDV_ARGMIN)
+REDUCTION(count_nonzero, NDV_COUNT_NONZERO)
+REDUCTION(any, NDV_ANY)
+REDUCTION(all, NDV_ALL)
+
+int ndv_var(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
+            void *stream) {
+    return reduce(__func__, out, x, (ndv_reduce){NDV_VAR, axes, correction}, stream);
+}
+
+int ndv_std(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
+            void *stream) {
+    return reduce(__func__, out, x, (ndv_reduce){NDV_STD, axes, correction}, stream);
+}
 
 int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
     ndv_call call;
@@ -56,6 +74,29 @@ int ndv_topk(const ndv_view *values, const ndv_view *indices, const ndv_view *x,
     NDV_TRY(BEGIN(&call, __func__, OUTPUT(values), OUTPUT(indices), INPUT(x)));
     NDV_TRY(move_axis_last(&call, axis));
     return ndv_finish(&call, NDV_OP_TOPK, NULL, 0, stream);
+}
+
+static int sort(const char *function, ndv_opcode opcode, const ndv_view *out, const ndv_view *x,
+                int axis, bool descending, void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(x)));
+    NDV_TRY(move_axis_last(&call, axis));
+    return ndv_finish(&call, opcode, (int64_t[]){descending}, 1, stream);
+}
+
+int ndv_sort(const ndv_view *out, const ndv_view *x, int axis, int descending, void *stream) {
+    return sort(__func__, NDV_OP_SORT, out, x, axis, descending, stream);
+}
+
+int ndv_argsort(const ndv_view *out, const ndv_view *x, int axis, int descending, void *stream) {
+    return sort(__func__, NDV_OP_ARGSORT, out, x, axis, descending, stream);
+}
+
+int ndv_searchsorted(const ndv_view *out, const ndv_view *sorted, const ndv_view *values, int right,
+                     void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(values), INPUT(sorted)));
+    return ndv_finish(&call, NDV_OP_SEARCHSORTED, (int64_t[]){right != 0}, 1, stream);
 }
 
 /* ---- Softmax and norms ---- */

@@ -36,8 +36,8 @@ static int check_count(const ndv_call *call) {
     for (int axis = 0; axis < mask->rank; axis++) ones[axis] = 1;
     ndv_tensor operands[] = {
         {(char *)&count, NDV_INT64, mask->rank, sizeof count, ones, ones, .on_host = true}, *mask};
-    const int64_t how[] = {NDV_COUNT_NONZERO, (UINT64_C(1) << mask->rank) - 1, 0};
-    const ndv_instruction in = {NDV_OP_REDUCE, 1, 2, operands, NDV_WORDS(how), how};
+    const ndv_reduce how = {NDV_COUNT_NONZERO, (UINT64_C(1) << mask->rank) - 1};
+    const ndv_instruction in = {NDV_OP_REDUCE, 1, 2, operands, NDV_WORDS(how), (int64_t *)&how};
     NDV_TRY(ndv_blame(call->function, ndv_execute(&ndv_cpu, &in, NULL)));
     if (count == out->shape[0]) return NDV_OK;
     return ndv_refuse(call->function, NDV_ERROR_SHAPE,

@@ -161,7 +161,8 @@ NDV_API int ndv_nonzero(const ndv_view *out, const ndv_view *mask, void *stream)
  * All operands have one shape, and unless a group says otherwise, one dtype. Integers wrap. */
 
 /* For floats and integers. floor_divide rounds down, remainder has the sign of b, and round takes a
- * tie to the even neighbour. */
+ * tie to the even neighbour. For integers, dividing by zero gives 0, and a negative power is
+ * truncated toward zero. */
 NDV_API int ndv_add(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
 NDV_API int ndv_subtract(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
 NDV_API int ndv_multiply(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
@@ -172,17 +173,41 @@ NDV_API int ndv_pow(const ndv_view *out, const ndv_view *a, const ndv_view *b, v
 NDV_API int ndv_negative(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_square(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_abs(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_sign(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_relu(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_round(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_floor(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_ceil(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_trunc(const ndv_view *out, const ndv_view *x, void *stream);
 
 /* For floats. gelu_tanh is Python's gelu with approximate="tanh". */
 NDV_API int ndv_divide(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_hypot(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_copysign(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_nextafter(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_logaddexp(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_atan2(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
+NDV_API int ndv_reciprocal(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_sqrt(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_rsqrt(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_exp(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_expm1(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_log(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_log1p(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_log2(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_log10(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_sin(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_cos(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_tan(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_asin(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_acos(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_atan(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_sinh(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_cosh(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_tanh(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_asinh(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_acosh(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_atanh(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_erf(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_sigmoid(const ndv_view *out, const ndv_view *x, void *stream);
 NDV_API int ndv_silu(const ndv_view *out, const ndv_view *x, void *stream);
@@ -208,14 +233,22 @@ NDV_API int ndv_greater(const ndv_view *out, const ndv_view *a, const ndv_view *
 NDV_API int ndv_greater_equal(const ndv_view *out, const ndv_view *a, const ndv_view *b,
                               void *stream);
 NDV_API int ndv_isnan(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_isinf(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_isfinite(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_signbit(const ndv_view *out, const ndv_view *x, void *stream);
 
-/* For integers, and all but the shifts also for bools. */
+/* For integers, and all but the shifts also for bools. A shift by a negative count, or by the width
+ * or more, shifts out every bit. */
 NDV_API int ndv_bitwise_and(const ndv_view *out, const ndv_view *a, const ndv_view *b,
                             void *stream);
 NDV_API int ndv_bitwise_or(const ndv_view *out, const ndv_view *a, const ndv_view *b, void *stream);
 NDV_API int ndv_bitwise_xor(const ndv_view *out, const ndv_view *a, const ndv_view *b,
                             void *stream);
 NDV_API int ndv_bitwise_invert(const ndv_view *out, const ndv_view *x, void *stream);
+NDV_API int ndv_bitwise_left_shift(const ndv_view *out, const ndv_view *a, const ndv_view *b,
+                                   void *stream);
+NDV_API int ndv_bitwise_right_shift(const ndv_view *out, const ndv_view *a, const ndv_view *b,
+                                    void *stream);
 
 /* For bools. */
 NDV_API int ndv_logical_and(const ndv_view *out, const ndv_view *a, const ndv_view *b,
@@ -232,10 +265,16 @@ NDV_API int ndv_logical_not(const ndv_view *out, const ndv_view *x, void *stream
 
 /* out has x's dtype for floats, uint64 for unsigned integers, and otherwise int64. */
 NDV_API int ndv_sum(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+NDV_API int ndv_prod(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 
 /* out has x's dtype for floats, and otherwise float64. var and std divide by the count less
  * `correction`, which must be finite: 0 for a population, and 1 for a sample. */
 NDV_API int ndv_mean(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+NDV_API int ndv_logsumexp(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+NDV_API int ndv_var(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
+                    void *stream);
+NDV_API int ndv_std(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
+                    void *stream);
 
 /* out has x's dtype, and is NaN where any element is. No reduced axis may be empty. */
 NDV_API int ndv_max(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
@@ -245,6 +284,11 @@ NDV_API int ndv_min(const ndv_view *out, const ndv_view *x, uint32_t axes, void 
  * axes. None of those may be empty. */
 NDV_API int ndv_argmax(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 NDV_API int ndv_argmin(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+
+/* out is int64 for the first, and bool for the other two. */
+NDV_API int ndv_count_nonzero(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+NDV_API int ndv_any(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
+NDV_API int ndv_all(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 
 /* Running sums along an axis.
  *   out      (...), of the dtype that ndv_sum gives
@@ -260,6 +304,20 @@ NDV_API int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *s
  *   indices  the same shape, int64; the places of the values along the axis */
 NDV_API int ndv_topk(const ndv_view *values, const ndv_view *indices, const ndv_view *x, int axis,
                      void *stream);
+
+/* Sorts along an axis, with the greatest first if `descending`. Equal elements keep their order.
+ *   out, x   (...); out has x's dtype, or for argsort is int64 and gets the elements' places */
+NDV_API int ndv_sort(const ndv_view *out, const ndv_view *x, int axis, int descending,
+                     void *stream);
+NDV_API int ndv_argsort(const ndv_view *out, const ndv_view *x, int axis, int descending,
+                        void *stream);
+
+/* For each value, how many elements of `sorted` are less than it, or if `right`, no greater.
+ *   out      (...) int64
+ *   sorted   (n,), in ascending order
+ *   values   (...), of sorted's dtype */
+NDV_API int ndv_searchsorted(const ndv_view *out, const ndv_view *sorted, const ndv_view *values,
+                             int right, void *stream);
 
 /* ==== Matrix products ==== */
 

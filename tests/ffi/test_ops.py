@@ -24,7 +24,7 @@ ELEMENTWISE, REDUCTIONS = (
     for title in ("Elementwise functions", "Reductions")
 )
 REDUCTIONS.remove("cumsum")
-INTEGERS = [np.dtype(f"{kind}{size}") for kind in "i" for size in (4, 8)]
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [f32, f64, f16, bf16, np.dtype(bool), *INTEGERS]
 
 
@@ -46,7 +46,7 @@ def with_special_values(c, dtype):
     return c.of(c.rng.permuted(values, axis=1))
 
 
-@pytest.mark.parametrize("name", [name for name in ELEMENTWISE if hasattr(nd, name)])
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_an_elementwise_function_takes_the_dtypes_that_python_does(c, name):
     python = (lambda x: nd.gelu(x, "tanh")) if name == "gelu_tanh" else getattr(nd, name)
     arity = dict(DECLARED)[name].count("ndv_view") - 1
@@ -77,7 +77,7 @@ def test_copies_and_casts(c, source):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_a_reduction(c, name):
     options = {"correction": 1} if name in ("var", "std") else {}
-    for dtype in DTYPES[:4] if name == "mean" else DTYPES:
+    for dtype in DTYPES:
         x = c.new(3, 4, 5, dtype=dtype)
         for axes in [(), (1,), (0, 2)]:
             expected = getattr(nd, name)(x, axes, keepdims=True, **options)
@@ -104,6 +104,8 @@ along_an_axis("softmax", lambda x: nd.softmax(x, 1))
 along_an_axis("log_softmax", lambda x: nd.log_softmax(x, 1))
 along_an_axis("cumsum", lambda x: nd.cumsum(x, 1))
 along_an_axis("topk", lambda x: nd.topk(x, 4, 1))
+along_an_axis("sort", lambda x: nd.sort(x, axis=1, descending=True), 2)
+along_an_axis("argsort", lambda x: nd.argsort(x, axis=1), 0)
 
 
 @case
@@ -116,6 +118,18 @@ def copy(c):
 def scalar_on_the_host(c):
     x = c.new(2, 3)
     return "multiply", x * 3, x, nd.asarray(3.0).broadcast_to((2, 3))
+
+
+@case
+def variance(c):
+    x = c.new(2, 3)
+    return "var", nd.var(x, 1, keepdims=True), x, 2, 0
+
+
+@case
+def searchsorted(c):
+    steps, values = c.of([1, 2, 2, 5]), c.of([[2, 0, 7], [5, 1, 3]])
+    return "searchsorted", nd.searchsorted(steps, values, side="right"), steps, values, 1
 
 
 @case
@@ -320,7 +334,9 @@ def test_a_message_describes_the_views(c):
 def test_settings_out_of_range_are_refused(c):
     x, out, ints = c.new(1, 4, 4), c.new(1, 4, 4), c.new(4, 4, dtype=np.int32)
     c.assert_refuses("SHAPE", "axis -4", "softmax", out, x, -4)
+    c.assert_refuses("SHAPE", "axis 3", "sort", out, x, 3, 0)
     c.assert_refuses("SHAPE", "set of bits", "sum", out, x, 8)
+    c.assert_refuses("ARGUMENT", "correction", "var", out, x, 0, np.nan)
     c.assert_refuses("ARGUMENT", "1 to 8", "gather", out, x, [ints] * 9, 9)
     for eps in (-1, np.inf):
         c.assert_refuses("ARGUMENT", "eps", "rms_norm", out, x, None, eps)

@@ -10,7 +10,7 @@
 
 #include "core/dtype.h"
 
-enum { CALLS = 30000, MOST_VIEWS = 7, MOST_AXES = 8 };
+enum { CALLS_EACH = 600, MOST_VIEWS = 7, MOST_AXES = 8 };
 
 static int below(int limit) { return (int)(random() % limit); }
 
@@ -30,60 +30,19 @@ typedef struct {
 #define CONV OPTIONS(conv, BOTH(s->stride), {0}, BOTH(s->padding), BOTH(s->padding))
 #define POOL OPTIONS(pool, BOTH(s->taps), BOTH(s->stride), BOTH(s->padding))
 
-/* A function, how many outputs it has, its views, and its arguments, where `v` is the views.
- *
- * A view is a letter for its dtype and then one for each axis. T is the dtype that the call drew, B
- * bool, L int64, D float64, and I holds indices. * stands for up to two batch axes, a digit for
- * that size, and a small letter for a size that draw_sizes gives. */
-/* clang-format off */
-#define FUNCTIONS(F)                                                                               \
-    F(copy,          1, "D*mn T*mn",               v, v + 1)                                       \
-    F(gather,        1, "T*n Tabn I* I*",          v, v + 1, v + 2, 2)                             \
-    F(scatter,       1, "Tan T*n I*",              v, v + 1, v + 2, 1)                             \
-    F(nonzero,       1, "Ln2 B13",                 v, v + 1)                                       \
-    F(add,           1, "T*n T*n T*n",             v, v + 1, v + 2)                                \
-    F(pow,           1, "T* T* T*",                v, v + 1, v + 2)                                \
-    F(less,          1, "B*n T*n T*n",             v, v + 1, v + 2)                                \
-    F(gelu,          1, "T*n T*n",                 v, v + 1)                                       \
-    F(clip,          1, "T*n T*n T*n T*n",         v, v + 1, v + 2, v + 3)                         \
-    F(where,         1, "T*n B*n T*n T*n",         v, v + 1, v + 2, v + 3)                         \
-    F(sum,           1, "T1n1 Tmnk",               v, v + 1, 5)                                    \
-    F(argmax,        1, "Lm1 Tma",                 v, v + 1, 2)                                    \
-    F(cumsum,        1, "T*mn T*mn",               v, v + 1, s->axis)                              \
-    F(topk,          2, "T2n L2n Tan",             v, v + 1, v + 2, 0)                             \
-    F(matmul,        1, "T*mn T*mk T*kn",          v, v + 1, v + 2)                                \
-    F(gemm,          1, "T*mn T*mk T*kn T*mn",     v, v + 1, v + 2, v + 3, 2, s->flag)             \
-    F(weight_unpack, 1, "Tmw Im",                  v, s->weight, v + 1)                            \
-    F(linear,        1, "T*a T*w T*a",             v, v + 1, s->weight, s->flag ? v + 2 : NULL)    \
-    F(softmax,       1, "T*mn T*mn",               v, v + 1, s->axis)                              \
-    F(rms_norm,      1, "T*n T*n T*n",             v, v + 1, s->flag ? v + 2 : NULL, 1e-5)         \
-    F(layer_norm,    1, "T*n T*n T*n T*n",         v, v + 1, v + 2, v + 3, 1e-5)                   \
-    F(rope,          1, "T*m8 T*m8 I*m1 D3",       v, v + 1, v + 2, v + 3, s->flag,                \
-      OPTIONS(rope, 2))                                                                            \
-    F(rope_from_tables, 1, "Tm8 Tm8 Im2 Ta3 Ta3",  v, v + 1, v + 2, v + 3, v + 4, s->flag,         \
-      OPTIONS(rope, 0, (ndv_rope_section[]){{1, 3}, {0, 1}}, 2))                                   \
-    F(attention,     1, "T*4mn T*4mk T*2ak T*2an B*4ma I*", v, v + 1, v + 2, v + 3,                \
-      OPTIONS(attention, .causal = s->flag, .mask = v + 4, .kv_len = v + 5))                       \
-    F(attention,     1, "T2an T2ak T41pk T41pn I2 I1 I12", v, v + 1, v + 2, v + 3,                 \
-      OPTIONS(attention, .window = (int64_t[]){s->taps, -1}, .cu_seqlens_q = v + 4,                \
-              .kv_len = v + 5, .block_table = v + 6))                                              \
-    F(conv1d,        1, "T2nx T2ka Tnkt Tn",       v, v + 1, v + 2, v + 3, CONV)                   \
-    F(conv2d,        1, "T2nxy T23ab Tn3tt Tn",    v, v + 1, v + 2, v + 3, CONV)                   \
-    F(max_pool2d,    1, "T2nxy T2nab",             v, v + 1, POOL)                                 \
-    F(avg_pool2d,    1, "T2nxy T2nab",             v, v + 1, POOL)
-/* clang-format on */
-
-#define DESCRIBE(name, outputs, views, ...) {"ndv_" #name, outputs, views},
 static const struct {
     const char *name;
     int outputs;
     const char *views;
-} functions[] = {FUNCTIONS(DESCRIBE)};
+} functions[] = {
+#define F(name, outputs, views, ...) {"ndv_" #name, outputs, views},
+#include "view_functions.def"
+};
 
 static int call(int function, const ndv_view *v, const settings *s) {
-#define CALL(name, outputs, views, ...)                                                            \
+#define F(name, outputs, views, ...)                                                               \
     if (function-- == 0) return ndv_##name(__VA_ARGS__, NULL);
-    FUNCTIONS(CALL)
+#include "view_functions.def"
     abort();
 }
 
@@ -161,8 +120,7 @@ static void draw_sizes(int64_t sizes[128], const settings *s) {
     sizes['y'] = (sizes['b'] + 2 * s->padding - s->taps) / s->stride + 1;
 }
 
-static int read_views(tensor *tensors, const char *text, const int64_t *sizes) {
-    const ndv_dtype drawn = below(2) ? NDV_FLOAT32 : below(NDV_OPAQUE);
+static int read_views(tensor *tensors, const char *text, const int64_t *sizes, ndv_dtype drawn) {
     const int batch_rank = below(3), batch[] = {below(4), 1 + below(2)};
     int count = 0;
     while (*text) {
@@ -220,7 +178,7 @@ static void spoil_request(tensor *x, settings *s) {
 static bool spoil_view(ndv_view *view, tensor *x) {
     const int axis = below(x->rank + !x->rank);
     switch (below(8)) {
-    case 0: view->dtype = below(2) ? -1 : NDV_OPAQUE; return true;
+    case 0: view->dtype = below(2) ? -1 : (int)NDV_OPAQUE; return true;
     case 1: view->device = 2 + below(3); return true;
     case 2: view->rank = below(2) ? -1 : 33; return true;
     case 3: view->shape = NULL; return x->rank > 0;
@@ -261,14 +219,14 @@ static const char *judge(int function, tensor *tensors, int count, const setting
 }
 
 /* Makes one call, and says what was wrong with it, or gives null. */
-static const char *try_one(int function, bool *ran) {
+static const char *try_one(int function, ndv_dtype dtype, bool *ran) {
     settings s = {
         .axis = below(4) - 2, .flag = below(2), .stride = 1 + below(2), .taps = 1 + below(3)};
     s.padding = below(s.taps / 2 + 1);
     int64_t sizes[128];
     draw_sizes(sizes, &s);
     tensor tensors[MOST_VIEWS];
-    const int count = read_views(tensors, functions[function].views, sizes);
+    const int count = read_views(tensors, functions[function].views, sizes, dtype);
     if (strchr(functions[function].views, 'w')) draw_weight(&s, sizes['a'], sizes['w']);
     if (!below(4)) spoil_request(&tensors[below(count)], &s);
     for (int i = 0; i < count; i++)
@@ -282,16 +240,22 @@ static const char *try_one(int function, bool *ran) {
 }
 
 int main(void) {
-    enum { COUNT = NDV_LENGTH(functions) };
-    int runs[COUNT] = {0}, total = 0;
+    int total = 0;
     srandom(1);
-    for (int n = 0; n < CALLS; n++) {
-        bool ran;
-        const char *fault = try_one(n % COUNT, &ran);
-        if (fault) return printf("call %d, of %s: %s\n", n, functions[n % COUNT].name, fault), 1;
-        runs[n % COUNT] += ran, total += ran;
+    for (int function = 0; function < NDV_LENGTH(functions); function++) {
+        const char *name = functions[function].name;
+        ndv_dtype accepted = NDV_FLOAT32; /* half of the calls take the last dtype that ran */
+        int runs = 0;
+        for (int n = 0; n < CALLS_EACH; n++) {
+            const ndv_dtype dtype = below(2) ? accepted : (ndv_dtype)below(NDV_OPAQUE);
+            bool ran;
+            const char *fault = try_one(function, dtype, &ran);
+            if (fault) return printf("call %d of %s: %s\n", n, name, fault), 1;
+            if (ran) accepted = dtype, runs++;
+        }
+        if (runs < CALLS_EACH / 20) return printf("%s seldom ran\n", name), 1;
+        total += runs;
     }
-    for (int i = 0; i < COUNT; i++)
-        if (runs[i] < CALLS / COUNT / 20) return printf("%s seldom ran\n", functions[i].name), 1;
-    printf("%d calls on views agreed with dense ones, and %d were refused\n", total, CALLS - total);
+    printf("%d calls on views agreed with dense ones, and %d were refused\n", total,
+           (int)NDV_LENGTH(functions) * CALLS_EACH - total);
 }

@@ -9,7 +9,8 @@ twin_test = $(BIN)/pytest -q tests/ops tests/rope tests/expressions -k "not port
 only = ISAS=$(filter $1:%,$(ISAS))
 
 $(addprefix $(BUILD)/,twin random_calls random_view_calls races): $(BUILD)/%: tests/native/%.c $(OBJECTS)
-	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $^ -lm
+	@$(CC) $(CFLAGS) $(REQUIRED_FLAGS) $(LDFLAGS) -o $@ $< $(OBJECTS) -lm
+$(BUILD)/random_view_calls: tests/native/view_functions.def
 
 # Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
 test-neon: all $(VENV)/has-test
