@@ -1,5 +1,6 @@
 """One row of the benchmark."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -31,16 +32,42 @@ class Contest:
 
 
 @dataclass(frozen=True)
+class Suite:
+    """Contests that share a row, which gives their geometric mean."""
+
+    contests: dict[str, Contest]
+    bytes_moved = 0
+
+    @property
+    def flops(self) -> float:
+        return statistics.geometric_mean(each.flops for each in self.contests.values())
+
+    def verify(self) -> None:
+        for each in self.contests.values():
+            each.verify()
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     target: float | None  # the fastest peer's time over ours
-    prepare: Callable[[], Contest]
+    prepare: Callable[[], Contest | Suite]
 
 
 def score(contest: Contest, rounds: int, turn: float = TURN_SECONDS) -> dict[str, Any]:
     seconds = race({"ndview": contest.ours, **contest.peers}, rounds, turn)
     peer = min(contest.peers, key=seconds.__getitem__)
     return {"seconds": seconds, "fastest_peer": peer, "ratio": seconds[peer] / seconds["ndview"]}
+
+
+def score_suite(suite: Suite, rounds: int) -> dict[str, Any]:
+    """Each contest counts its own fastest peer. Turns are short, as there are many."""
+    parts = {name: score(each, rounds, TURN_SECONDS / 4) for name, each in suite.contests.items()}
+    ours = statistics.geometric_mean(part["seconds"]["ndview"] for part in parts.values())
+    ratio = statistics.geometric_mean(part["ratio"] for part in parts.values())
+    peer = "best of each"
+    seconds = {"ndview": ours, peer: ours * ratio}
+    return {"seconds": seconds, "fastest_peer": peer, "ratio": ratio, "parts": parts}
 
 
 def random(shape: tuple[int, ...], dtype: DTypeLike = "float32", seed: int = 0) -> Array:

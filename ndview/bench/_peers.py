@@ -75,27 +75,59 @@ def onnx(
 
     `arrays` are fed at each call. `weights` follow them as initialisers, which it may prepack.
     """
-    onnx, runtime = find("onnx"), find("onnxruntime")
-    if not onnx or not runtime or arrays[0].dtype.name == "bfloat16":
-        return {}
-    helper = onnx.helper
-    feed = {f"x{place}": array for place, array in enumerate(arrays)}
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in feed.items()
-    ]
-    output = helper.make_tensor_value_info("y", inputs[0].type.tensor_type.elem_type, None)
-    constants = [onnx.numpy_helper.from_array(x, f"w{place}") for place, x in enumerate(weights)]
-    node = helper.make_node(operator, [*feed, *(x.name for x in constants)], ["y"], **attributes)
-    graph = helper.make_graph([node], operator, inputs, [output], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = get_num_threads()
-    options.log_severity_level = 4  # a missing kernel is no news
-    try:
-        session = runtime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
-    except find("onnxruntime.capi.onnxruntime_pybind11_state").NotImplemented:
-        return {}
-    return {"onnxruntime": functools.partial(session.run, None, feed)}
+    graph = OnnxGraph()
+    inputs = [*map(graph.input, arrays), *map(graph.weight, weights)]
+    graph.node(operator, *inputs, **attributes)
+    return graph.peer()
+
+
+class OnnxGraph:
+    """Each method that adds a value returns its name. The last node's value is the result."""
+
+    def __init__(self) -> None:
+        self._feed: dict[str, Array] = {}
+        self._weights: dict[str, Array] = {}
+        self._nodes: dict[str, tuple[str, Sequence[str], dict[str, object]]] = {}
+
+    def input(self, array: Array) -> str:
+        self._feed[name := f"x{len(self._feed)}"] = array
+        return name
+
+    def weight(self, array: Array) -> str:
+        self._weights[name := f"w{len(self._weights)}"] = array
+        return name
+
+    def node(self, operator: str, *inputs: str, **attributes: object) -> str:
+        self._nodes[name := f"y{len(self._nodes)}"] = operator, inputs, attributes
+        return name
+
+    def _model(self, onnx: Any) -> Any:
+        helper = onnx.helper
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in self._feed.items()
+        ]
+        nodes = [
+            helper.make_node(operator, operands, [name], **attributes)
+            for name, (operator, operands, attributes) in self._nodes.items()
+        ]
+        dtype = inputs[0].type.tensor_type.elem_type
+        output = helper.make_tensor_value_info(nodes[-1].output[0], dtype, None)
+        weights = [onnx.numpy_helper.from_array(x, name) for name, x in self._weights.items()]
+        graph = helper.make_graph(nodes, "graph", inputs, [output], weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+
+    def peer(self) -> dict[str, Call]:
+        onnx, runtime = find("onnx"), find("onnxruntime")
+        if not onnx or not runtime or self._feed["x0"].dtype.name == "bfloat16":
+            return {}
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = get_num_threads()
+        options.log_severity_level = 4  # a missing kernel is no news
+        try:
+            session = runtime.InferenceSession(
+                self._model(onnx).SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except find("onnxruntime.capi.onnxruntime_pybind11_state").NotImplemented:
+            return {}
+        return {"onnxruntime": functools.partial(session.run, None, self._feed)}

@@ -8,6 +8,7 @@ from . import (
     _attention,
     _calls,
     _compile,
+    _convolution,
     _einsum,
     _elementwise,
     _embedding,
@@ -20,7 +21,7 @@ from . import (
     _threads,
     _weights,
 )
-from ._contest import Row, score
+from ._contest import Row, Suite, score, score_suite
 from ._limits import Limits
 
 _PARTS = (
@@ -31,6 +32,7 @@ _PARTS = (
     _elementwise,
     _reductions,
     _attention,
+    _convolution,
     _llama,
     _generation,
     _embedding,
@@ -44,7 +46,7 @@ ROWS: dict[str, Row] = {row.name: row for part in _PARTS for row in part.ROWS}
 def _measure(row: Row, limits: Limits, rounds: int) -> dict[str, Any]:
     contest = row.prepare()
     contest.verify()
-    result = score(contest, rounds)
+    result = score_suite(contest, rounds) if isinstance(contest, Suite) else score(contest, rounds)
     share, limit = limits.share(contest.flops, contest.bytes_moved, result["seconds"]["ndview"])
     return {
         "name": row.name,

@@ -19,6 +19,13 @@ static inline __m512i load_masked(unsigned mask, const void *p) {
     return (__m512i)v;
 }
 
+static inline void store_masked(void *p, unsigned mask, __m512i v) {
+    for (int i = 0; i < 16; i++) {
+        const uint32_t word = ((words16)v)[i];
+        if (mask >> i & 1) __builtin_memcpy((char *)p + 4 * i, &word, 4);
+    }
+}
+
 static inline __m256i narrow_floats(__m512 v) {
     __m256 halves[2];
     __builtin_memcpy(halves, &v, sizeof v);
@@ -35,11 +42,13 @@ static inline __m512 widen_floats(__m256i v) {
 
 #undef _mm512_stream_si512
 #undef _mm512_maskz_loadu_epi32
+#undef _mm512_mask_storeu_epi32
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
 #define _mm512_maskz_loadu_epi32 load_masked
+#define _mm512_mask_storeu_epi32 store_masked
 #define _mm512_cvtps_ph(v, rounding) narrow_floats(v)
 #define _mm512_cvtph_ps widen_floats
 #define _mm512_cvtepu16_epi32(v) ((__m512i) __builtin_convertvector((halves16)(v), words16))

@@ -95,6 +95,61 @@ def reduction(function):
     return run
 
 
+def pads_of(x, size, strides, dilations, pads, auto_pad):
+    """(before, after) for each spatial axis."""
+    axes = x.ndim - 2
+    if not auto_pad.startswith(b"SAME"):
+        return np.reshape(pads or [0] * 2 * axes, (2, axes)).T
+    reach = (np.array(size) - 1) * dilations + 1
+    total = np.maximum(reach - 1 - (np.array(x.shape[2:]) - 1) % strides, 0)
+    before = (total + (auto_pad == b"SAME_LOWER")) // 2
+    return np.stack([before, total - before], 1)
+
+
+def padded(x, pads, fill, most=None):
+    """x, and the padding that is left to the op, which takes the same amount at both ends."""
+    both = pads.min(1).clip(0, most)
+    rest = [(0, 0), (0, 0), *(pads - both[:, None]).tolist()]
+    return nd.pad(x, rest, constant_values=fill), both.tolist()
+
+
+def conv(
+    outputs, x, weight, bias=None, *, kernel_shape=None, strides=1, dilations=1, pads=None,
+    auto_pad=b"", group=1,
+):  # fmt: skip
+    if x.ndim > 4:
+        raise Lacking("three spatial axes")
+    x, padding = padded(x, pads_of(x, weight.shape[2:], strides, dilations, pads, auto_pad), 0)
+    function = nd.conv1d if x.ndim == 3 else nd.conv2d
+    options = {"stride": strides, "padding": padding, "dilation": dilations, "groups": group}
+    return [function(x, weight, bias, **options)]
+
+
+def pool(function, fill):
+    def run(
+        outputs, x, *, kernel_shape, strides=1, dilations=1, pads=None, auto_pad=b"", ceil_mode=0,
+        count_include_pad=0, storage_order=0,
+    ):  # fmt: skip
+        pads = pads_of(x, kernel_shape, strides, dilations, pads, auto_pad)
+        for option, is_needed in {
+            "three spatial axes": x.ndim > 4,
+            "ceil_mode": ceil_mode,
+            "dilation": np.max(dilations) > 1,
+            "indices": len(outputs) > 1,
+            "integers": x.dtype.kind != "f",
+            "a mean without the padding": fill == 0 and pads.any() and not count_include_pad,
+        }.items():
+            if is_needed:
+                raise Lacking(option)
+        x, padding = padded(x, pads, fill, most=np.array(kernel_shape) // 2)
+        if x.ndim == 4:
+            return [function(x, kernel_shape, stride=strides, padding=padding)]
+        rows = function(x[:, :, None], (1, *kernel_shape), stride=strides, padding=(0, *padding))
+        return [rows[:, :, 0]]
+
+    return run
+
+
 def position(function):
     def run(outputs, x, *, axis=0, keepdims=1, select_last_index=0):
         if not select_last_index:
@@ -138,9 +193,12 @@ OPERATORS = {
     "CumSum": cumsum,
     "TopK": topk,
     "NonZero": lambda outputs, x: [nd.stack(nd.nonzero(x))],
+    "Conv": conv,
+    "MaxPool": pool(nd.max_pool2d, -np.inf),
+    "AveragePool": pool(nd.avg_pool2d, 0),
 }
 
-#: With onnx 1.24, as docs/transformers.md states them.
+#: With onnx 1.24, as docs/transformers.md and docs/convolution.md state them.
 OUTCOMES = {
     "MatMul": {"passed": 7},
     "Gemm": {"passed": 22},

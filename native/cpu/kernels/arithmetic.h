@@ -138,8 +138,12 @@ INLINE void put_some(char *p, vec v, int64_t count) {
     if (count >= LANES) {
         put(p, v);
     } else {
+#ifdef VECTOR_HAS_STORE_FIRST
+        store_first(p, (u32v)v, count * SCALAR_SIZE);
+#else
         vec spilled = v;
         copy_short(p, &spilled, count * SCALAR_SIZE);
+#endif
     }
 }
 

@@ -50,76 +50,119 @@ static void pack_planes(const ndv_kernels *kernels, const ndv_planes *planes) {
     const ndv_rectangles source = planes->source;
     const int64_t bytes = planes->bytes, covered = source.rows * source.cols * SCALAR_SIZE;
     const int64_t col = covered && source.first.dtype == SCALAR_DTYPE ? source.first.col : 0;
+    const int64_t start = planes->start, row = planes->first.row;
+    const bool is_copied = col == SCALAR_SIZE || col == 2 * SCALAR_SIZE;
     const vec padding = splat((scalar)planes->padding);
+
+    /* The plane is padded first, but for the part from `head` to `tail` that the rows will fill. */
+    const int64_t written = (is_copied ? round_up(source.cols, LANES) : source.cols) * SCALAR_SIZE;
+    const bool has_gaps = !covered || written < row;
+    const int64_t head = has_gaps ? 0 : start;
+    const int64_t tail = has_gaps ? 0 : start + (source.rows - 1) * row + source.cols * SCALAR_SIZE;
+
     for (int64_t c = 0; c < source.channels; c++) {
         char *plane = planes->first.data + c * planes->channel;
-        for (int64_t at = 0; covered < bytes && at < bytes; at += VECTOR_BYTES)
-            put(plane + at, padding);
+        for (int64_t at = 0; at < head; at += VECTOR_BYTES) put(plane + at, padding);
+        for (int64_t at = tail; at < bytes; at += VECTOR_BYTES) put(plane + at, padding);
         /* The lanes past the end give no result, but stale subnormals there would be slow. */
         put(plane + bytes, padding);
 
-        const ndv_rows to = {plane + planes->start, planes->first.row};
+        const ndv_rows to = {plane + start, row};
         const ndv_rows from = {source.first.data + c * source.channel, source.first.row};
         if (col == SCALAR_SIZE) copy_rectangle(1, to, from, source.rows, source.cols, padding);
         if (col == 2 * SCALAR_SIZE) copy_rectangle(2, to, from, source.rows, source.cols, padding);
     }
-    if (covered && col != SCALAR_SIZE && col != 2 * SCALAR_SIZE) load_rectangles(kernels, planes);
+    if (covered && !is_copied) load_rectangles(kernels, planes);
+}
+
+/* ---- Chains ---- */
+
+/* With k = 0 there is still one chain, to write the bias. */
+INLINE int64_t chains_in(const ndv_patch_block *block) {
+    return max64(ceil_div(block->k, NDV_CHAIN_LENGTH), 1);
+}
+
+INLINE ndv_patch_block chain_of(const ndv_patch_block *block, int64_t number) {
+    const int64_t start = number * NDV_CHAIN_LENGTH;
+    ndv_patch_block chain = *block;
+    chain.offsets += start;
+    chain.k = min64(block->k - start, NDV_CHAIN_LENGTH);
+    if (start > 0) chain.add = true;
+    if (chain.weights.data) chain.weights.data += start * SCALAR_SIZE;
+    if (start + chain.k < block->k) chain.bias = NULL, chain.divisor = 0;
+    return chain;
 }
 
 /* ---- Convolution ---- */
 
-enum { TERMS_PER_CACHE_LINE = NDV_CACHE_LINE / SCALAR_SIZE };
-
-/* The micro-kernel: one chain of terms for a tile of `rows` x `cols` sums, whose first is in column
- * `left`. `rows` and `vectors` are constants. */
-INLINE void convolve_tile(int rows, int vectors, const ndv_patch_block *chain, int64_t left,
-                          int64_t cols) {
-    const int64_t a_row = chain->weights.row, c_row = chain->sums.row, terms = chain->k;
-    const char *b = chain->planes + left * SCALAR_SIZE, *a[TILE_ROWS];
-    char *c = chain->sums.data + left * SCALAR_SIZE;
-    tile_sums sums;
-    UNROLL for (int r = 0; r < rows; r++) {
-        a[r] = chain->weights.data + r * a_row;
-        UNROLL for (int v = 0; v < vectors; v++) {
-            if (rows > 1) __builtin_prefetch(c + r * c_row + v * VECTOR_BYTES, 1);
-            sums[r][v] = splat(0);
-        }
-    }
-
-    for (int64_t k = 0; k < terms;) {
-        /* A small image uses each weight so few times that fetching them would set the pace. */
-        UNROLL for (int r = 0; r < rows; r++) {
-            if (rows > 1) __builtin_prefetch(a[r] + (rows * a_row + k * SCALAR_SIZE), 0, 2);
-        }
-        for (const int64_t end = min64(k + TERMS_PER_CACHE_LINE, terms); k < end; k++)
-            add_outer_product(rows, vectors, sums, a, k, opaque(b + chain->offsets[k]));
-    }
-
-    const bool add = chain->add;
+INLINE void store_tile(int rows, int vectors, tile_sums sums, const ndv_patch_block *chain, char *c,
+                       int64_t last_lanes) {
+    const int64_t c_row = chain->sums.row;
     const char *bias = chain->bias;
-    UNROLL for (int r = 0; r < rows; r++, c += c_row) {
+    if (chain->add) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            UNROLL for (int v = 0; v < vectors; v++) {
+                const int64_t count = v < vectors - 1 ? LANES : last_lanes;
+                sums[r][v] = get_some(c + r * c_row + v * VECTOR_BYTES, count) + sums[r][v];
+            }
+        }
+    }
+    if (bias) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] +=
+                get_scalar(bias + r * SCALAR_SIZE);
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            char *place = c + v * VECTOR_BYTES;
-            const int64_t count = v < vectors - 1 ? LANES : cols - v * LANES;
-            vec sum = add ? get_some(place, count) + sums[r][v] : sums[r][v];
-            if (bias) sum += get_scalar(bias + r * SCALAR_SIZE);
-            put_some(place, sum, count);
+            const int64_t count = v < vectors - 1 ? LANES : last_lanes;
+            put_some(c + r * c_row + v * VECTOR_BYTES, sums[r][v], count);
         }
     }
 }
 
-/* The size of the next piece, when `left` things remain to be taken `most` at a time. A very small
- * tile has too few chains to hide their latency, so the last two pieces are evened out. */
-INLINE int64_t next_piece(int64_t left, int64_t most) {
-    return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
+/* The micro-kernel: one chain of terms for a tile of sums, whose first is in column `left`. `rows`
+ * and `width` are constants. */
+INLINE void convolve_tile(int rows, int width, const ndv_patch_block *chain, int64_t left) {
+    const int vectors = vectors_in(width);
+    const int64_t a_row = chain->weights.row, terms = chain->k;
+    const char *b = opaque(chain->planes + left * SCALAR_SIZE), *a[TILE_ROWS];
+    const int32_t *offsets = chain->offsets;
+    tile_sums sums;
+    UNROLL for (int r = 0; r < rows; r++) {
+        a[r] = opaque(chain->weights.data + r * a_row);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    }
+
+    /* A small image uses each weight so few times that fetching them would set the pace. So each
+     * turn prefetches from one of the next 8 filters, and comes back to it 16 terms further on. */
+    const char *next = opaque(a[rows - 1] + a_row);
+    int64_t k = 0;
+    for (; k + 2 <= terms; k += 2) {
+        __builtin_prefetch(next + (k & 14) * (a_row / 2) + k * SCALAR_SIZE, 0, 2);
+        add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]));
+        add_outer_product(rows, width, sums, a, k + 1, opaque(b + offsets[k + 1]));
+    }
+    if (k < terms) add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]));
+
+    store_tile(rows, vectors, sums, chain, chain->sums.data + left * SCALAR_SIZE,
+               chain->n - left - (vectors - 1) * LANES);
+}
+
+/* The size of the next piece, when `left` things remain to be taken at most `most` at a time. A
+ * small tile is slow, so the last pieces are evened out: 13 in fours are taken as 3, 3, 3 and 4. */
+INLINE int next_piece(int64_t left, int most) {
+    return left >= most * most ? most : (int)left / (int)ceil_div(left, most);
 }
 
 INLINE void convolve_strip(int rows, const ndv_patch_block *chain) {
-    for (int64_t left = 0, vectors; left < chain->n; left += vectors * LANES) {
-        const int64_t cols = chain->n - left;
-        vectors = next_piece((uint64_t)(cols + LANES - 1) / LANES, PANEL_VECTORS);
-        UNROLL for (int constant = 1; constant <= PANEL_VECTORS; constant++) {
-            if (vectors == constant) convolve_tile(rows, constant, chain, left, cols);
+    /* Low strips are rare, so they are not compiled for half vectors. */
+    const int step = rows < TILE_ROWS - 1 ? LANES : WIDTH_STEP;
+    for (int64_t left = 0, cols; left < chain->n; left += cols) {
+        const int64_t rest = chain->n - left;
+        cols = min64(next_piece(ceil_div(rest, LANES), PANEL_VECTORS) * LANES, rest);
+        UNROLL for (int width = step; width <= PANEL_COLS; width += step) {
+            if (cols > width - step && cols <= width) convolve_tile(rows, width, chain, left);
         }
     }
 }
@@ -142,48 +185,94 @@ static void convolve(const ndv_patch_block *block) {
                                                         convolve_5_rows, convolve_6_rows};
     for (int64_t top = 0, rows; top < block->m; top += rows) {
         rows = next_piece(block->m - top, TILE_ROWS);
-        /* With k = 0 this still takes one turn, to write the bias. */
-        for (int64_t start = 0; start == 0 || start < block->k; start += NDV_CHAIN_LENGTH) {
-            const bool is_last = start + NDV_CHAIN_LENGTH >= block->k;
-            const ndv_rows sums = block->sums, weights = block->weights;
-            strips[rows - 1](&(ndv_patch_block){
-                .sums = {sums.data + top * sums.row, sums.row},
-                .weights = {weights.data + top * weights.row + start * SCALAR_SIZE, weights.row},
-                .planes = block->planes,
-                .offsets = block->offsets + start,
-                .n = block->n,
-                .k = min64(block->k - start, NDV_CHAIN_LENGTH),
-                .add = block->add || start > 0,
-                .bias = is_last && block->bias ? block->bias + top * SCALAR_SIZE : NULL});
+        for (int64_t i = 0; i < chains_in(block); i++) {
+            ndv_patch_block chain = chain_of(block, i);
+            chain.sums.data += top * chain.sums.row;
+            chain.weights.data += top * chain.weights.row;
+            if (chain.bias) chain.bias += top * SCALAR_SIZE;
+            strips[rows - 1](&chain);
         }
     }
 }
 
-/* ---- Pooling ---- */
+/* ---- Depthwise convolution, and pooling ---- */
 
-INLINE vec pool_pair(bool is_max, vec a, vec b) { return is_max ? maximum(a, b) : a + b; }
+typedef enum { WEIGHTED_SUM, MAXIMUM, AVERAGE } window_kind;
 
-/* Sums are cut into chains, as a convolution's are. */
-INLINE void pool(bool is_max, const ndv_patch_block *block) {
-    const int32_t *offsets = block->offsets;
-    for (int64_t left = 0; left < block->n; left += LANES) {
-        const char *b = block->planes + left * SCALAR_SIZE;
-        char *place = block->sums.data + left * SCALAR_SIZE;
-        vec total =
-            block->add ? get_some(place, block->n - left) : splat(is_max ? -__builtin_inf() : 0);
-        for (int64_t k = 0; k < block->k;) {
-            const int64_t end = min64(k + NDV_CHAIN_LENGTH, block->k);
-            vec chain = get(b + offsets[k++]);
-            while (k < end) chain = pool_pair(is_max, chain, get(b + offsets[k++]));
-            total = pool_pair(is_max, total, chain);
+INLINE vec combine(window_kind kind, vec a, vec b) {
+    return kind == MAXIMUM ? maximum(a, b) : a + b;
+}
+
+/* Vectors of one channel's pixels that are evenly spaced, in its planes and in its sums. */
+typedef struct {
+    const char *b;
+    char *c;
+    int64_t b_step, c_step;
+    int64_t lanes; /* that each vector has pixels for; it may be more than LANES */
+} pixel_run;
+
+/* One chain of terms for the first `vectors` of a run, which then moves past them. */
+INLINE void slide_vectors(window_kind kind, int vectors, const ndv_patch_block *chain,
+                          pixel_run *run) {
+    const char *b[BATCH];
+    vec sums[BATCH];
+    UNROLL for (int v = 0; v < vectors; v++, run->b += run->b_step) {
+        b[v] = opaque(run->b);
+        sums[v] = splat(kind == MAXIMUM ? -__builtin_inf() : 0);
+    }
+    for (int64_t k = 0; k < chain->k; k++) {
+        const scalar weight =
+            kind == WEIGHTED_SUM ? get_scalar(chain->weights.data + k * SCALAR_SIZE) : 0;
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const vec x = get(b[v] + chain->offsets[k]);
+            sums[v] = kind == WEIGHTED_SUM ? multiply_add(splat(weight), x, sums[v])
+                                           : combine(kind, sums[v], x);
         }
-        if (!is_max && block->divisor) total /= (scalar)block->divisor;
-        put_some(place, total, block->n - left);
+    }
+    UNROLL for (int v = 0; v < vectors; v++, run->c += run->c_step) {
+        vec sum = chain->add ? combine(kind, get_some(run->c, run->lanes), sums[v]) : sums[v];
+        if (kind == WEIGHTED_SUM && chain->bias) sum += get_scalar(chain->bias);
+        if (kind == AVERAGE && chain->divisor) sum /= (scalar)chain->divisor;
+        put_some(run->c, sum, run->lanes);
     }
 }
 
-static void max_pool(const ndv_patch_block *block) { pool(true, block); }
-static void average_pool(const ndv_patch_block *block) { pool(false, block); }
+INLINE void slide_run(window_kind kind, const ndv_patch_block *chain, pixel_run run,
+                      int64_t vectors) {
+    for (; vectors >= BATCH; vectors -= BATCH) slide_vectors(kind, BATCH, chain, &run);
+    for (; vectors > 0; vectors--) slide_vectors(kind, 1, chain, &run);
+}
 
-const ndv_convolution_kernels JOIN(NDV_TABLE, _convolution) = {pack_planes, convolve, max_pool,
-                                                               average_pool};
+/* Runs go down a few rows at a time, or along the row if there is only one. */
+INLINE void slide_channel(window_kind kind, const ndv_patch_block *chain) {
+    const int64_t height = chain->height, n = chain->n;
+    for (int64_t top = 0; top < height; top += BATCH) {
+        for (int64_t left = 0, vectors; left < n; left += height == 1 ? vectors * LANES : LANES) {
+            const pixel_run run = {chain->planes + top * chain->plane_row + left * SCALAR_SIZE,
+                                   chain->sums.data + top * chain->out_row + left * SCALAR_SIZE,
+                                   height == 1 ? VECTOR_BYTES : chain->plane_row,
+                                   height == 1 ? VECTOR_BYTES : chain->out_row, n - left};
+            vectors = height == 1 ? max64(run.lanes / LANES, 1) : min64(height - top, BATCH);
+            slide_run(kind, chain, run, vectors);
+        }
+    }
+}
+
+INLINE void slide(window_kind kind, const ndv_patch_block *block) {
+    for (int64_t i = 0; i < chains_in(block); i++) {
+        ndv_patch_block chain = chain_of(block, i);
+        for (int64_t channel = 0; channel < chain.m; channel++) {
+            slide_channel(kind, &chain);
+            chain.planes += chain.b_stride, chain.sums.data += chain.sums.row;
+            if (kind == WEIGHTED_SUM) chain.weights.data += chain.weights.row;
+            if (chain.bias) chain.bias += SCALAR_SIZE;
+        }
+    }
+}
+
+static void convolve_depthwise(const ndv_patch_block *block) { slide(WEIGHTED_SUM, block); }
+static void max_pool(const ndv_patch_block *block) { slide(MAXIMUM, block); }
+static void average_pool(const ndv_patch_block *block) { slide(AVERAGE, block); }
+
+const ndv_convolution_kernels JOIN(NDV_TABLE, _convolution) = {
+    pack_planes, convolve, convolve_depthwise, max_pool, average_pool};

@@ -22,16 +22,20 @@ typedef struct {
 } ndv_planes;
 
 /* Part of a product, whose b is packed patches: sums (m x n) = weights (m x k) times b (k x n), or
- * += if `add`. Row i of b starts at planes + offsets[i], and is read in whole vectors. Pooling has
- * no weights, and one row of sums. */
+ * += if `add`. Row i of b starts at planes + offsets[i], and is read in whole vectors. */
 typedef struct {
-    ndv_rows sums, weights;
+    ndv_rows sums, weights; /* pooling has no weights */
     const char *planes;
     const int32_t *offsets;
     int64_t m, n, k;
     bool add;
     const char *bias; /* if not null, a scalar to add to each row at the end */
     int64_t divisor;  /* if not 0, what an average's sums are divided by at the end */
+
+    /* The rest is for the depthwise kernels, in which each row of sums has a b of its own. They do
+     * n pixels in each of `height` rows of the image, and so can skip a halo. */
+    int64_t b_stride;
+    int64_t height, plane_row, out_row;
 } ndv_patch_block;
 
 typedef void ndv_patch_kernel(const ndv_patch_block *block);
@@ -40,5 +44,8 @@ typedef struct ndv_convolution_kernels {
     void (*pack_planes)(const ndv_kernels *kernels, const ndv_planes *planes);
 
     /* Each block starts at the start of a chain. */
-    ndv_patch_kernel *convolve, *max_pool, *average_pool;
+    ndv_patch_kernel *convolve;
+
+    /* The depthwise kernels, for groups that each give one channel. */
+    ndv_patch_kernel *convolve_depthwise, *max_pool, *average_pool;
 } ndv_convolution_kernels;

@@ -41,13 +41,13 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
     for (; SCALAR_IS_FLOAT && a_col == SCALAR_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
         UNROLL for (int r = 0; r < rows; r++) a_rows[r] = a + r * a_row;
         UNROLL for (int d = 0; d < TILE_DEPTH; d++, b = opaque(b + b_row)) {
-            add_outer_product(rows, vectors, sums, a_rows, d, b);
+            add_outer_product(rows, vectors * LANES, sums, a_rows, d, b);
         }
         a = opaque(a + TILE_DEPTH * SCALAR_SIZE);
     }
     for (; left > 0; left--, a += a_col, b += b_row) {
         UNROLL for (int r = 0; r < rows; r++) a_rows[r] = a + r * a_row;
-        add_outer_product(rows, vectors, sums, a_rows, 0, b);
+        add_outer_product(rows, vectors * LANES, sums, a_rows, 0, b);
     }
 
     const bool add = block->add;

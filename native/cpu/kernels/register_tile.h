@@ -14,16 +14,28 @@ enum {
 
 typedef vec tile_sums[TILE_ROWS][PANEL_VECTORS];
 
+/* A tile's width is rounded up to whole vectors, or to halves where a half is quicker. */
+#if SCALAR_IS_FLOAT && defined(VECTOR_HAS_HALF_FMA)
+enum { WIDTH_STEP = LANES / 2 };
+#define add_half_product(sum, a, b) JOIN(half_fma_, NDV_SCALAR)(a, b, sum)
+#else
+enum { WIDTH_STEP = LANES };
+#define add_half_product add_product
+#endif
+
+INLINE int vectors_in(int width) { return (width + LANES - 1) / LANES; }
+
 /* sums += the outer product of a column of a and a row of b. The column is element `at` of each
- * of the rows that `a` points to. */
-INLINE void add_outer_product(int rows, int vectors, tile_sums sums, const char *const *a,
-                              int64_t at, const char *b) {
+ * of the rows that `a` points to. `width` is a multiple of WIDTH_STEP. */
+INLINE void add_outer_product(int rows, int width, tile_sums sums, const char *const *a, int64_t at,
+                              const char *b) {
     vec b_row[PANEL_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) b_row[v] = get(b + v * VECTOR_BYTES);
+    UNROLL for (int v = 0; v < vectors_in(width); v++) b_row[v] = get(b + v * VECTOR_BYTES);
     UNROLL for (int r = 0; r < rows; r++) {
         vec factor = splat(get_scalar(a[r] + at * SCALAR_SIZE));
-        UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = add_product(sums[r][v], factor, b_row[v]);
+        UNROLL for (int v = 0; v < vectors_in(width); v++) {
+            sums[r][v] = v < width / LANES ? add_product(sums[r][v], factor, b_row[v])
+                                           : add_half_product(sums[r][v], factor, b_row[v]);
         }
     }
 }

@@ -71,6 +71,7 @@ static bool halo_repays(const ndv_patches *p, int64_t filters) {
 static int64_t best_tile_rows(const ndv_patches *p, int64_t most) {
     const int64_t height = p->down.outputs, width = p->across.tile + p->across.halo;
     if (height <= most) return height;
+    if (height < 2 * most) return ceil_div(height, 2); /* two threads should have equal shares */
     int64_t best = most, fewest = INT64_MAX;
     for (int64_t rows = most; 2 * rows > most && rows > most - p->kernels->lanes; rows--) {
         const int64_t vectors = height / rows * ceil_div(rows * width, p->kernels->lanes) +
@@ -80,11 +81,12 @@ static int64_t best_tile_rows(const ndv_patches *p, int64_t most) {
     return best;
 }
 
-/* The planes of a tile should fill half of L2 at most. */
+/* The planes of a tile should fill a quarter of L2 at most, as the weights and the sums pass
+ * through it too. */
 static void choose_tile(ndv_patches *p, int64_t filters, int64_t channels) {
     ndv_patch_axis *down = &p->down, *across = &p->across;
     const int64_t planes = max64(channels, 1) * down->planes * across->slide.taps;
-    const int64_t fitting = ndv_l2_bytes() / 2 / p->kernels->scalar_size / planes;
+    const int64_t fitting = ndv_l2_bytes() / 4 / p->kernels->scalar_size / planes;
     const int64_t pixels = min64(max64(fitting, FEWEST_PIXELS), MOST_PIXELS);
 
     const int64_t widest = down->halo && down->outputs > 1 ? MOST_PIXELS / FEWEST_ROWS : pixels;

@@ -21,6 +21,7 @@ enum {
     BAND_FILTERS = 12,           /* whose weights are converted at a time: whole strips */
     MOST_SUMS_BYTES = 512 << 10, /* of a task that cannot sum in place */
     MOST_FILTERS = 4096,         /* of a task, which bounds the room for their biases */
+    RUNS_PER_TASK = 4,           /* how much finer than usual the filters are split */
     GROUPS_BYTES = 16 << 10,     /* small groups are taken together, while they fit in L1 */
 };
 
@@ -39,6 +40,7 @@ typedef struct {
     int64_t groups_per_task, filters_per_task;
     int64_t group_runs, tiles_down, tiles_across, filter_runs;
     bool sum_in_place, convert_weights;
+    bool by_pixel_rows; /* a depthwise kernel writes each row of pixels to its place in `out` */
 
     /* Scratch starts with a `packed`, and these follow it. */
     int64_t offsets_at, planes_at, bias_at, weights_at, sums_at;
@@ -116,7 +118,7 @@ static void convert_weights(const plan *plan, ndv_rows to, const char *from, int
     }
 }
 
-/* Runs the kernel on `block.m` filters of one group, from `filter` on, and terms from `first`. */
+/* Runs the kernel on `block.m` filters, from `filter` on, and terms from `first`. */
 static void apply_filters(const plan *plan, ndv_patch_block block, int64_t filter, int64_t first,
                           char *scratch) {
     const int64_t size = plan->kernels->scalar_size;
@@ -133,7 +135,23 @@ static void apply_filters(const plan *plan, ndv_patch_block block, int64_t filte
         convert_weights(plan, block.weights, weights + top * row, block.m, first, block.k);
         plan->kernel(&block);
         block.sums.data += BAND_FILTERS * block.sums.row;
+        block.planes += BAND_FILTERS * block.b_stride;
         if (block.bias) block.bias += BAND_FILTERS * size;
+    }
+}
+
+/* `block` is the first group's. A depthwise kernel takes all the groups at once. */
+static void apply_groups(const plan *plan, ndv_patch_block block, const part *part, int64_t first,
+                         char *scratch) {
+    const int64_t group_bytes = plan->channels * plan->patches.planes * plan->patches.plane_stride;
+    const int64_t calls = plan->filters == 1 ? 1 : part->groups;
+    block.m = part->filters / calls;
+    block.b_stride = plan->filters == 1 ? group_bytes : 0;
+    for (int64_t group = 0; group < calls; group++) {
+        apply_filters(plan, block, part->first_filter + group * block.m, first, scratch);
+        block.sums.data += block.m * block.sums.row;
+        block.planes += group_bytes;
+        if (block.bias) block.bias += block.m * plan->kernels->scalar_size;
     }
 }
 
@@ -180,8 +198,8 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     const plan *plan = context;
     const ndv_patches *patches = &plan->patches;
     const part part = part_of(plan, task);
-    const int64_t size = plan->kernels->scalar_size, filters = part.filters / part.groups;
-    const int64_t group_bytes = plan->channels * patches->planes * patches->plane_stride;
+    const int64_t size = plan->kernels->scalar_size;
+    const int64_t pixels = (part.tile.rows - 1) * (patches->plane_row / size) + part.tile.cols;
     const char *x = plan->x->data + part.image * plan->x->strides[NDV_IMAGES] +
                     part.first_group * plan->channels * patches->channel_stride;
     const char *bias = load_bias(plan, &part, scratch + plan->bias_at);
@@ -200,22 +218,18 @@ static void run_task(const void *context, int64_t task, char *scratch) {
         if (last.tile == 0) ndv_locate_terms(patches, offsets, first, depth);
         if (last.tile != now.tile)
             ndv_pack_patches(patches, planes, x, part.tile, first, part.groups * depth);
-        ndv_patch_block block = {.sums = sums,
-                                 .planes = planes,
-                                 .offsets = offsets,
-                                 .m = filters,
-                                 .n = (part.tile.rows - 1) * (patches->plane_row / size) +
-                                      part.tile.cols,
-                                 .k = depth,
-                                 .add = first > 0,
-                                 .bias = is_last ? bias : NULL,
-                                 .divisor = is_last ? plan->divisor : 0};
-        for (int64_t group = 0; group < part.groups; group++) {
-            apply_filters(plan, block, part.first_filter + group * filters, first, scratch);
-            block.sums.data += filters * sums.row;
-            block.planes += group_bytes;
-            if (block.bias) block.bias += filters * size;
-        }
+        const ndv_patch_block block = {.sums = sums,
+                                       .planes = planes,
+                                       .offsets = offsets,
+                                       .n = plan->by_pixel_rows ? part.tile.cols : pixels,
+                                       .k = depth,
+                                       .add = first > 0,
+                                       .bias = is_last ? bias : NULL,
+                                       .divisor = is_last ? plan->divisor : 0,
+                                       .height = plan->by_pixel_rows ? part.tile.rows : 1,
+                                       .plane_row = patches->plane_row,
+                                       .out_row = out.first.row};
+        apply_groups(plan, block, &part, first, scratch);
     }
     if (!plan->sum_in_place) store_sums(plan, out, sums);
 }
@@ -240,13 +254,20 @@ static int64_t choose_depth(const plan *plan) {
     return even_piece(plan->terms, ceil_div(plan->terms, depth), NDV_CHAIN_LENGTH);
 }
 
-static bool can_sum_in_place(const plan *plan) {
+/* Sums are built in `out` if it has their dtype, and its rows of pixels lie as those of a plane do.
+ * A depthwise kernel takes any rows that would not leave most of its lanes idle. */
+static void place_sums(plan *plan) {
     const ndv_patches *p = &plan->patches;
     const bool rows_agree =
         p->down.tile == 1 || (p->down.out_stride == p->plane_row &&
                               p->across.tile == p->across.outputs && p->across.halo == 0);
-    return plan->out->dtype == plan->kernels->dtype &&
-           p->across.out_stride == plan->kernels->scalar_size && rows_agree;
+    const bool takes_rows = plan->filters == 1 && 4 * p->across.tile > plan->kernels->lanes;
+    plan->sum_in_place = plan->out->dtype == plan->kernels->dtype &&
+                         p->across.out_stride == plan->kernels->scalar_size &&
+                         (rows_agree || takes_rows);
+    plan->by_pixel_rows = plan->sum_in_place && !rows_agree;
+    plan->sums_row = ndv_padded_row((p->down.tile - 1) * p->plane_row +
+                                    p->across.tile * plan->kernels->scalar_size);
 }
 
 /* Several small groups make one task. If x is channels-last, it takes enough of them to use the
@@ -269,15 +290,18 @@ static int64_t split_into_tasks(plan *plan, int threads) {
     plan->tiles_across = ceil_div(p->across.outputs, p->across.tile);
     int64_t tasks = plan->out->shape[NDV_IMAGES] * plan->tiles_down * plan->tiles_across;
 
-    /* If the terms take several turns, each task packs them again, so there should be few. */
-    const int64_t wanted = plan->terms > plan->depth ? threads : ndv_tasks_for(threads);
+    /* If the terms take several turns, each task packs them again, so there should be few. If not,
+     * runs of filters share their patches, and short ones let the threads finish together. */
+    const bool repacks = plan->terms > plan->depth;
+    const int64_t wanted = repacks ? threads : ndv_tasks_for(threads);
+    const int64_t finest = repacks || threads == 1 ? wanted : RUNS_PER_TASK * wanted;
     const int64_t most_filters =
         plan->sum_in_place ? MOST_FILTERS : max64(MOST_SUMS_BYTES / plan->sums_row, 1);
     plan->groups_per_task = choose_groups_per_task(plan, most_filters, ceil_div(wanted, tasks));
     plan->group_runs = ceil_div(plan->groups, plan->groups_per_task);
     tasks *= plan->group_runs;
 
-    const int64_t runs = max64(ceil_div(wanted, tasks), ceil_div(plan->filters, most_filters));
+    const int64_t runs = max64(ceil_div(finest, tasks), ceil_div(plan->filters, most_filters));
     plan->filters_per_task = plan->groups_per_task > 1
                                  ? plan->filters
                                  : even_piece(plan->filters, runs, plan->kernels->tile_rows);
@@ -300,6 +324,13 @@ static int64_t lay_out_scratch(plan *plan) {
     return plan->sums_at + (plan->sum_in_place ? 0 : filters * plan->sums_row);
 }
 
+static ndv_patch_kernel *choose_kernel(const ndv_convolution_kernels *kernels, int64_t opcode,
+                                       int64_t filters) {
+    if (opcode == NDV_OP_CONV)
+        return filters == 1 ? kernels->convolve_depthwise : kernels->convolve;
+    return opcode == NDV_OP_MAX_POOL ? kernels->max_pool : kernels->average_pool;
+}
+
 int ndv_cpu_window(const ndv_instruction *in) {
     const ndv_tensor *out = in->operands;
     const ndv_kernels *kernels = ndv_current_kernels()[ndv_arithmetic_type(out->dtype)];
@@ -308,12 +339,10 @@ int ndv_cpu_window(const ndv_instruction *in) {
                  in->count > NDV_CONV_WEIGHT ? out + NDV_CONV_WEIGHT : NULL,
                  in->count > NDV_CONV_BIAS ? out + NDV_CONV_BIAS : NULL,
                  kernels,
-                 in->opcode == NDV_OP_CONV       ? kernels->convolution->convolve
-                 : in->opcode == NDV_OP_MAX_POOL ? kernels->convolution->max_pool
-                                                 : kernels->convolution->average_pool,
                  .groups = ((const ndv_window *)in->attributes)->groups};
     plan.channels = plan.x->shape[NDV_CHANNELS] / plan.groups;
     plan.filters = out->shape[NDV_CHANNELS] / plan.groups;
+    plan.kernel = choose_kernel(kernels->convolution, in->opcode, plan.filters);
     plan.patches = ndv_plan_patches(in, kernels, plan.filters, plan.channels);
     plan.terms = plan.channels * plan.patches.taps;
     plan.divisor = in->opcode == NDV_OP_AVG_POOL ? plan.terms : 0;
@@ -323,9 +352,7 @@ int ndv_cpu_window(const ndv_instruction *in) {
         plan.weight && !(plan.weight->dtype == kernels->dtype &&
                          has_even_terms(plan.weight, &step) && step == kernels->scalar_size);
     plan.depth = choose_depth(&plan);
-    plan.sum_in_place = can_sum_in_place(&plan);
-    plan.sums_row = ndv_padded_row((plan.patches.down.tile - 1) * plan.patches.plane_row +
-                                   plan.patches.across.tile * kernels->scalar_size);
+    place_sums(&plan);
     const int threads = ndv_threads_for(cycles_of(&plan));
     const int64_t tasks = split_into_tasks(&plan, threads);
     const int64_t scratch_bytes = lay_out_scratch(&plan);

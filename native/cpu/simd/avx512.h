@@ -12,6 +12,21 @@ INLINE __m256i load_half_vector(const char *p) { return _mm256_loadu_si256((cons
 
 INLINE f32v fma_f32(f32v a, f32v b, f32v c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return _mm512_fmadd_pd(a, b, c); }
+
+/* Zen 4 runs a vector as two halves in turn, so one that is at most half full can be done in half
+ * the time. These add only the products of the low half, and leave the high half unspecified. */
+#ifdef __AVX512VL__ /* and so not under SIMDe */
+#define VECTOR_HAS_HALF_FMA
+INLINE f32v half_fma_f32(f32v a, f32v b, f32v sum) {
+    __asm__("vfmadd231ps %t2, %t1, %t0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+INLINE f64v half_fma_f64(f64v a, f64v b, f64v sum) {
+    __asm__("vfmadd231pd %t2, %t1, %t0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#endif
+
 INLINE f32v greater_f32(f32v a, f32v b) { return _mm512_max_ps(a, b); }
 INLINE f64v greater_f64(f64v a, f64v b) { return _mm512_max_pd(a, b); }
 INLINE f32v lesser_f32(f32v a, f32v b) { return _mm512_min_ps(a, b); }
@@ -22,6 +37,11 @@ INLINE bool any_set(u32v mask) { return _mm512_test_epi32_mask((__m512i)mask, (_
 
 INLINE u32v load_first(const char *p, int64_t bytes) {
     return (u32v)_mm512_maskz_loadu_epi32((1u << bytes / 4) - 1, p);
+}
+
+#define VECTOR_HAS_STORE_FIRST
+INLINE void store_first(char *p, u32v v, int64_t bytes) {
+    _mm512_mask_storeu_epi32(p, (1u << bytes / 4) - 1, (__m512i)v);
 }
 
 INLINE void store_nontemporal(char *p, u32v v) { _mm512_stream_si512((__m512i *)p, (__m512i)v); }

@@ -1,5 +1,5 @@
 /* Plain C, for any processor. It also serves as the specification of the other headers.
- * One may also define VECTOR_HAS_FMA_IN_PLACE and VECTOR_HAS_SORTING; see avx2.h. */
+ * One may also offer the extras that avx2.h and avx512.h mark with VECTOR_HAS_. */
 #pragma once
 
 #define VECTOR_BYTES 16
