@@ -170,9 +170,10 @@ def in_threads(*functions, timeout=60):
 def run_python(code, **environment):
     """Runs code in a fresh interpreter that has this ndview on its path."""
     home = str(pathlib.Path(nd.__file__).parent.parent)
+    path = os.pathsep.join(filter(None, [home, os.environ.get("PYTHONPATH")]))
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
-        env={**os.environ, "PYTHONPATH": home, **environment},
+        env={**os.environ, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         timeout=120,

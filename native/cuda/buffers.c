@@ -121,6 +121,8 @@ int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed
 
 /* The consumer's stream waits for our work. If it is the default stream it also becomes the writer,
  * so that our later work waits for it. Any other could be destroyed while we still named it. */
+/* If the consumer's device is given as -1, the host then waits for that stream. That leaves a bad
+ * index for the next synchronisation to report. */
 int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
     ON_DEVICE(buffer->device);
     int status = NDV_OK;
@@ -130,7 +132,8 @@ int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
         status = consumer->handle ? await_all_users(buffer, consumer->handle)
                                   : become_writer(buffer, NULL);
     pthread_mutex_unlock(&records);
-    return status;
+    if (status != NDV_OK || !consumer || consumer->device >= 0) return status;
+    return ndv_gpu_check(cudaStreamSynchronize(consumer->handle), "exporting");
 }
 
 static int free_after_users(ndv_buffer *buffer) {
@@ -149,8 +152,7 @@ void ndv_gpu_release(ndv_buffer *buffer) {
     free(buffer);
 }
 
-/* It waits for the copy, because the caller may reuse its memory at once, and CUDA reads pinned
- * memory only when the copy runs. */
+/* It waits for the copy, because the caller may reuse its memory at once. */
 int ndv_gpu_upload(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
                    const ndv_stream *stream) {
     ON_DEVICE(stream->device);

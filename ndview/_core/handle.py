@@ -60,8 +60,9 @@ def running_eagerly() -> Iterator[None]:
 class Handle:
     """The fields of a view. The ops also use bare handles for memory that no user will see."""
 
-    __slots__ = ("__weakref__", "_layout", "_owner", "_pointer", "_storage")
+    __slots__ = ("__weakref__", "_export", "_layout", "_owner", "_pointer", "_storage")
 
+    _export: object  # unset, unless it has given out its CUDA array interface
     _layout: Layout
     _owner: object  # a LocalView's thread token; None for any other handle
     _pointer: CData  # to the element whose indices are all zero

@@ -1,7 +1,7 @@
 """Sharing and freezing a storage, and the exports that forbid both.
 
-An export is an ndarray or a DLPack tensor on a storage's memory. Its holder takes no lock, so while
-a writable one is alive the storage can be neither shared nor frozen.
+An export is an ndarray, a DLPack tensor or a CUDA array on a storage's memory. Its holder takes no
+lock, so while a writable one is alive the storage can be neither shared nor frozen.
 """
 
 from __future__ import annotations
@@ -57,10 +57,28 @@ def export_array(handle: Handle, writable: bool, ticket: CData | None = None) ->
     return np.asarray(export).view(dtype)
 
 
+class _InterfaceExport(Export):
+    """An export through `__cuda_array_interface__`."""
+
+
+def export_through(handle: Handle) -> None:
+    """Counts the storage as exported for as long as this very handle lives.
+
+    A consumer of the CUDA array interface never says when it has finished. All that it does is
+    keep the object that it took the interface from.
+    """
+    handle._export = _InterfaceExport(handle._storage, writable=True)
+
+
 def _require_no_writable_export(op: str, storage: Storage) -> None:
     # A copy, because any thread may drop an export during the loop.
     for reference in storage.exports.copy() if storage.exports else ():
         if (export := reference()) and export.is_active():
+            if isinstance(export, _InterfaceExport):
+                raise BorrowError(
+                    f"{op}: a view of this storage that gave out its __cuda_array_interface__ is "
+                    f"still alive; export a temporary view such as v[...], or {op} a .copy()"
+                )
             raise BorrowError(
                 f"{op}: a writable ndarray or DLPack export of this storage is still alive; delete "
                 f"it, or {op} a .copy()"

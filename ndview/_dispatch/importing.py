@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from typing import Any, NamedTuple
 
 from .._core.cuda.devices import Device, as_gpu, runtime
@@ -60,6 +62,17 @@ def from_gpu(obj: Any) -> Imported | None:
     return None if interface is None else _from_cuda_interface(obj, interface)
 
 
+def _made_current(obj: object, device: int) -> contextlib.AbstractContextManager[object]:
+    """PyTorch exports only from its current GPU, and CuPy orders only that GPU's stream."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    scope: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    if torch and isinstance(obj, torch.Tensor):
+        scope = torch.cuda.device(device)
+    elif cupy and isinstance(obj, cupy.ndarray):
+        scope = cupy.cuda.Device(device)
+    return scope
+
+
 def _request_capsule(obj: Any, device: Device, must_share: bool) -> object:
     if callable(getattr(obj, "is_neg", None)) and obj.is_neg():  # PyTorch would drop the sign
         raise refusal(obj, "it is negated lazily; call .resolve_neg()")
@@ -81,7 +94,11 @@ def from_dlpack(obj: Any, must_share: bool = False) -> Imported:
 
     A legacy capsule cannot say whether it may be written, so as in NumPy it is read-only.
     """
-    capsule = _request_capsule(obj, _as_device(*_dlpack_device(obj)), must_share)
+    if (device := _as_device(*_dlpack_device(obj))) is None:
+        capsule = _request_capsule(obj, device, must_share)
+    else:
+        with _made_current(obj, device):
+            capsule = _request_capsule(obj, device, must_share)
     contents = capsules.take_contents(capsule)
     versioned = contents.versioned
     if not versioned and not contents.legacy:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.cuda.memory import LEGACY_STREAM, GpuStorage, lend, stream_number
+from .._core.cuda.memory import LEGACY_STREAM, GpuStorage, lend, lend_when_ready, stream_number
 from .._core.handle import Array, Handle, require_host
 from .._core.layout import Layout, contiguous
 from .._core.locks import Hold, hold_storages
-from .._core.sharing import Export, export_array
+from .._core.sharing import Export, export_array, export_through
 from .._core.storage import LOCAL, SHARED
 from .._dispatch import capsules
 from .._errors import ArgumentError, ExportError
@@ -87,7 +87,7 @@ def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
     if layout.size and address_of(handle._pointer) % layout.dtype.itemsize:
         return "the memory is misaligned"
     if not flags_read_only and not (storage.state is LOCAL and storage.writable):
-        return "the memory is read-only, which a legacy capsule cannot say"
+        return "the memory is read-only, which its consumer might not respect"
     return None
 
 
@@ -139,24 +139,28 @@ def _capsule_of(handle: Handle, versioned: bool, is_copy: bool) -> object:
 
 
 def cuda_interface(handle: Handle) -> dict[str, Any]:
-    """Where it does not apply, an AttributeError sends the consumer on to DLPack."""
+    """Where it does not apply, an AttributeError sends PyTorch on to DLPack, which can copy.
+
+    PyTorch takes this interface first, but it rejects the read-only flag and ignores the stream. So
+    only writable memory goes out, and only once our work on it has finished.
+    """
     op, storage, layout = "__cuda_array_interface__", handle._storage, handle._layout
     if not isinstance(storage, GpuStorage):
         raise AttributeError(f"{op}: this view is not on a GPU")
-    if storage.state is SHARED:
-        raise AttributeError(f"{op}: shared memory would escape its lock; DLPack gives a copy")
     if not isinstance(layout.dtype, np.dtype):
         raise AttributeError(f"{op}: it has no name for {layout.dtype}; DLPack has")
+    if reason := _reason_to_copy(handle, flags_read_only=False):
+        raise AttributeError(f"{op}: {reason}; DLPack gives a copy")
     handle._check_readable(op)
-    stream = stream_number(storage.device)
-    lend(op, storage, stream)
-    read_only = storage.state is not LOCAL or not storage.writable
+    lend_when_ready(op, storage)
+    export_through(handle)
+    strides = tuple(x * layout.dtype.itemsize for x in _element_strides(layout) or ())
     return {
         "version": 3,
         "shape": layout.shape,
-        "strides": None if layout.is_contiguous() else layout.strides,
+        "strides": None if layout.is_contiguous() else strides,
         "typestr": layout.dtype.str,
         "descr": layout.dtype.descr,
-        "data": (address_of(handle._pointer) if layout.size else 0, read_only),
-        "stream": stream,
+        "data": (address_of(handle._pointer) if layout.size else 0, False),
+        "stream": stream_number(storage.device),
     }

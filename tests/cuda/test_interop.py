@@ -1,7 +1,10 @@
 """DLPack and the CUDA array interface on a GPU."""
 
+import contextlib
 import gc
+import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import pytest
 import ndview as nd
 
 from ..dispatch.producers import OnlyDLPack, OnlyLegacy
-from .support import EMULATED, fetch
+from .support import EMULATED, fetch, needs_two_gpus
 from .test_streams import delay
 
 
@@ -100,9 +103,72 @@ def test_what_cannot_be_shared_is_copied_or_refused():
     assert np.from_dlpack(shared, device="cpu").tolist() == shared.tolist() == [1, 1]
     assert not any(hasattr(y, "__cuda_array_interface__") for y in (x, shared, nd.ones(1)))
     with pytest.raises(nd.ReadOnlyError):
-        nd.asarray(Interface(shared.freeze())).fill(0)
+        nd.asarray(Interface(nd.ones(0, device="cuda"), data=(0, True))).fill(0)
     with pytest.raises(ValueError, match="stream"):
         x.__dlpack__(stream=0)
+
+
+def test_the_interface_withholds_what_pytorch_cannot_take():
+    x = nd.arange(6.0, device="cuda").reshape(2, 3)
+    for view in (x[::-1], x[:, ::-1], x.copy().freeze()):
+        assert not hasattr(view, "__cuda_array_interface__")
+        assert nd.from_dlpack(Capsules(view)).tolist() == view.tolist()
+    assert min(x[::-1][:1, ::2].__cuda_array_interface__["strides"]) > 0  # on an axis of size 1
+
+
+@pytest.mark.parametrize("exporting_stream", [nd.cuda.current_stream, nd.cuda.Stream])
+def test_a_consumer_that_ignores_the_interfaces_stream_reads_finished_values(exporting_stream):
+    x = nd.asarray([0, 0], device="cuda")
+    with nd.cuda.Stream():
+        delay()
+        x.fill(1)
+    with exporting_stream():
+        foreign = Interface(x, stream=None)
+    with nd.cuda.Stream():
+        assert nd.add(foreign, 1).tolist() == [2, 2]
+
+
+def test_the_interface_leaves_a_bad_index_to_be_reported():
+    """PyTorch would swallow an error from the attribute."""
+    picked = nd.ones(2, device="cuda")[nd.asarray([2], device="cuda")]
+    assert hasattr(picked, "__cuda_array_interface__")
+    with pytest.raises(nd.BoundsError):
+        nd.cuda.synchronize()
+
+
+@pytest.mark.parametrize("method", ["share", "freeze"])
+def test_an_export_through_the_interface_forbids_sharing_while_it_lives(method):
+    x = nd.ones(2, device="cuda")
+    foreign = Interface(x[...])
+    with pytest.raises(nd.BorrowError, match="__cuda_array_interface__"):
+        getattr(x, method)()
+    del foreign
+    assert getattr(x, method)().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_tensor_is_asked_for_with_its_own_gpu_current(monkeypatch, library):
+    needs_two_gpus()
+    current = [0]
+
+    @contextlib.contextmanager
+    def device(number):
+        current.append(number)
+        yield
+        current.pop()
+
+    class Tensor(OnlyDLPack):
+        def __dlpack__(self, **options):
+            if self.__dlpack_device__()[1] != current[-1]:
+                raise BufferError("not the current device")
+            return super().__dlpack__(**options)
+
+    cuda = SimpleNamespace(device=device, Device=device)
+    monkeypatch.setitem(
+        sys.modules, library, SimpleNamespace(Tensor=Tensor, ndarray=Tensor, cuda=cuda)
+    )
+    view = nd.asarray(Tensor(nd.ones(2, device="cuda:1")))
+    assert (view.device, view.tolist(), current) == ("cuda:1", [1, 1], [0])
 
 
 def test_an_interface_that_names_host_memory_is_refused():
@@ -135,3 +201,14 @@ def test_pytorch_reads_the_interface(torch):
     tensor = torch.as_tensor(Interface(x), device="cuda")
     tensor += 1
     assert fetch(x).tolist() == tensor.tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+def test_pytorch_takes_reversed_and_frozen_views(torch):
+    x = nd.arange(3.0, device="cuda")
+    assert torch.as_tensor(x[::-1], device="cuda").tolist() == [2, 1, 0]
+    assert torch.as_tensor(x.freeze(), device="cuda").tolist() == [0, 1, 2]
+
+
+def test_a_pytorch_tensor_on_a_gpu_that_is_not_current(torch):
+    needs_two_gpus()
+    assert nd.asarray(torch.ones(2, device="cuda:1")).device == "cuda:1"

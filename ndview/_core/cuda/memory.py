@@ -13,6 +13,8 @@ from .streams import stream_of
 #: How DLPack and the CUDA array interface write the legacy default stream.
 LEGACY_STREAM = 1
 
+_HOST = -1  # as a stream's device; see ndv_gpu_lend in cuda/buffers.c
+
 
 class GpuStorage(Storage):
     """Memory on a GPU. Its `buffer` is the library's record of the streams that have used it."""
@@ -64,6 +66,12 @@ def adopt(op: str, device: int, owner: object, producer_stream: int | None) -> C
 def lend(op: str, storage: GpuStorage, consumer_stream: int | None) -> None:
     """Prepares a storage for another library, whose stream then waits for our work on it."""
     check(runtime(op).lend(storage.buffer, _foreign_stream(storage.device, consumer_stream)), op)
+
+
+def lend_when_ready(op: str, storage: GpuStorage) -> None:
+    """As `lend`, for a consumer whose stream is unknown: the host itself waits for our work."""
+    through_the_host = _foreign_stream(_HOST, stream_number(storage.device))
+    check(runtime(op).lend(storage.buffer, through_the_host), op)
 
 
 def upload(op: str, storage: GpuStorage, to: CData, source: CData, nbytes: int) -> None:
