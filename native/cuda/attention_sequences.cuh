@@ -15,6 +15,8 @@ enum {
 
 struct KeyRange {
     int64_t begin, end;
+
+    DEVICE bool is_empty() const { return begin >= end; }
 };
 
 struct Sequence {

@@ -29,7 +29,8 @@ CUDA_LIBRARIES := $(CUDA_FOLDERS) $(subst lib64,lib,$(CUDA_FOLDERS)) -lcudart_st
 
 # Machine code for every card comes from the one PTX, which is most of the compiler's work.
 OLDEST_ARCH := compute_$(firstword $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n))
-NVCC_FLAGS = -std=c++17 -O3 -Inative -arch=$(OLDEST_ARCH) -Xfatbin=-compress-all \
+# As on the CPU, only an explicit fma is fused, so a card rounds where the emulator does.
+NVCC_FLAGS = -std=c++17 -O3 -fmad=false -Inative -arch=$(OLDEST_ARCH) -Xfatbin=-compress-all \
     $(addprefix -code=,$(OLDEST_ARCH) $(CUDA_ARCHS:%=sm_%)) \
     -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-fno-strict-aliasing \
     $(if $(WERROR),-Werror=all-warnings -Xptxas=-warn-spills -Xcompiler=-Wall -Xcompiler=-Werror)

@@ -32,8 +32,7 @@ static bool needs_upload(const ndv_instruction *in, const ndv_tensor *x) {
     return !(is_scalar && ndv_ops[in->opcode].takes_host_scalars);
 }
 
-/* Points `x`, which is in host memory, at a dense copy on the device. The host's dense copy can be
- * freed at once: cudaMemcpyAsync has finished reading pageable memory by the time it returns. */
+/* Points `x`, which is in host memory, at a dense copy on the device. */
 static int upload_operand(ndv_tensor *x, ndv_operand_copy *copy, cudaStream_t stream) {
     int64_t shape[NDV_MAX_RANK], bytes = ndv_dense_layout(x, shape, copy->strides);
     ndv_tensor from = *x;
@@ -45,10 +44,9 @@ static int upload_operand(ndv_tensor *x, ndv_operand_copy *copy, cudaStream_t st
     int status = ndv_cpu.launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, 0);
     if (status == NDV_OK) status = ndv_gpu_malloc(&copy->memory, bytes, stream);
     if (status == NDV_OK)
-        status = ndv_gpu_check(
-            cudaMemcpyAsync(copy->memory, to.data, bytes, cudaMemcpyHostToDevice, stream),
-            "uploading");
-    ndv_free(to.data);
+        status = ndv_gpu_send(copy->memory, to.data, bytes, stream);
+    else
+        ndv_free(to.data);
     x->data = copy->memory, x->strides = copy->strides, x->on_host = false;
     return status;
 }
@@ -78,14 +76,19 @@ static int fetch(const ndv_tensor *to, const ndv_tensor *from, cudaStream_t stre
     return ndv_gpu_report_faults();
 }
 
-static int launch(const ndv_instruction *in, void *stream) {
-    if (in->operands[0].on_host) return fetch(&in->operands[0], &in->operands[1], stream);
+int ndv_gpu_prepare(const ndv_instruction *in, cudaStream_t stream, ndv_queue *queue) {
     for (int i = 0; i < in->count; i++)
         NDV_TRY(in->operands[i].on_host ? ndv_check_indices(in, i)
                                         : check_alignment(&in->operands[i]));
-    ndv_queue queue = {stream};
-    NDV_TRY(ndv_gpu_current_facts(&queue.facts));
-    NDV_TRY(ndv_gpu_fault_record(&queue.fault));
+    queue->stream = stream;
+    NDV_TRY(ndv_gpu_current_facts(&queue->facts));
+    return ndv_gpu_fault_record(&queue->fault);
+}
+
+static int launch(const ndv_instruction *in, void *stream) {
+    if (in->operands[0].on_host) return fetch(&in->operands[0], &in->operands[1], stream);
+    ndv_queue queue;
+    NDV_TRY(ndv_gpu_prepare(in, stream, &queue));
     return upload_and_launch(in, &queue);
 }
 
@@ -98,14 +101,6 @@ static void release(void *data, void *stream) { ndv_gpu_free(data, stream); }
 
 const ndv_device ndv_cuda = {ndv_gpu_status, allocate, release, launch};
 
-static int run(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
-               const ndv_stream *stream) {
-    ON_DEVICE(stream->device);
-    for (int64_t slot = 0; slot < program[NDV_SLOTS]; slot++)
-        if (buffers[slot]) NDV_TRY(ndv_gpu_use(buffers[slot], program[NDV_WRITTEN + slot], stream));
-    return ndv_run_placed(program, pointers, &(ndv_placement){&ndv_cuda, stream->handle, buffers});
-}
-
 static const ndv_gpu_runtime runtime = {
     .count = ndv_gpu_count,
     .current = ndv_gpu_current,
@@ -113,7 +108,7 @@ static const ndv_gpu_runtime runtime = {
     .device_of = ndv_gpu_device_of,
     .synchronize_device = ndv_gpu_synchronize_device,
     .empty_cache = ndv_gpu_empty_cache,
-    .run = run,
+    .run = ndv_gpu_run,
     .upload = ndv_gpu_upload,
     .download = ndv_gpu_download,
     .allocate = ndv_gpu_allocate,

@@ -2,26 +2,33 @@
  *
  * A pick is one position in the index tensors, and its place is the byte offset in the indexed
  * tensor that the indices there name. In x[i, j], pick p has the place i[p] * row stride + j[p] *
- * column stride. A launch for each index tensor but the last adds up the places, and the kernel
- * that moves the data adds the last. */
+ * column stride. The kernel that moves the data reads the last two index tensors. If there are
+ * more, earlier launches add up their part of the places. */
 #include "cuda/words.cuh"
 
 enum { DENSE, INDEXED, INDEX = INDEXED };
 constexpr int64_t NOWHERE = INT64_MIN; /* the place of a bad index */
 
-/* One index tensor. What those before it contribute to each place has been summed in `earlier`. */
+/* One or two index tensors. What those before them add to each place is in `earlier`. */
 struct Picks {
-    Indices indices;
-    int64_t stride;
+    static constexpr int MOST = 2;
+    int count;
+    Indices indices[MOST];
+    int64_t strides[MOST];
     const int64_t *earlier;
-    LoopNest<2> nest;
+    LoopNest<INDEX + MOST> nest;
 
-    DEVICE int64_t place(int64_t pick, int64_t index_offset) const {
-        int64_t index, before = earlier ? earlier[pick] : 0;
-        if (!indices.read(index_offset, index) || before == NOWHERE) return NOWHERE;
-        return before + (index < 0 ? index + indices.bounds.end : index) * stride;
+    DEVICE int64_t place(int64_t pick, Offsets<INDEX + MOST> at) const {
+        int64_t sum = earlier ? earlier[pick] : 0;
+        UNROLL for (int i = 0; i < MOST; i++) {
+            if (i == count) break;
+            int64_t index;
+            if (!indices[i].read(at[INDEX + i], index) || sum == NOWHERE) return NOWHERE;
+            sum += (index < 0 ? index + indices[i].bounds.end : index) * strides[i];
+        }
+        return sum;
     }
-    DEVICE int64_t place(int64_t pick) const { return place(pick, nest.offsets(pick)[INDEX]); }
+    DEVICE int64_t place(int64_t pick) const { return place(pick, nest.offsets(pick)); }
 };
 
 __global__ void sum_places(GRID_CONSTANT Picks picks, int64_t *places) {
@@ -29,7 +36,10 @@ __global__ void sum_places(GRID_CONSTANT Picks picks, int64_t *places) {
 }
 
 /* If a scatter writes to one place twice, the later pick must win, but threads run in no order. So
- * a first launch fills this hash table with the last pick for each place. */
+ * a first launch fills this hash table with the last pick for each place. Up to FEW_PICKS, as in a
+ * step of decoding, each thread looks through the later picks instead, which saves that launch. */
+constexpr int FEW_PICKS = 16;
+
 struct LastWriters {
     static constexpr int FILL = 0x80; /* each byte of an empty entry, so that it is very negative */
     static constexpr unsigned long long EMPTY = 0x8080808080808080;
@@ -56,11 +66,19 @@ __global__ void find_last_writers(GRID_CONSTANT Picks picks, LastWriters last_wr
     }
 }
 
+static DEVICE bool is_last_writer(const LastWriters &table, const Picks &picks, int64_t pick,
+                                  int64_t place) {
+    if (table.entries) return table.entry(place, false).pick == pick;
+    while (++pick < picks.nest.volume)
+        if (picks.place(pick) == place) return false;
+    return true;
+}
+
 struct Move {
     char *dense, *indexed;
     bool scatter;
     bool picks_fastest; /* whether neighbouring threads take neighbouring picks, or words of one */
-    LastWriters last_writers; /* with no entries for a gather, or a single pick */
+    LastWriters last_writers; /* with no entries for a gather, or few picks */
 };
 
 /* A bad index gathers zeros, and scatters nothing. */
@@ -70,8 +88,9 @@ __global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT L
     FOR_EACH_ITEM (item, picks.nest.volume * words.volume) {
         const int64_t slow = item / inner, fast = item % inner;
         const int64_t pick = move.picks_fastest ? fast : slow;
-        const auto at = picks.nest.offsets(pick), inside = words.offsets(slow + fast - pick);
-        const int64_t place = picks.place(pick, at[INDEX]);
+        const auto at = picks.nest.offsets(pick);
+        const auto inside = words.offsets(slow + fast - pick);
+        const int64_t place = picks.place(pick, at);
         Word *dense = (Word *)(move.dense + at[DENSE] + inside[DENSE]);
         if (place == NOWHERE) {
             if (!move.scatter) *dense = Word{};
@@ -80,7 +99,7 @@ __global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT L
         Word *indexed = (Word *)(move.indexed + place + inside[INDEXED]);
         if (!move.scatter)
             *dense = *indexed;
-        else if (!move.last_writers.entries || move.last_writers.entry(place, false).pick == pick)
+        else if (is_last_writer(move.last_writers, picks, pick, place))
             *indexed = *dense;
     }
 }
@@ -107,14 +126,18 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
     const bool only_checks = ndv_element_count(&dense) == 0; /* the indices, as nothing moves */
     uint64_t address_bits = uintptr_t(dense.data) | uintptr_t(indexed.data);
 
-    Picks picks;
+    Picks picks = {};
     Scratch<int64_t> places(queue);
-    for (int axis = 0; axis < axes; axis++) {
-        const ndv_tensor sides[] = {dense, in->operands[NDV_FIRST_INDEX + axis]};
-        picks = {Indices(in, NDV_FIRST_INDEX + axis, queue), indexed.strides[axis], places.data,
-                 LoopNest<2>(sides, 2, axes_from(pick_rank), false)};
-        address_bits |= picks.stride;
-        if (axis == axes - 1 && !only_checks) break;
+    for (int first = 0; first < axes; first += Picks::MOST) {
+        ndv_tensor sides[INDEX + Picks::MOST] = {dense};
+        picks.count = lesser(axes - first, Picks::MOST), picks.earlier = places.data;
+        for (int i = 0; i < picks.count; i++) {
+            sides[INDEX + i] = in->operands[NDV_FIRST_INDEX + first + i];
+            picks.indices[i] = Indices(in, NDV_FIRST_INDEX + first + i, queue);
+            address_bits |= picks.strides[i] = indexed.strides[first + i];
+        }
+        picks.nest = {sides, INDEX + picks.count, axes_from(pick_rank), false};
+        if (first + picks.count == axes && !only_checks) break;
         if (!places.data) NDV_TRY(places.allocate(picks.nest.volume));
         NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), sum_places, picks, places.data));
     }
@@ -122,7 +145,8 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
 
     Scratch<LastWriters::Entry> entries(queue);
     LastWriters last_writers = {};
-    if (scatter && picks.nest.volume > 1) NDV_TRY(build_table(last_writers, entries, picks, queue));
+    if (scatter && picks.nest.volume > FEW_PICKS)
+        NDV_TRY(build_table(last_writers, entries, picks, queue));
 
     for (int i = 0; i < picks.nest.rank; i++) address_bits |= picks.nest.axes[i].strides[DENSE];
     const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};

@@ -7,6 +7,8 @@
 
 #include <cuda_runtime.h>
 
+#include <type_traits>
+
 #include "cuda/runtime.h"
 
 #define DEVICE __device__ __forceinline__
@@ -23,6 +25,15 @@ constexpr int MOST_SHARED_BYTES = 48 << 10; /* what every card gives a block wit
 
 template <class T> HOST_DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> HOST_DEVICE T greater(T a, T b) { return a > b ? a : b; }
+
+/* a * b + c, which for floats is one instruction with one rounding. nvcc is told not to fuse them
+ * by itself, so every inner loop needs this. */
+template <class T> DEVICE T multiply_add(T a, T b, T c) {
+    if constexpr (std::is_floating_point_v<T>)
+        return fma(a, b, c);
+    else
+        return a * b + c;
+}
 
 /* The least power of two that is at least `count`, or else `most`. */
 inline int power_of_two_for(int64_t count, int most) {
@@ -98,9 +109,10 @@ template <int ROOM> struct Int64Array {
         if (count <= ROOM) return memcpy(carried, words, count * sizeof *words), NDV_OK;
         NDV_TRY(room.allocate(count));
         uploaded = room.data;
-        return ndv_gpu_check(cudaMemcpyAsync(room.data, words, count * sizeof *words,
-                                             cudaMemcpyHostToDevice, queue->stream),
-                             "uploading");
+        const int64_t bytes = count * sizeof *words;
+        void *source = ndv_allocate(bytes, false);
+        if (!source) return NDV_ERROR_MEMORY;
+        return ndv_gpu_send(room.data, memcpy(source, words, bytes), bytes, queue->stream);
     }
 };
 

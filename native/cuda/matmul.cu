@@ -94,23 +94,6 @@ int ndv_gpu_matmul(const ndv_instruction *in, const ndv_queue *queue) {
     return multiply_in_tiles(p, queue);
 }
 
-/* Lines need b to have one stride across its columns, which holds only within a panel. So the whole
- * panels are a batch of products, and the columns that are left over are one more. */
-static int multiply_panels_by_lines(Product p, int64_t panel_stride, const ndv_queue *queue) {
-    const int64_t panels = p.n / NDV_PANEL_ROWS;
-    const LoopNest<MATRICES>::Axis by_panel = {panels,
-                                               {NDV_PANEL_ROWS * p.matrices[OUT].col, 0,
-                                                panel_stride, NDV_PANEL_ROWS * p.matrices[C].col}};
-    if (panels > 0) {
-        Product whole = p;
-        whole.n = NDV_PANEL_ROWS, whole.batch.add_outer(by_panel);
-        NDV_TRY(multiply_by_lines(whole, queue));
-    }
-    if ((p.n %= NDV_PANEL_ROWS) == 0) return NDV_OK;
-    for (int i : {OUT, B, C}) p.matrices[i].data += panels * by_panel.strides[i];
-    return multiply_by_lines(p, queue);
-}
-
 /* A panel of floats is a row-major matrix of k by NDV_PANEL_ROWS, so it is a part of b as it is. */
 int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const ndv_queue *queue) {
     static_assert(int(NDV_LINEAR_X) == A && int(NDV_LINEAR_WEIGHT) == B &&
@@ -130,8 +113,6 @@ int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const n
         p.matrices[i] = {operands[i].data, rows.strides[i], operands[i].strides[last],
                          operands[i].dtype};
     p.matrices[B] = {weight.data, NDV_PANEL_ROWS * size, size, dtype};
-
-    if (p.m <= FEW_ROWS) return multiply_panels_by_lines(p, weight.strides[0], queue);
     p.panel_gap = weight.strides[0] - NDV_PANEL_ROWS * size;
     return multiply_in_tiles(p, queue);
 }

@@ -18,7 +18,7 @@ template <class T> struct Dot : SummingOp<T, ProductScalar<T>> {
             auto a =
                 load_as<Scalar, Chunk<T>::N>(chunk.lines.dtypes[FACTOR], chunk.run(FACTOR, vec));
             UNROLL for (int i = 0; i < Chunk<T>::N; i++) {
-                sum += a[i] * Scalar(widen(chunk.values(vec)[i]));
+                sum = multiply_add(a[i], Scalar(widen(chunk.values(vec)[i])), sum);
             }
         });
         return before + sum;

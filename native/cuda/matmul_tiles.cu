@@ -98,7 +98,8 @@ DEVICE void multiply_slabs(const typename Tiling<Scalar, QUADS>::Slabs &slabs, i
         }
         UNROLL for (int i = 0; i < QUADS * QUAD; i++) {
             UNROLL for (int j = 0; j < QUADS * QUAD; j++) {
-                sums[i][j / QUAD][j % QUAD] += as[i / QUAD][i % QUAD] * bs[j / QUAD][j % QUAD];
+                auto &sum = sums[i][j / QUAD][j % QUAD];
+                sum = multiply_add(as[i / QUAD][i % QUAD], bs[j / QUAD][j % QUAD], sum);
             }
         }
     }

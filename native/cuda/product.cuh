@@ -33,5 +33,5 @@ template <class T> using ProductScalar = std::conditional_t<is_float<T>, Wide<T>
 int multiply_in_tiles(const Product &product, const ndv_queue *queue);
 int multiply_by_lines(const Product &product, const ndv_queue *queue);
 
-/* NDV_OP_LINEAR, for a weight whose format is the float type `dtype`. */
+/* NDV_OP_LINEAR in tiles, for a weight whose format is the float type `dtype`. */
 int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const ndv_queue *queue);

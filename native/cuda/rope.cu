@@ -1,6 +1,7 @@
 /* Rotary position embedding. Sines and cosines cost far more than the rotation, and all heads of a
  * token share them. So a thread finds the angles of a few pairs of one token, and then turns those
- * pairs in many heads. */
+ * pairs in many heads. Each step rounds as the CPU's vector builds do. */
+#include "core/sine_constants.h"
 #include "cuda/elements.cuh"
 
 enum { OUT = NDV_ROPE_OUT, X = NDV_ROPE_X, POSITIONS = NDV_ROPE_POSITIONS };
@@ -28,6 +29,40 @@ template <class Scalar> struct Angle {
     Scalar sin, cos;
 };
 
+/* Horner's rule, from the highest power down. */
+template <class Scalar, class... Rest>
+DEVICE Scalar polynomial(Scalar x, Scalar sum, Rest... coefficients) {
+    return ((sum = fma(sum, x, coefficients)), ...);
+}
+
+/* The steps of cpu/kernels/trigonometry.h: x less the nearest multiple of pi/2 goes into the two
+ * series, and that multiple then swaps and negates them. A farther x is left to CUDA. */
+template <class Scalar> DEVICE Angle<Scalar> sin_cos(double x) {
+    if (!(fabs(x) <= NDV_NEAR_ANGLES_F64)) {
+        double sin, cos;
+        sincos(x, &sin, &cos);
+        return {Scalar(sin), Scalar(cos)};
+    }
+    constexpr bool WIDE = std::is_same_v<Scalar, double>;
+    constexpr double HALF_PI[] = {NDV_HALF_PI_F64};
+    constexpr double ROUNDER = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
+    const double rounded = fma(x, 1 / HALF_PI[0], ROUNDER);
+    UNROLL for (int i = 0; i < (WIDE ? 3 : 2); i++) x = fma(rounded - ROUNDER, -HALF_PI[i], x);
+
+    const Scalar r = Scalar(x), z = r * r;
+    Angle<Scalar> series;
+    if constexpr (WIDE)
+        series = {polynomial(z, NDV_SIN_SERIES_F64), polynomial(z, NDV_COS_SERIES_F64)};
+    else
+        series = {polynomial(z, NDV_SIN_SERIES_F32), polynomial(z, NDV_COS_SERIES_F32)};
+    Angle<Scalar> near = {fma(r * z, series.sin, r),
+                          polynomial(z, series.cos, Scalar(-0.5), Scalar(1))};
+
+    const uint64_t quadrant = same_bits<uint64_t>(rounded);
+    if (quadrant & 1) near = {near.cos, -near.sin};
+    return quadrant & 2 ? Angle<Scalar>{-near.sin, -near.cos} : near;
+}
+
 /* A position outside the tables gives NaN. */
 template <class Scalar>
 __device__ __noinline__ Angle<Scalar> angle_of(const Rotation &r, int64_t token, int64_t pair) {
@@ -45,9 +80,8 @@ __device__ __noinline__ Angle<Scalar> angle_of(const Rotation &r, int64_t token,
     }
     position = r.positions.unchecked(offset);
     const double where = r.positions.dtype == NDV_UINT64 ? double(uint64_t(position)) : position;
-    double sin, cos;
-    sincos(where * *(const double *)(r.sin.data + pair * r.sin.col), &sin, &cos);
-    return {Scalar(sin * r.scale), Scalar(cos * r.scale)};
+    const auto angle = sin_cos<Scalar>(where * *(const double *)(r.sin.data + pair * r.sin.col));
+    return {angle.sin * Scalar(r.scale), angle.cos * Scalar(r.scale)};
 }
 
 template <class T, bool HALF>
@@ -82,8 +116,8 @@ __global__ void __launch_bounds__(BLOCK, 2)
             UNROLL for (int i = 0; i < N; i++) {
                 Scalar &a = HALF ? x[0][i] : x[2 * i / N][2 * i % N];
                 Scalar &b = HALF ? x[1][i] : x[2 * i / N][2 * i % N + 1];
-                const Scalar turned = a * angles[i].cos - b * angles[i].sin;
-                b = a * angles[i].sin + b * angles[i].cos, a = turned;
+                const Scalar turned = fma(a, angles[i].cos, -(b * angles[i].sin));
+                b = fma(b, angles[i].cos, a * angles[i].sin), a = turned;
             }
             UNROLL for (int vec = 0; vec < 2; vec++) store(run(OUT, vec), convert<T>(x[vec]));
         }

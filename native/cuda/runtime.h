@@ -61,6 +61,9 @@ int ndv_gpu_report_faults(void);
 
 /* streams.c */
 
+/* Makes an event, and records it at the end of the stream's work so far. */
+int ndv_gpu_record_new(cudaEvent_t *event, unsigned flags, cudaStream_t stream);
+
 /* Later work on `waiting` starts only after all that `awaited` has queued so far. The functions
  * below it are described in ndv_gpu_runtime. */
 int ndv_gpu_make_wait(cudaStream_t waiting, cudaStream_t awaited);
@@ -94,6 +97,11 @@ int ndv_gpu_upload(void *to, ndv_buffer *buffer, const void *from, int64_t bytes
 int ndv_gpu_download(void *to, const void *from, ndv_buffer *buffer, int64_t bytes,
                      const ndv_stream *stream);
 
+/* uploads.c */
+
+/* Queues a copy to the device. It takes over `source`, which came from ndv_allocate. */
+int ndv_gpu_send(void *to, void *source, int64_t bytes, cudaStream_t stream);
+
 /* blas.c */
 
 typedef struct {
@@ -123,6 +131,23 @@ struct ndv_queue {
     const ndv_gpu_facts *facts;
     ndv_fault *fault;
 };
+
+/* device.c */
+
+/* Checks what ndv_execute has not, which is alignment and the indices on the host. */
+int ndv_gpu_prepare(const ndv_instruction *in, cudaStream_t stream, ndv_queue *queue);
+
+/* programs.c */
+
+int ndv_gpu_run(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
+                const ndv_stream *stream);
+
+/* weights_few_rows.cu */
+
+/* Whether a norm is small enough for the kernel of an NDV_OP_LINEAR that reads its result. */
+bool ndv_gpu_product_can_take(const ndv_instruction *norm);
+int ndv_gpu_norm_and_linear(const ndv_instruction *norm, const ndv_instruction *linear,
+                            const ndv_queue *queue);
 
 #ifdef __cplusplus
 }

@@ -45,7 +45,7 @@ void ndv_gpu_close_stream(ndv_stream *stream) {
     pthread_mutex_unlock(&spares.mutex);
 }
 
-static int record_new(cudaEvent_t *event, unsigned flags, cudaStream_t stream) {
+int ndv_gpu_record_new(cudaEvent_t *event, unsigned flags, cudaStream_t stream) {
     CUDA_TRY(cudaEventCreateWithFlags(event, flags), "making an event");
     int status = ndv_gpu_check(cudaEventRecord(*event, stream), "recording an event");
     if (status != NDV_OK) cudaEventDestroy(*event);
@@ -55,7 +55,7 @@ static int record_new(cudaEvent_t *event, unsigned flags, cudaStream_t stream) {
 int ndv_gpu_make_wait(cudaStream_t waiting, cudaStream_t awaited) {
     if (waiting == awaited) return NDV_OK;
     cudaEvent_t event;
-    NDV_TRY(record_new(&event, cudaEventDisableTiming, awaited));
+    NDV_TRY(ndv_gpu_record_new(&event, cudaEventDisableTiming, awaited));
     int status = ndv_gpu_check(cudaStreamWaitEvent(waiting, event, 0), "ordering two streams");
     cudaEventDestroy(event);
     return status;
@@ -78,7 +78,7 @@ int ndv_gpu_synchronize_device(int device) {
 
 int ndv_gpu_record(void **event, const ndv_stream *stream) {
     ON_DEVICE(stream->device);
-    return record_new((cudaEvent_t *)event, cudaEventDefault, stream->handle);
+    return ndv_gpu_record_new((cudaEvent_t *)event, cudaEventDefault, stream->handle);
 }
 
 int ndv_gpu_wait_event(const ndv_stream *stream, void *event) {

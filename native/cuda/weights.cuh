@@ -90,3 +90,17 @@ DEVICE unpacked_group unpack_from_panel(const char *panel, int row, uint64_t fir
     unpack_group(CODE, &group, {block, row, true}, first % format.elements);
     return group;
 }
+
+/* Calls `f`, a generic lambda, with a value whose type has the format's code as a constant. */
+template <class F> int with_format(ndv_format_code code, F f) {
+#define ON_FORMAT(name, ...)                                                                       \
+    if (code == NDV_FORMAT_##name)                                                                 \
+        return f(std::integral_constant<ndv_format_code, NDV_FORMAT_##name>());
+    NDV_QUANTISED_FORMATS(ON_FORMAT)
+    NDV_FLOAT_FORMATS(ON_FORMAT)
+    __builtin_unreachable();
+}
+
+template <ndv_format_code CODE>
+constexpr bool IS_FLOAT_FORMAT =
+    CODE == NDV_FORMAT_float32 || CODE == NDV_FORMAT_float16 || CODE == NDV_FORMAT_bfloat16;

@@ -48,6 +48,14 @@ class Linear:
             nd.linear(x, weight, bias, out=out[..., start:end])
         return out
 
+    def added_to(self, residual: nd.View, x: nd.View) -> nd.View:
+        """`residual + self(x)`, to the bit. Passing the residual as the bias saves an op."""
+        (weight, bias), *others = self._projections
+        result: nd.View = (
+            residual + self(x) if others or bias is not None else nd.linear(x, weight, residual)
+        )
+        return result
+
 
 class Checkpoint:
     """`format` is what the matrices are converted to; None keeps each as the file has it."""

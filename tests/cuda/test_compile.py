@@ -5,8 +5,9 @@ import pytest
 
 import ndview as nd
 
-from ..support import in_threads
-from .support import Maker, assert_close, assert_same_on_both, fetch
+from ..support import assert_same_bits, in_threads
+from ..weights import random_weight
+from .support import EMULATED, Maker, assert_close, assert_same_on_both, emulating, fetch, journal
 
 ROPE = nd.Rope(8, pairing="half")
 
@@ -79,3 +80,45 @@ def test_a_bad_0d_index_on_the_gpu_is_refused():
     x = nd.arange(3, device="cuda")
     with pytest.raises(nd.BoundsError, match="index 3"):
         nd.compile(lambda x: x[x.sum()] + 1)(x)
+
+
+@pytest.mark.parametrize("format", ["float32", "q4_0"])
+@pytest.mark.parametrize("norm", [nd.rms_norm, nd.layer_norm])
+@pytest.mark.parametrize("width", [32, 576, 4128])
+def test_a_norm_that_shares_a_products_launch_keeps_its_bits(width, norm, format):
+    new = Maker("cuda")
+    weight = random_weight(np.random.default_rng(0), (40, width), format).to("cuda")
+    x, gain = new(1, 2 * width)[:, ::-2], new(width)
+
+    def body(x):
+        normalised = norm(x, gain)
+        return nd.linear(normalised, weight), normalised
+
+    with journal() as entries:
+        results = nd.compile(body)(x)
+    assert len(entries) == EMULATED
+    for actual, expected in zip(results, body(x), strict=True):
+        assert_same_bits(fetch(actual), fetch(expected))
+
+
+IN_EACH_OTHERS_WAY = {
+    "the norm is in place": lambda x, w: nd.linear(nd.rms_norm(x, out=x), w),
+    "the product overwrites the input": lambda x, w: nd.linear(nd.rms_norm(x), w, out=x),
+    "the norm is also the bias": lambda x, w: nd.linear(y := nd.rms_norm(x), w, y),
+    "the product reads it backwards": lambda x, w: nd.linear(nd.rms_norm(x)[::-1], w),
+    "the norm overlaps its input": lambda x, w: nd.linear(nd.rms_norm(x[::-1], out=x), w),
+    "the product reads something else": lambda x, w: nd.rms_norm(x) + nd.linear(x, w),
+    "nothing follows": lambda x, w: nd.rms_norm(nd.linear(x, w)),
+}
+
+
+@pytest.mark.parametrize("case", IN_EACH_OTHERS_WAY)
+def test_a_norm_and_a_product_that_cannot_share_a_launch(case):
+    weight = random_weight(np.random.default_rng(0), (96, 96), "float32")
+
+    def program(new):
+        x, there = new(96), weight.to(new.device)
+        return nd.compile(lambda x: IN_EACH_OTHERS_WAY[case](x, there))(x), x
+
+    with emulating("watch_global_memory"):
+        assert_same_on_both(program)

@@ -15,11 +15,13 @@ pytestmark = needs_emulator
 # For each file with barriers, the programs of test_kernels.py that would race without them.
 PROGRAMS_WITH_BARRIERS = {
     "attention.cu": ["attention", "wide attention"],
+    "attention_one_query.cu": ["one query in many sequences"],
     "copy.cu": ["transposing copy"],
     "matmul_tiles.cu": ["small tiles"],
     "thread_group.cuh": ["long rows"],
     "topk.cu": ["topk"],
-    "weights_linear.cu": ["integer chains", "integer tiles"],
+    "weights_few_rows.cu": ["one integer row", "a norm and a product"],
+    "weights_linear.cu": ["integer tiles"],
 }
 BARRIERS = [
     f"{path.name}:{number}"
@@ -50,4 +52,13 @@ def test_a_careless_vector_access_is_caught(offset, complaint):
     assert x.tolist() == [1] * 4 + [0] * 4
     assert emulator.emulator_clear_vector(ctypes.c_void_p(start + offset)) == 0
     with pytest.raises(nd.DeviceError, match=complaint):
+        nd.cuda.synchronize()
+
+
+def test_reusing_the_source_of_a_pending_upload_is_caught():
+    x, source = nd.zeros(1, nd.int32, device="cuda"), ctypes.c_int32(1)
+    start = ctypes.c_void_p(x.__cuda_array_interface__["data"][0])
+    assert emulator.emulator_start_upload(start, ctypes.byref(source), 4) == 0
+    source.value = 2
+    with pytest.raises(nd.DeviceError, match="source was reused"):
         nd.cuda.synchronize()

@@ -11,7 +11,7 @@ from ..models.encoding import tiny
 pytestmark = pytest.mark.skipif(not nd.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01)])
+@pytest.mark.parametrize(("format", "tolerance"), [(None, 1e-5), ("q8_0", 0.01), ("q4_0", 0.01)])
 def test_vectors_and_scores(tmp_path, format, tolerance):
     pooling = tiny.pooling(pooling_mode=["max", "weightedmean"])
     folder = tiny.write_model(tmp_path / "embedder", "mpnet")

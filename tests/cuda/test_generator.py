@@ -7,6 +7,7 @@ from ndview.models import Generator
 from ndview.models._generation import runner
 
 from ..models.generation.tiny import config_of, random_tokens, write_folder
+from .support import journal, needs_emulator
 
 SMALL = {"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 32, "vocab_size": 64}
 
@@ -15,7 +16,9 @@ SMALL = {"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 32, "vo
     ("family", "changes", "format", "tolerance"),
     [
         ("gemma3_text", {"sliding_window": 5, "sliding_window_pattern": 2}, None, 1e-5),
+        ("mistral", {}, "bfloat16", 1e-5),
         ("qwen2", {}, "q8_0", 0.02),  # a last bit of attention can round an activation another way
+        ("qwen3", {}, "q4_0", 0.02),
     ],
 )
 def test_it_agrees_with_the_cpu(tmp_path, monkeypatch, family, changes, format, tolerance):
@@ -24,8 +27,22 @@ def test_it_agrees_with_the_cpu(tmp_path, monkeypatch, family, changes, format, 
     prompts = [[token % 64 for token in random_tokens(length)] for length in (15, 2)]
     with Generator(tmp_path, format=format, device="cuda") as gpu:
         replies = gpu.generate_many(prompts, max_tokens=3, ignore_eos=True)
+        replies.append(gpu.generate([9], max_tokens=3, ignore_eos=True))
         logits = gpu.logits(prompts[0][:4])
     cpu = Generator(tmp_path, format=format)
-    assert replies == cpu.generate_many(prompts, max_tokens=3, ignore_eos=True)
+    assert replies == cpu.generate_many([*prompts, [9]], max_tokens=3, ignore_eos=True)
     expected = cpu.logits(prompts[0][:4])
     assert np.linalg.norm(logits - expected) <= tolerance * np.linalg.norm(expected)
+
+
+@needs_emulator
+@pytest.mark.parametrize("format", [None, "q4_0"])
+def test_a_token_costs_one_upload_one_download_and_nine_launches_a_layer(tmp_path, format):
+    write_folder(tmp_path, config_of("llama", **SMALL, head_dim=8))
+    with Generator(tmp_path, format=format, device="cuda") as gpu:
+        gpu.generate([5], max_tokens=1)
+        with journal() as entries:
+            gpu.generate([6], max_tokens=3, ignore_eos=True)
+    assert (entries.count("upload"), entries.count("download")) == (3, 3)
+    launches = (len(entries) - 6) / 3
+    assert launches <= 9 * SMALL["num_hidden_layers"] + 2, entries  # and the embedding and the head

@@ -36,16 +36,33 @@ def many_sections(new):
     return rope(new(2, 3, 256), new.of(np.arange(9).reshape(3, 3)))
 
 
-def attend(queries, keys, dim, value_dim, heads=2):
-    return lambda new: nd.attention(
-        new(heads, queries, dim), new(1, keys, dim), new(1, keys, value_dim), causal=True
-    )
+def attend(queries, keys, dim, value_dim, heads=2, cache=None):
+    def program(new):
+        k, v = (new(1, keys, width, dtype=cache) for width in (dim, value_dim))
+        return nd.attention(new(heads, queries, dim), k, v, causal=True)
+
+    return program
 
 
-def repeated_scatter(new):
-    x = new(7, 3)
-    x[new.of(np.arange(300) % 7)] = new(300, 3)
-    return x
+def decode_from_pages(new):
+    """The sequences have keys for no part, for one, and for several."""
+    lengths, table = new.of([0, 5, 300]), new.of(np.arange(3 * 40).reshape(3, 40) % 7)
+    k, v = new(2, 7, 1, 16, 8, dtype=f16)
+    return nd.attention(new(3, 2, 1, 8), k, v, kv_len=lengths, block_table=table)
+
+
+def repeated_scatter(picks):
+    def program(new):
+        x = new(7, 3)
+        x[new.of(np.arange(picks) % 7)] = new(picks, 3)
+        return x
+
+    return program
+
+
+def norm_and_product(new):
+    weight = random_weight(np.random.default_rng(0), (40, 1056), "float16").to(new.device)
+    return nd.compile(lambda x, gain: nd.linear(nd.rms_norm(x, gain), weight))(*new(2, 1056))
 
 
 def packed(format, m, n, k):
@@ -81,9 +98,12 @@ VARIANTS = {
         {"Dot<Half<7>": 1},
     ),
     "deep product": (lambda new: new(20_000) @ new(20_000), {"Dot<float>": 2}),
-    "one row by float panels": (packed("bfloat16", 1, 70, 50), {"Dot<": 2, "unpack_floats": 1}),
+    "one row by float panels": (packed("bfloat16", 1, 70, 50), {"one_row": 1, "unpack_floats": 1}),
+    "few rows by float panels": (packed("float16", 3, 70, 300), {"by_chains": 1}),
+    "a norm and a product": (norm_and_product, {"one_row": 1, "Norm<": 0}),
     "tiles of float panels": (packed("float32", 9, 100, 50), {"tiles<float, 1>": 1}),
-    "integer chains": (packed("q4_0", 1, 33, 17 * 256), {"by_chains": 1, "unpack_groups": 1}),
+    "one integer row": (packed("q4_0", 1, 33, 17 * 256), {"one_row": 1, "round_to_int8": 0}),
+    "few integer rows": (packed("q8_0", 5, 33, 512), {"by_chains": 1, "unpack_groups": 1}),
     "integer tiles": (packed("q4_k", 17, 260 if EMULATED else 20_000, 512), {"in_tiles": 1}),
     "split mean": (lambda new: (new(20_001) + 5).mean(), {"Mean": 2}),
     "short rows": (lambda new: new(9 * MANY, 64).softmax(), {"Softmax": 1}),
@@ -102,12 +122,25 @@ VARIANTS = {
     "attention": (attend(40, 70, 8, 8), {"attend<float>": 1, "join_parts": 0}),
     "wide attention": (attend(3, 40, 140, 130), {"attend<float>": 1}),
     "attention over many heads": (attend(32, 34, 4, 4, heads=MANY), {"attend<float>": 1}),
-    "split keys": (attend(1, 600, 8, 8), {"attend<float>": 1, "join_parts": 1}),
+    "split keys": (attend(2, 600, 8, 8), {"attend<float>": 1, "join_parts": 1}),
+    "one query": (attend(1, 600, 8, 12), {"one_query<float>": 1, "join_parts": 1}),
+    "one wide query": (attend(1, 41, 140, 132, heads=6, cache=bf16), {"one_query<Half<7>": 1}),
+    "one query on ragged rows": (attend(1, 40, 6, 8), {"attend<float>": 1}),
+    "one query on pages": (decode_from_pages, {"one_query<Half<10>": 1}),
+    "one query in many sequences": (
+        lambda new: nd.attention(new(MANY, 2, 1, 4), new(MANY, 1, 9, 4), new(MANY, 1, 9, 4)),
+        {"one_query<float>": 1, "join_parts": 0},
+    ),
     "vector copy": (lambda new: new(9, 64)[:, :32].copy(), {"copy_words<uint4>": 1}),
     "transposing copy": (lambda new: new(MANY, 40, 33).mT.copy(), {"copy_tiles": 1}),
     "nested scan": (lambda new: nd.cumsum(new(5000, dtype=i32), 0), {"scan_segments": 5}),
     "mask": (lambda new: new(20, 9)[new(20, 9, dtype=bool)], {"write_coordinates": 1}),
-    "repeated scatter": (repeated_scatter, {"find_last_writers": 1}),
+    "repeated scatter": (repeated_scatter(300), {"find_last_writers": 1}),
+    "short repeated scatter": (repeated_scatter(16), {"find_last_writers": 0}),
+    "gather by three indices": (
+        lambda new: new(3, 4, 5)[tuple(new.of([[2, -1], [0, 3], [-5, 4]]))],
+        {"sum_places": 1},
+    ),
     "topk": (lambda new: nd.topk(new(MANY, 520), 130), {"select_greatest": 1}),
 }
 

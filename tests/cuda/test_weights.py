@@ -66,7 +66,7 @@ def test_a_bad_index_gives_zeros_and_an_error(format, width):
 @pytest.mark.parametrize(
     ("m", "n", "k", "kernel"),
     [
-        (1, 33, 17 * 256, "linear_by_chains"),
+        (1, 33, 17 * 256, "linear_of_one_row"),
         (6, 33, 512, "linear_by_chains"),
         (17, 70 if EMULATED else 20_000, 256, "linear_in_tiles"),
     ],
@@ -78,7 +78,7 @@ def test_each_integer_kernel_gives_the_documented_bits(format, m, n, k, kernel):
     with journal() as entries:
         actual = fetch(nd.linear(gpu(x), weight))
     assert_same_bits(actual, documented_product(x, data, (n, k), format)[0])
-    assert not EMULATED or kernel in entries[-1]
+    assert not EMULATED or kernel in entries[-2]  # before the download
 
 
 @pytest.mark.parametrize("format", ["float32", "q8_0", "q4_0"])

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import ndview as nd
 
-from .._checkpoint import Checkpoint
+from .._checkpoint import Checkpoint, Linear
 from .batch import Batch
 from .config import Config
 
@@ -85,10 +85,14 @@ class Layer:
     def finish(self, x: nd.View, attended: nd.View) -> nd.View:
         """The rest of the layer, in which no token looks at another."""
         inner = self._config.inner_width
-        x = x + self._norm(self._attention_output(attended), self._post_attention_norm)
+        x = self._add(x, self._attention_output, attended, self._post_attention_norm)
         gate_up = self._gate_up(self._norm(x, self._feed_forward_norm))
         hidden = self._config.activation(gate_up[:, :inner]) * gate_up[:, inner:]
-        return x + self._norm(self._down(hidden), self._post_feed_forward_norm)
+        return self._add(x, self._down, hidden, self._post_feed_forward_norm)
+
+    def _add(self, x: nd.View, linear: Linear, hidden: nd.View, norm: nd.View | None) -> nd.View:
+        """Adds a block's last projection to the residual stream, through its norm if it has one."""
+        return linear.added_to(x, hidden) if norm is None else x + self._norm(linear(hidden), norm)
 
     def _norm(self, x: nd.View, weight: nd.View | None) -> nd.View:
         return x if weight is None else nd.rms_norm(x, weight, eps=self._config.norm_eps)

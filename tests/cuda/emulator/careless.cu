@@ -1,4 +1,5 @@
-/* A kernel that writes wherever it is told. tests/cuda/test_emulator.py gives it bad addresses. */
+/* A kernel that writes wherever it is told, and an upload that nothing waits for.
+ * tests/cuda/test_emulator.py misuses them. */
 #include "emulator.h"
 
 __global__ void clear_vector(uint4 *vector) { *vector = {}; }
@@ -6,4 +7,8 @@ __global__ void clear_vector(uint4 *vector) { *vector = {}; }
 EXPORTED int emulator_clear_vector(uint4 *vector) {
     const cudaLaunchConfig_t one_thread = {};
     return cudaLaunchKernelEx(&one_thread, clear_vector, vector);
+}
+
+EXPORTED int emulator_start_upload(void *to, const void *from, int bytes) {
+    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, nullptr);
 }

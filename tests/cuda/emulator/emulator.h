@@ -7,7 +7,7 @@
  *   memory.cpp   allocates device memory, filled with NaNs, and knows when a stream may use it
  *   halves.cpp   converts to and from float16 and bfloat16
  *   cublas.cpp   stands in for cuBLAS, and enforces its rules for arguments
- *   careless.cu  has a kernel that can be made to stray, so that tests can see the checks work */
+ *   careless.cu  can be made to break the rules, so that tests can see the checks work */
 #pragma once
 
 #include <functional>
@@ -32,7 +32,7 @@ extern const char __ehdr_start[], _end[]; /* this library's image: its kernels a
 /* Notes an error for the next synchronisation to return. */
 void fail(cudaError_t error, const std::string &cause);
 
-/* Adds a line to the journal, a list of launches and uploads that a test can ask for. */
+/* Adds a line to the journal, a list of launches and copies that a test can ask for. */
 void note(const std::string &line);
 
 /* Queues `work`, which is later called with the number of its device. */

@@ -107,17 +107,19 @@ cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t st
     });
 }
 
-/* A source on the host is read at once, as CUDA reads pageable memory. A target on the host is
- * written only when the stream gets there. */
+/* CUDA may use the host's side of a copy at any time until the stream gets there. So a target is
+ * written only then, and a source must stay as it is until then. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+    note(kind == cudaMemcpyDeviceToHost ? "download" : "upload");
     if (kind == cudaMemcpyDeviceToHost)
         return enqueue(stream, [=](int device) {
             if (reaches(from, bytes, device)) memcpy(to, from, bytes);
         });
-    note("upload");
-    std::vector<char> staged((const char *)from, (const char *)from + bytes);
-    return enqueue(stream, [=, staged = std::move(staged)](int device) {
-        if (reaches(to, bytes, device)) memcpy(to, staged.data(), bytes);
+    std::vector<char> at_first((const char *)from, (const char *)from + bytes);
+    return enqueue(stream, [=, at_first = std::move(at_first)](int device) {
+        if (!reaches(to, bytes, device)) return;
+        if (memcmp(memcpy(to, from, bytes), at_first.data(), bytes))
+            fail(cudaErrorIllegalAddress, "an upload whose source was reused before it ran");
     });
 }
