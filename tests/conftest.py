@@ -9,6 +9,7 @@ import ndview as nd
 
 from . import support
 from .cuda import forwarding
+from .cuda.reporting import ReportAtOnce
 from .cuda.support import EMULATED, blas
 from .native.twin import Twin, assert_ops_are_intercepted, intercepting
 from .support import ISAS, using
@@ -30,6 +31,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where ops run")
+    parser.addoption("--report-at-once", action="store_true", help="print failures as they happen")
     parser.addoption("--twin", help="a command that runs tests/native/twin.c; see twins.mk")
     parser.addoption("--twin-kb", type=int, help="the largest call to mirror")
     parser.addoption("--twin-isa", help="the instruction set that the twin must be using")
@@ -50,6 +52,8 @@ def twin(request):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: a promise or a feature that a GPU does not have")
+    if config.getoption("--report-at-once"):
+        config.pluginmanager.register(ReportAtOnce(config))
     if EMULATED:
         os.environ["NDVIEW_CUBLAS"] = nd.library_path()  # its stand-in
         os.environ["PYTHONSAFEPATH"] = "1"  # or child processes would import the checkout's

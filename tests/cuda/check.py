@@ -1,7 +1,7 @@
-"""`make gpu-check`: builds for this machine's card, tests, sanitizes and benchmarks.
+"""Builds for this machine's card, tests, sanitizes and benchmarks, in under nine minutes.
 
 It installs nothing and needs no network. It imports only the standard library, so that it can say
-what else is missing.
+what else is missing. `make gpu-check` runs it, and so does `python3 tests/cuda/check.py`.
 """
 
 import argparse
@@ -12,20 +12,74 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import zipfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 UNPACKED = ROOT / "build/gpu-check"
-PACKAGES = ["cffi", "pycparser", "numpy"]
-PACKAGES += ["pytest", "hypothesis", "ml_dtypes", "mpmath", "cloudpickle"]
+#: The module to look for, and the package that has it.
+PACKAGES = {
+    **{name: name for name in ["cffi", "pycparser", "numpy", "tokenizers", "pytest"]},
+    **{name: name for name in ["hypothesis", "ml_dtypes", "mpmath", "cloudpickle"]},
+    "xdist": "pytest-xdist",
+}
 PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it is
-PYTEST = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
-SANITIZED = ["-q", "--device", "cuda", "tests/cuda/test_kernels.py", "-k", "test_variant"]
+CORES = len(os.sched_getaffinity(0))
 
-# Each step must end by this many seconds after the start, so a slow one leaves time for the rest.
-DEADLINES = {"build": 200, "tests": 300, "memcheck": 345, "racecheck": 390, "benchmark": 470}
-START = time.monotonic()
+KERNEL_TESTS = ["tests/cuda/test_kernels.py", "tests/cuda/test_every_op.py"]
+MODEL_TESTS = ["tests/cuda/test_generator.py", "tests/cuda/test_encoders.py"]
+ALL_TESTS = ["tests/cuda", "tests/ops", "tests/rope", "tests/expressions"]
+
+#: How the steps after the build divide the time. What one does not use passes to the rest.
+SHARES = {"kernels": 2, "tests": 5, "memcheck": 2, "racecheck": 2, "benchmark": 5}
+
+
+class Run:
+    """Runs steps against the clock. Each line is printed and logged as it comes."""
+
+    def __init__(self, seconds, log):
+        self._start, self._seconds, self._log = time.monotonic(), seconds, log
+        self.verdicts, self.failures = {}, []
+
+    def say(self, text):
+        for stream in (sys.stdout, self._log):
+            stream.write(text), stream.flush()
+
+    def conclude(self, name, verdict):
+        self.verdicts[name] = f"{name}: {verdict}, at {self._elapsed():.0f} s"
+        self.say(f"\n== {self.verdicts[name]}\n")
+
+    def step(self, name, *command):
+        """Runs a command, and all that it starts, until its time is up. Says if it passed."""
+        limit = self._seconds - self._elapsed()
+        if name in SHARES:
+            limit *= SHARES[name] / sum(SHARES[x] for x in SHARES if x not in self.verdicts)
+        self.say(f"\n== {name}, for at most {limit:.0f} s\n")
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+        process = subprocess.Popen(command, cwd=ROOT, start_new_session=True, **output)
+        relay = threading.Thread(target=self._relay, args=[process.stdout])
+        relay.start()
+        verdict = "FAILED by being interrupted"
+        try:
+            verdict = "FAILED" if process.wait(limit) else "passed"
+        except subprocess.TimeoutExpired:
+            verdict = "FAILED by running out of time"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            relay.join()
+            self.conclude(name, verdict)
+        return verdict == "passed"
+
+    def _relay(self, lines):
+        for line in lines:
+            self.say(line)
+            if line.startswith("FAILED "):
+                self.failures.append(line.rstrip())
+
+    def _elapsed(self):
+        return time.monotonic() - self._start
 
 
 def output_of(*command):
@@ -37,31 +91,41 @@ def output_of(*command):
     return None if done.returncode else done.stdout
 
 
-def missing(packages):
+def unpack(folder):
+    """Makes the folder's wheels importable, and its copy of make runnable."""
+    shutil.rmtree(UNPACKED, ignore_errors=True)
+    UNPACKED.mkdir(parents=True)
+    if folder and not folder.is_dir():
+        sys.exit(f"gpu-check: {folder} is not a folder")
+    for path in sorted(folder.iterdir()) if folder else []:
+        if path.suffix == ".whl":
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(UNPACKED)
+        elif path.name == "make":
+            shutil.copyfile(path, UNPACKED / "make").chmod(0o755)
+
+
+def require_tools():
+    """Names all that is missing at once, since a second try may be costly."""
     listing = (
         "import importlib.util as u, sys; print(*(x for x in sys.argv[1:] if not u.find_spec(x)))"
     )
-    return output_of(*PYTHON, "-c", listing, *packages).split()
-
-
-def unpack(folder):
-    shutil.rmtree(UNPACKED, ignore_errors=True)
-    wheels = sorted(folder.glob("*.whl")) if folder else []
-    if folder and not wheels:
-        sys.exit(f"gpu-check: there are no wheels in {folder}")
-    for wheel in wheels:
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(UNPACKED)
-
-
-def require_packages():
-    if absent := " ".join(missing(PACKAGES)):
+    absent = [PACKAGES[name] for name in output_of(*PYTHON, "-c", listing, *PACKAGES).split()]
+    remedies, machine = [], os.uname().machine
+    if absent:
+        remedies.append(
+            f"pip download --only-binary=:all: --python-version {sys.version_info[0]}."
+            f"{sys.version_info[1]} --platform manylinux_2_28_{machine} "
+            f"--platform manylinux2014_{machine} -d wheels {' '.join(absent)}"
+        )
+    if not shutil.which("make"):
+        absent.append("make")
+        remedies.append('install -D "$(command -v make)" wheels/make')
+    if absent:
         sys.exit(
-            f"gpu-check: {sys.executable} lacks {absent}. On a machine with a network, run\n"
-            f"  pip download --only-binary=:all: --python-version {sys.version_info[0]}."
-            f"{sys.version_info[1]} --platform manylinux_2_28_{os.uname().machine} "
-            f"--platform manylinux2014_{os.uname().machine} -d wheels {absent}\n"
-            "Bring that folder here, and run: make gpu-check WHEELS=wheels"
+            f"gpu-check: this machine lacks {', '.join(absent)}. On an {machine} Linux machine "
+            "with a network, run\n  " + "\n  ".join(remedies) + "\n"
+            f"Bring that folder here, and run: {sys.executable} tests/cuda/check.py --wheels wheels"
         )
 
 
@@ -72,61 +136,69 @@ def architectures():
     return " ".join(sorted(set(cards.replace(".", "").split())))
 
 
-def step(name, *command):
-    """Runs a command and all that it starts until its deadline, and says how it went."""
-    print(f"\n== {name}", flush=True)
-    start = time.monotonic()
-    process = subprocess.Popen(command, cwd=ROOT, start_new_session=True)
-    try:
-        verdict = "FAILED" if process.wait(START + DEADLINES[name] - start) else "passed"
-    except subprocess.TimeoutExpired:
-        verdict = "FAILED by running out of time"
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    return f"{name}: {verdict} in {time.monotonic() - start:.0f} s"
+def set_environment(home):
+    paths = [home, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+    os.environ["PATH"] += f"{os.pathsep}{UNPACKED}"
+    os.environ["PYTHONUNBUFFERED"] = "1"
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a plugin's warning would fail the tests
+    for name in ("MAKEFLAGS", "MAKELEVEL"):  # our make cannot use an outer make's job server
+        os.environ.pop(name, None)
 
 
-def sanitize(tool, pytest):
-    home = pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which(home / "bin/compute-sanitizer")
-    if not sanitizer:
-        return f"{tool}: SKIPPED, as compute-sanitizer from the CUDA toolkit is not on the PATH"
-    # Some calls fail by design, such as asking whether an event is done.
-    options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    return step(tool, sanitizer, *options, *pytest, *SANITIZED)
+def check(run, home, goal, options):
+    if not run.step("build", "make", f"-j{CORES}", *goal):
+        return
+    pytest = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
+    pytest += ["-o", f"pythonpath={home}", "-p", "ndview", "--device", "cuda", "-q", "--tb=short"]
+    pytest += ["--report-at-once", "--no-summary", *options.arguments]
+    parallel = [*pytest, "-p", "xdist", "-n", str(min(CORES, 8))]
+
+    run.step("kernels", *parallel, *KERNEL_TESTS, *MODEL_TESTS)
+    done = [f"--ignore={path}" for path in KERNEL_TESTS + MODEL_TESTS]
+    run.step("tests", *parallel, *ALL_TESTS, *done, "--ignore-glob=*transformers*")
+
+    toolkit = pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    sanitizer = shutil.which("compute-sanitizer") or shutil.which(toolkit / "bin/compute-sanitizer")
+    for tool in ("memcheck", "racecheck"):
+        if not sanitizer:
+            run.conclude(tool, "SKIPPED, as the CUDA toolkit's compute-sanitizer was not found")
+            continue
+        # Some calls fail by design, such as asking whether an event is done.
+        settings = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        too_large = "--deselect=tests/cuda/test_kernels.py::test_batches_past_65535"
+        run.step(tool, sanitizer, *settings, *pytest, *KERNEL_TESTS, too_large)
+    run.step("benchmark", *PYTHON, "-m", "ndview.bench._gpu", *["--tiny"] * options.rehearse)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wheels", type=pathlib.Path, help="a folder of packages to add")
+    parser.add_argument("--wheels", type=pathlib.Path, help="a folder of packages to add, and make")
+    parser.add_argument("--log", type=pathlib.Path, default=ROOT / "build/gpu-check.log")
+    parser.add_argument("--seconds", type=float, default=525, help="the limit for all the steps")
     parser.add_argument("--rehearse", action="store_true", help="try this script on the emulator")
-    parser.add_argument("tests", nargs="*", help="pytest's arguments")
+    parser.add_argument("arguments", nargs="*", help="more for pytest, after --")
     options = parser.parse_args()
 
     home = ROOT / "build/emulated" if options.rehearse else ROOT
-    paths = [home, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
-    os.environ |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1"}
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a plugin's warning would fail the tests
-    os.environ.pop("MAKEFLAGS", None)  # our make cannot use the outer make's job server
+    set_environment(home)
+    unpack(options.wheels)
+    require_tools()
     if options.rehearse:
         os.environ["NDVIEW_CUBLAS"] = str(home / "ndview/libndview.so")
-    unpack(options.wheels)
-    require_packages()
+        goal = ["CUDA=0", "emulated"]
+    else:
+        goal = ["CUDA=1", f"CUDA_ARCHS={architectures()}"]
 
-    goal = (
-        ["CUDA=0", "emulated"] if options.rehearse else ["CUDA=1", f"CUDA_ARCHS={architectures()}"]
-    )
-    verdicts = [step("build", "make", f"-j{os.cpu_count()}", *goal)]
-    if "FAILED" not in verdicts[0]:
-        pytest = [*PYTEST, "-o", f"pythonpath={home}", "-p", "ndview"]
-        workers = [] if missing(["xdist"]) else ["-p", "xdist", "-n", "4"]
-        verdicts.append(step("tests", *pytest, *workers, *options.tests))
-        verdicts += [sanitize(tool, pytest) for tool in ("memcheck", "racecheck")]
-        bench = [*PYTHON, "-m", "ndview.bench._gpu", *["--tiny"] * options.rehearse]
-        verdicts.append(step("benchmark", *bench))
-    print("\n== summary", *verdicts, sep="\n")
-    sys.exit(any("FAILED" in verdict for verdict in verdicts))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with options.log.open("w", encoding="utf-8") as log:
+        run = Run(options.seconds, log)
+        with contextlib.suppress(KeyboardInterrupt):
+            check(run, home, goal, options)
+        unreached = [f"{name}: NOT RUN" for name in SHARES if name not in run.verdicts]
+        summary = [*dict.fromkeys(run.failures), *run.verdicts.values(), *unreached]
+        run.say("\n".join(["\n== summary", *summary, ""]))
+    sys.exit(any("FAILED" in line or "NOT RUN" in line for line in summary))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ test-emulated: emulated $(VENV)/has-test
 
 # On a real GPU, with the Python packages that are there already; see check.py.
 gpu-check:
-	@$(PYTHON) tests/cuda/check.py $(if $(WHEELS),--wheels="$(WHEELS)") $(if $(REHEARSE),--rehearse) -- $(GPU_TESTS) $(ARGS)
+	@$(PYTHON) tests/cuda/check.py $(if $(WHEELS),--wheels="$(WHEELS)") $(if $(REHEARSE),--rehearse) $(ARGS)
 
 -include $(EMULATED_OBJECTS:.o=.d)
 
