@@ -120,9 +120,10 @@ int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed
 }
 
 /* The consumer's stream waits for our work. If it is the default stream it also becomes the writer,
- * so that our later work waits for it. Any other could be destroyed while we still named it. */
-/* If the consumer's device is given as -1, the host then waits for that stream. That leaves a bad
- * index for the next synchronisation to report. */
+ * so that our later work waits for it. Any other could be destroyed while we still named it.
+ *
+ * If its device is given as -1, the host then waits for that stream. Unlike a synchronisation, this
+ * reports no bad index, as the consumer might swallow the error. */
 int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
     ON_DEVICE(buffer->device);
     int status = NDV_OK;

@@ -14,7 +14,7 @@ from ._contest import Contest, Row, random
 from ._softmax_rope import numpy_softmax
 
 
-def _numpy_attention(q: Array, k: Array, v: Array, causal: bool) -> Array:
+def numpy_attention(q: Array, k: Array, v: Array, causal: bool) -> Array:
     """The heads that share keys are stacked, so that those are read once."""
     queries, dim = q.shape[-2:]
     scores = (q * dim**-0.5).reshape(*k.shape[:-2], -1, dim) @ k.mT
@@ -25,7 +25,7 @@ def _numpy_attention(q: Array, k: Array, v: Array, causal: bool) -> Array:
     return result.reshape(q.shape)
 
 
-def _torch_attention(torch: Any, q: Any, k: Any, v: Any, causal: bool) -> Any:
+def torch_attention(torch: Any, q: Any, k: Any, v: Any, causal: bool) -> Any:
     attend = torch.nn.functional.scaled_dot_product_attention
     if q.shape[-2] == 1:  # much quicker than enable_gqa
         return attend(q.view(*k.shape[:-2], -1, q.shape[-1]), k, v)
@@ -43,13 +43,13 @@ def _attention(
     q = random((1, heads[0], lengths[0], dim))
     k, v = (random((1, heads[1], lengths[1], dim), cache, seed) for seed in (1, 2))
     wide = [x.astype(np.float32, copy=False) for x in (q, k, v)]
-    rivals = peers.numpy(partial(_numpy_attention, causal=causal), *wide)
-    rivals |= peers.torch(partial(_torch_attention, causal=causal), *wide)
+    rivals = peers.numpy(partial(numpy_attention, causal=causal), *wide)
+    rivals |= peers.torch(partial(torch_attention, causal=causal), *wide)
     rivals |= peers.onnx("Attention", *wide, is_causal=int(causal))
     return Contest(
         partial(attention, *map(asarray, (q, k, v)), causal=causal),
         rivals,
-        _numpy_attention(q.astype(np.float64), k.astype(np.float64), v.astype(np.float64), causal),
+        numpy_attention(q.astype(np.float64), k.astype(np.float64), v.astype(np.float64), causal),
         flops=(2 if causal else 4) * q.size * lengths[1],
         bytes_moved=2 * q.nbytes + 2 * k.nbytes,
     )

@@ -9,23 +9,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compile import compile
 from .._core.cuda.devices import describe, open_blas, runtime
 from .._core.cuda.streams import current_stream
 from .._errors import Error
+from .._ops.attention import attention
 from .._ops.elementwise import silu
 from .._ops.fuse import fuse
-from .._ops.matmul import matmul
+from .._ops.matmul import linear, matmul
 from .._ops.softmax import softmax
 from .._rope.embedding import Rope
 from .._view.creation import asarray, empty
 from .._view.views import View
-from . import _peers, _report
+from .._view.weight import Weight
+from . import _gpu_decoding, _peers, _report
+from ._attention import numpy_attention, torch_attention
 from ._contest import Contest, random
 from ._softmax_rope import numpy_softmax, rotate_halves
 from ._timing import TURN_SECONDS, Call
+from ._weights import PAST_ANY_CACHE, QuantisedContest, random_blocks
 
 _TORCH, _BLAS, _COPY = "PyTorch", "cuBLAS", "copy"
-_TABLE = _report.Table({"Case": 40, "ndview": 8, _TORCH: 8, "Ratio": 15, "Target": 10})
+_TABLE = _report.Table({"Case": 44, "ndview": 8, _TORCH: 8, "Ratio": 20, "Target": 10})
 
 
 def _batch_seconds(call: Call, count: int) -> float:
@@ -110,6 +115,46 @@ def _fused(shrink: int) -> Contest:
     return Contest(ours, peers | _copy(4 * views[0].nbytes), a / (1 + np.exp(-a)) * b + c)
 
 
+def _one_row(shrink: int, format: str) -> Contest:
+    """One weight would stay in L2, so a call goes through enough copies to leave it.
+
+    They are compiled into one program, since a product takes less time than Python's call of it.
+    """
+    n, k = 8192 // shrink, max(4096 // shrink, 32)
+    (x, exact), weight = _upload(k), Weight.from_bytes(random_blocks(n, k, format), (n, k), format)
+    copies = [
+        weight.to("cuda") for _ in range(max(PAST_ANY_CACHE // shrink**3 // weight.nbytes, 2))
+    ]
+    results = empty((len(copies), n), device="cuda")
+
+    @compile
+    def multiply(x: View) -> View:
+        for row, copy in enumerate(copies):
+            linear(x, copy, out=results[row])
+        return results
+
+    expected = np.tile(weight.unpack().numpy() @ exact, (len(copies), 1))
+    return QuantisedContest(partial(multiply, x), _copy(len(copies) * weight.nbytes), expected)
+
+
+def _attention(
+    shrink: int, q_shape: tuple[int, ...], k_shape: tuple[int, ...], dtype: str
+) -> Contest:
+    """Many queries are causal."""
+    q_shape, k_shape = (
+        (max(batch // shrink, 1), heads, max(length // shrink, 1), max(dim // shrink, 4))
+        for batch, heads, length, dim in (q_shape, k_shape)
+    )
+    views, exact = zip(
+        *(_upload(*x, seed=i, dtype=dtype) for i, x in enumerate([q_shape, k_shape, k_shape])),
+        strict=True,
+    )
+    (q, k, v), causal = exact, q_shape[-2] > 1
+    peers = _torch(partial(torch_attention, causal=causal), *views) | _copy(2 * views[1].nbytes)
+    ours = partial(attention, *views, causal=causal)
+    return Contest(ours, peers, numpy_attention(q, k, v, causal))
+
+
 class _Row(NamedTuple):
     name: str
     target: float  # the yardstick's time over ours
@@ -123,7 +168,28 @@ def _softmax_row(shape: tuple[int, int], axis: int, target: float, yardstick: st
     return _Row(name, target, yardstick, lambda shrink: _softmax(shrink, *shape, axis))
 
 
+_DECODING = partial(_attention, q_shape=(16, 32, 1, 128), k_shape=(16, 8, 4096, 128))
+_PREFILL = partial(_attention, q_shape=(1, 16, 2048, 128), k_shape=(1, 16, 2048, 128))
+
 _ROWS = [
+    *(
+        _Row(f"linear 1x4096x8192, {format}", 0.7, _COPY, partial(_one_row, format=format))
+        for format in ("q8_0", "q4_0")
+    ),
+    *(
+        _Row(f"attention, {name}, {dtype}", 0.7, yardstick, partial(prepare, dtype=dtype))
+        for name, yardstick, prepare in [
+            ("1 query, 16 x 4096 keys", _COPY, _DECODING),
+            ("causal (16, 2048, 128)", _TORCH, _PREFILL),
+        ]
+        for dtype in ("float32", "bfloat16")
+    ),
+    _Row(
+        "SmolLM2's shape, bfloat16, reply of 32",
+        3.0,
+        _gpu_decoding.PEER,
+        lambda shrink: _gpu_decoding.decode(shrink, _find_torch()),
+    ),
     _Row("matmul 4096^3, cuBLAS", 0.97, _TORCH, _matmul, True),
     _Row("matmul 4096^3 bfloat16, cuBLAS", 0.97, _TORCH, partial(_matmul, dtype="bfloat16"), True),
     _Row("matmul 4096^3, own kernel", 0.75, _BLAS, _matmul),
@@ -150,7 +216,7 @@ def _measure(row: _Row, shrink: int, rounds: int) -> str:
     times = [_report.duration(seconds[x]) if x in seconds else "" for x in ("ndview", _TORCH)]
     best = min((seconds[x] for x in peers if x.startswith(row.yardstick)), default=None)
     if best is None:
-        return _TABLE.line(row.name, *times, "needs PyTorch", row.target)
+        return _TABLE.line(row.name, *times, f"needs {row.yardstick}", row.target)
     ratio = best / seconds["ndview"]
     verdict = f"{row.target}" + " short" * (ratio < row.target)
     return _TABLE.line(row.name, *times, f"{ratio:.2f} of {row.yardstick}", verdict)
@@ -174,8 +240,15 @@ def main(arguments: list[str] | None = None) -> None:
     peer = f"PyTorch {torch.__version__}, TF32 off" if torch else "no PyTorch for CUDA"
     print(f"{card}, sm_{capability}; {peer}" + "; toy sizes, so no figure counts" * options.tiny)
     print(f"Ratio is the yardstick's time over ndview's.\n\n{_TABLE.heading()}")
+    failures = 0
     for row in _ROWS:
-        print(_measure(row, 256 if options.tiny else 1, options.rounds), flush=True)
+        try:
+            line = _measure(row, 256 if options.tiny else 1, options.rounds)
+        except Exception as error:  # ours or a peer's: the other rows are still worth having
+            line, failures = f"| {row.name} | FAILED: {error!r} |", failures + 1
+        print(line, flush=True)
+    if failures:
+        raise SystemExit(f"{failures} of {len(_ROWS)} rows failed")
 
 
 if __name__ == "__main__":

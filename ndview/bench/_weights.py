@@ -13,10 +13,10 @@ from . import _peers as peers
 from ._contest import Contest, Row, random
 from ._timing import Call
 
-_PAST_ANY_CACHE = 512 << 20
+PAST_ANY_CACHE = 512 << 20
 
 
-class _QuantisedContest(Contest):
+class QuantisedContest(Contest):
     def verify(self) -> None:
         error = np.linalg.norm(np.asarray(self.ours()) - self.expected) / np.linalg.norm(
             self.expected
@@ -39,18 +39,18 @@ def _many_rows(m: int, k: int, n: int, format: str) -> Contest:
     if format == "float32":
         return Contest(ours, rivals, expected, flops, weight.nbytes)
     rivals["ndview float32"] = partial(linear, asarray(x), pack(values))
-    return _QuantisedContest(ours, rivals, expected, flops, weight.nbytes)
+    return QuantisedContest(ours, rivals, expected, flops, weight.nbytes)
 
 
-def _random_blocks(n: int, k: int, format: str) -> Array:
+def random_blocks(n: int, k: int, format: str) -> Array:
     """Bytes below 64, so that any two of them are a small, finite float16 scale."""
     return np.random.default_rng(2).integers(0, 64, FORMATS[format].row_bytes("", (k,)) * n, "u1")
 
 
 def _one_row(k: int, n: int, format: str) -> Contest:
     """One weight would stay in a large L3, so each call goes through enough copies to leave it."""
-    x, blocks = asarray(random((1, k), seed=1)), _random_blocks(n, k, format)
-    copies = _PAST_ANY_CACHE // blocks.nbytes
+    x, blocks = asarray(random((1, k), seed=1)), random_blocks(n, k, format)
+    copies = PAST_ANY_CACHE // blocks.nbytes
     weights = [pack(Weight.from_bytes(blocks, (n, k), format)) for _ in range(copies)]
     as_many_bytes = ones((copies * blocks.nbytes // (4 * 16384), 16384))
     rivals: dict[str, Call] = {
@@ -58,7 +58,7 @@ def _one_row(k: int, n: int, format: str) -> Contest:
         "read by matmul": partial(matmul, ones(len(as_many_bytes)), as_many_bytes),
     }
     expected = x.numpy().astype(np.float64) @ weights[0].unpack().numpy().T
-    return _QuantisedContest(
+    return QuantisedContest(
         lambda: [linear(x, weight) for weight in weights][-1],
         rivals,
         expected,

@@ -18,10 +18,12 @@ def test_every_row_is_printed(capsys):
     _gpu.main(["--tiny", "--rounds", "1"])
     output = capsys.readouterr().out
     assert all(f"| {row.name} " in output for row in _gpu._ROWS)
-    assert output.count(" of copy") == 4
+    assert output.count(" of copy") == 8
 
 
-def test_a_wrong_result_is_not_timed(monkeypatch):
+def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
+    monkeypatch.setattr(_gpu, "_ROWS", _gpu._ROWS[-2:])
     monkeypatch.setattr(_gpu, "softmax", lambda x, axis: x)
-    with pytest.raises(AssertionError, match="off by"):
+    with pytest.raises(SystemExit, match="2 of 2 rows failed"):
         _gpu.main(["--tiny", "--rounds", "1"])
+    assert capsys.readouterr().out.count("the result is off by") == 2

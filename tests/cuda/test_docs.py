@@ -4,18 +4,16 @@ import inspect
 
 import pytest
 
-import ndview as nd
-
 from ..support import ROOT, assert_examples_hold
+from ..test_interface import THINGS
+
+DOCSTRINGS = {name: inspect.getdoc(thing) or "" for name, thing in THINGS.items()}
 
 
 def test_the_manual():
     assert_examples_hold((ROOT / "docs/gpu.md").read_text(encoding="utf-8"), "gpu.md")
 
 
-@pytest.mark.parametrize("name", nd.cuda.__all__)
+@pytest.mark.parametrize("name", [name for name in THINGS if "nd.cuda." in DOCSTRINGS[name]])
 def test_docstrings(name):
-    public = getattr(nd.cuda, name)
-    members = [member for key, member in vars(public).items() if not key.startswith("_")]
-    for documented in (public, *members):
-        assert_examples_hold(inspect.getdoc(documented), name)
+    assert_examples_hold(DOCSTRINGS[name], name)
