@@ -15,8 +15,7 @@ int ndv_check_tensor(const ndv_tensor *tensor, ndv_span *span) {
                         (long long)tensor->item_size);
 
     bool empty = false, fits = tensor->item_size <= MAX_BYTES;
-    int64_t bytes = tensor->item_size;
-    *span = (ndv_span){0, tensor->item_size};
+    int64_t bytes = tensor->item_size, low = 0, high = tensor->item_size;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t extent = tensor->shape[axis], reach;
         if (extent < 0) return ndv_fail(NDV_ERROR_SHAPE, "negative size %lld", (long long)extent);
@@ -25,16 +24,14 @@ int ndv_check_tensor(const ndv_tensor *tensor, ndv_span *span) {
         fits = multiply_within_limit(bytes, extent, &bytes) &&
                multiply_within_limit(extent - 1, tensor->strides[axis], &reach);
         if (!fits) continue;
-        *(reach < 0 ? &span->low : &span->high) += reach;
-        fits = span->high - span->low <= MAX_BYTES;
+        low += min64(reach, 0), high += max64(reach, 0);
+        fits = high - low <= MAX_BYTES;
     }
-    if (empty) {
-        *span = (ndv_span){0, 0};
-        return NDV_OK;
-    }
+    *span = empty ? (ndv_span){0, 0} : (ndv_span){low, high};
+    if (empty) return NDV_OK;
     if (!tensor->data) return ndv_fail(NDV_ERROR_ARGUMENT, "an operand is a null pointer");
     uintptr_t address = (uintptr_t)tensor->data;
-    if (!fits || address < (uintptr_t)-span->low || address > UINTPTR_MAX - (uintptr_t)span->high)
+    if (!fits || address < (uintptr_t)-low || address > UINTPTR_MAX - (uintptr_t)high)
         return ndv_fail(NDV_ERROR_SHAPE,
                         "an operand's sizes and strides reach outside the address space");
     return NDV_OK;
