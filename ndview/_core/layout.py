@@ -166,7 +166,7 @@ def as_ints(op: str, value: Any, what: str = "a shape") -> Shape:
     try:
         if type(value) is int:  # first, since an abstract class is slow to test
             return (value,)
-        if type(value) is tuple or (isinstance(value, Iterable) and getattr(value, "ndim", 1)):
+        if type(value) is tuple or (isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0):
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError:

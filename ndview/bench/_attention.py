@@ -78,6 +78,7 @@ def normalisation(x: Array, centred: bool) -> Contest:
 
 _DECODE = partial(_attention, (32, 8), (1, 4096), 128)
 
+
 def _norm(shape: tuple[int, int], centred: bool) -> Contest:
     return normalisation(random(shape), centred)
 

@@ -49,7 +49,9 @@ def test_whisper(tmp_path):
     whisper = example_with("whisper", peer, tmp_path)
 
     samples = np.random.default_rng(0).uniform(-1, 1, 5000).astype(f32)
-    given = transformers.WhisperFeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt")
+    given = transformers.WhisperFeatureExtractor()(
+        samples, sampling_rate=16_000, return_tensors="pt"
+    )
     features = whisper.log_mel(nd.asarray(samples))
     np.testing.assert_allclose(features.numpy(), given.input_features[0], rtol=0, atol=1e-4)
 
