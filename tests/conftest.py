@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 
 import pytest
@@ -51,6 +52,7 @@ def twin(request):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
     config.addinivalue_line("markers", "cpu_only: a promise or a feature that a GPU does not have")
     if config.getoption("--report-at-once"):
         config.pluginmanager.register(ReportAtOnce(config))

@@ -87,7 +87,7 @@ def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
     if layout.size and address_of(handle._pointer) % layout.dtype.itemsize:
         return "the memory is misaligned"
     if not flags_read_only and not (storage.state is LOCAL and storage.writable):
-        return "the memory is read-only, which its consumer might not respect"
+        return "the memory is read-only, and a legacy interface cannot protect it"
     return None
 
 

@@ -79,6 +79,9 @@ def test_a_reduction(c, name):
     options = {"correction": 1} if name in ("var", "std") else {}
     for dtype in DTYPES:
         x = c.new(3, 4, 5, dtype=dtype)
+        if name == "logsumexp" and dtype not in (f32, f64, f16, bf16):
+            c.assert_refuses("DTYPE", str(dtype), name, c.new(3, 1, 5, dtype=f64), x, 1 << 1)
+            continue
         for axes in [(), (1,), (0, 2)]:
             expected = getattr(nd, name)(x, axes, keepdims=True, **options)
             assert_gives(c, expected, name, x, sum(1 << axis for axis in axes), *options.values())

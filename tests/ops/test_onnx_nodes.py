@@ -198,7 +198,7 @@ OPERATORS = {
     "AveragePool": pool(nd.avg_pool2d, 0),
 }
 
-#: With onnx 1.24, as docs/transformers.md and docs/convolution.md state them.
+#: With onnx 1.24, as docs/interop.md states them.
 OUTCOMES = {
     "MatMul": {"passed": 7},
     "Gemm": {"passed": 22},
@@ -208,7 +208,23 @@ OUTCOMES = {
     "RMSNormalization": {"passed": 19},
     "LayerNormalization": {"passed": 19},
     "Attention": {"passed": 75, "scores as an output": 18},
-}
+    "ReduceSum": {"passed": 12},
+    "ReduceProd": {"passed": 9},
+    "ReduceMean": {"passed": 8},
+    "ReduceLogSumExp": {"passed": 10},
+    "ReduceMax": {"passed": 9, "the extreme of no elements": 2},
+    "ReduceMin": {"passed": 9, "the extreme of no elements": 1},
+    "ArgMax": {"passed": 16},
+    "ArgMin": {"passed": 16},
+    "CumSum": {"passed": 6, "an exclusive sum": 3},
+    "TopK": {"passed": 7},
+    "NonZero": {"passed": 1},
+    "Conv": {"passed": 6},
+    "MaxPool": {"passed": 9, "three spatial axes": 4, "ceil_mode": 2, "dilation": 1, "indices": 2,
+                "integers": 1},
+    "AveragePool": {"passed": 6, "three spatial axes": 6, "ceil_mode": 3, "dilation": 4,
+                    "a mean without the padding": 5},
+}  # fmt: skip
 
 
 def divide(a, b):
@@ -256,7 +272,7 @@ ELEMENTWISE = {name: getattr(nd, name.lower()) for name in NAMED_ALIKE.split()} 
 
 #: The modules that are not named after their operators.
 MODULES = {
-    "And": "and_", "Or": "or_", "Not": "not_",
+    "And": "and_", "Or": "or_", "Not": "not_", "ReduceLogSumExp": "reduce_log_sum_exp",
     "GreaterOrEqual": "greater_or_equal", "LessOrEqual": "less_or_equal",
 }  # fmt: skip
 
@@ -279,6 +295,8 @@ def check(case, run):
     (node,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
     given, expected = iter(inputs), iter(outputs)
     operands = [next(given) if name else None for name in node.input]
+    if any(x.dtype == object for x in inputs):
+        raise Lacking("strings")
     options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
     results = run(node.output, *operands, **options)
     for result, wanted in zip(results, expected, strict=False):
@@ -312,5 +330,6 @@ def test_generated_cases_of_elementwise_operators():
     outcomes = collections.Counter()
     for operator, f in ELEMENTWISE.items():
         outcomes += outcomes_of(operator, lambda _, *x, f=f, **options: [f(*x, **options)])
-    if onnx.__version__.startswith("1.24."):  # as docs/elementwise.md states them
-        assert outcomes == {"passed": 0, "rounding toward zero": 7, "mixed dtypes": 6}
+    if onnx.__version__.startswith("1.24."):  # as docs/interop.md states them
+        lacking = {"rounding toward zero": 7, "mixed dtypes": 6, "strings": 2}
+        assert outcomes == {"passed": 293, **lacking}

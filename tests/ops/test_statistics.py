@@ -57,7 +57,8 @@ def test_variances(isa, seed, shape, dtype, name, correction):
 def test_a_large_mean_costs_a_variance_no_digits(isa, dtype, base, length):
     steps = np.random.default_rng(0).integers(0, 2, (length, 5))
     steps[:, 0], steps[0, 1] = 0, 100
-    x, exact = (base + steps).astype(dtype), steps.var(0)
+    x = (base + steps).astype(dtype)
+    exact = (length * (steps**2).sum(0) - steps.sum(0) ** 2) / length**2  # rounded only once
     for result in (nd.var(x, 0), nd.var(x.T.copy(), 1)):
         assert_rounded_from(result, exact, 20 * working_epsilon(dtype) * exact)
 
