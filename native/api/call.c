@@ -79,17 +79,11 @@ static int check_fields(const char *function, const char *name, const ndv_view *
     return NDV_OK;
 }
 
-static bool repeats_one_element(const ndv_tensor *x) {
-    for (int axis = 0; axis < x->rank; axis++)
-        if (x->shape[axis] > 1 && x->strides[axis] != 0) return false;
-    return true;
-}
-
 /* The GPU's side would upload any input. But a large one on the host is far more likely to be a
  * view whose `device` was never set, and reading that from the host would crash. */
 static int check_device(const ndv_call *call, const ndv_argument *argument, const ndv_tensor *x) {
     if (x->on_host == call->operands[0].on_host) return NDV_OK;
-    if (x->on_host && !argument->is_output && (argument->is_anywhere || repeats_one_element(x)))
+    if (x->on_host && !argument->is_output && (argument->is_anywhere || ndv_repeats_one_element(x)))
         return NDV_OK;
     return ndv_refuse(call->function, NDV_ERROR_DEVICE, "%s is on %s, but %s is on %s",
                       argument->name ?: "the weight", x->on_host ? "the CPU" : "a GPU",

@@ -48,9 +48,8 @@ int ndv_check_conv(const ndv_instruction *in) {
 }
 
 /* Whether every window holds an element of x, and not only padding. */
-static bool always_meets_x(const ndv_slide *slide, int64_t size) {
-    return size > 0 && slide->dilation == 1 &&
-           2 * max64(slide->before, slide->after) <= slide->taps;
+static bool always_meets_x(const ndv_slide *slide) {
+    return slide->dilation == 1 && 2 * max64(slide->before, slide->after) <= slide->taps;
 }
 
 int ndv_check_pool(const ndv_instruction *in) {
@@ -60,10 +59,11 @@ int ndv_check_pool(const ndv_instruction *in) {
     const ndv_window *window = (const ndv_window *)in->attributes;
     const int64_t channels = x->shape[NDV_CHANNELS];
     NDV_TRY(require_attributes(window->groups == channels));
-    NDV_TRY(require(always_meets_x(&window->down, x->shape[NDV_HEIGHT]) &&
-                        always_meets_x(&window->across, x->shape[NDV_WIDTH]),
-                    NDV_ERROR_SHAPE,
-                    "pooling needs pixels, no dilation, and padding of at most half the window"));
+    NDV_TRY(require(always_meets_x(&window->down) && always_meets_x(&window->across),
+                    NDV_ERROR_ARGUMENT,
+                    "pooling needs no dilation, and padding of at most half the window"));
+    NDV_TRY(require(x->shape[NDV_HEIGHT] > 0 && x->shape[NDV_WIDTH] > 0, NDV_ERROR_SHAPE,
+                    "pooling needs at least one pixel"));
     NDV_TRY(require_shapes(out->shape[NDV_CHANNELS] == channels));
     return require_dtypes(x->dtype == out->dtype);
 }

@@ -14,24 +14,27 @@ int ndv_check_tensor(const ndv_tensor *tensor, ndv_span *span) {
         return ndv_fail(NDV_ERROR_DTYPE, "no dtype has code %d and size %lld", (int)tensor->dtype,
                         (long long)tensor->item_size);
 
-    bool empty = false, fits = tensor->item_size <= MAX_BYTES;
+    bool empty = false, is_countable = tensor->item_size <= MAX_BYTES, fits = true;
     int64_t bytes = tensor->item_size, low = 0, high = tensor->item_size;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t extent = tensor->shape[axis], reach;
         if (extent < 0) return ndv_fail(NDV_ERROR_SHAPE, "negative size %lld", (long long)extent);
         empty |= extent == 0;
-        if (extent <= 1 || !fits) continue;
-        fits = multiply_within_limit(bytes, extent, &bytes) &&
-               multiply_within_limit(extent - 1, tensor->strides[axis], &reach);
+        if (extent <= 1) continue;
+        is_countable = is_countable && multiply_within_limit(bytes, extent, &bytes);
+        fits = fits && multiply_within_limit(extent - 1, tensor->strides[axis], &reach);
         if (!fits) continue;
         low += min64(reach, 0), high += max64(reach, 0);
         fits = high - low <= MAX_BYTES;
     }
     *span = empty ? (ndv_span){0, 0} : (ndv_span){low, high};
-    if (empty) return NDV_OK;
-    if (!tensor->data) return ndv_fail(NDV_ERROR_ARGUMENT, "an operand is a null pointer");
+    /* Even an empty tensor's other sizes are multiplied together, so they too have a limit. */
+    if (empty && is_countable) return NDV_OK;
+    if (!empty && !tensor->data)
+        return ndv_fail(NDV_ERROR_ARGUMENT, "an operand is a null pointer");
     uintptr_t address = (uintptr_t)tensor->data;
-    if (!fits || address < (uintptr_t)-low || address > UINTPTR_MAX - (uintptr_t)high)
+    if (!is_countable || !fits || address < (uintptr_t)-low ||
+        address > UINTPTR_MAX - (uintptr_t)high)
         return ndv_fail(NDV_ERROR_SHAPE,
                         "an operand's sizes and strides reach outside the address space");
     return NDV_OK;
@@ -41,6 +44,12 @@ int64_t ndv_element_count(const ndv_tensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
     return count;
+}
+
+bool ndv_repeats_one_element(const ndv_tensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] != 0) return false;
+    return true;
 }
 
 int64_t ndv_dense_layout(const ndv_tensor *tensor, int64_t *shape, int64_t *strides) {

@@ -22,6 +22,7 @@ typedef struct {
 int ndv_check_tensor(const ndv_tensor *tensor, ndv_span *span);
 
 int64_t ndv_element_count(const ndv_tensor *tensor);
+bool ndv_repeats_one_element(const ndv_tensor *tensor);
 bool ndv_same_extents(const ndv_tensor *a, const ndv_tensor *b, int leading_axes);
 bool ndv_same_shape(const ndv_tensor *a, const ndv_tensor *b);
 

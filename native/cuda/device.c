@@ -26,10 +26,7 @@ static int check_alignment(const ndv_tensor *x) {
 
 static bool needs_upload(const ndv_instruction *in, const ndv_tensor *x) {
     if (!x->on_host || ndv_element_count(x) == 0) return false;
-    bool is_scalar = true;
-    for (int axis = 0; axis < x->rank; axis++)
-        is_scalar &= x->shape[axis] == 1 || !x->strides[axis];
-    return !(is_scalar && ndv_ops[in->opcode].takes_host_scalars);
+    return !(ndv_repeats_one_element(x) && ndv_ops[in->opcode].takes_host_scalars);
 }
 
 /* Points `x`, which is in host memory, at a dense copy on the device. */

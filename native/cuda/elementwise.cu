@@ -59,7 +59,7 @@ template <bool SIMPLE, class F> DEVICE void with_size(int size, F f) {
     size == 4 ? f(uint32_t{}) : size == 2 ? f(uint16_t{}) : f(uint8_t{});
 }
 
-template <class F> DEVICE void with_any_type(ndv_dtype dtype, F f) {
+template <class F> DEVICE void with_any_type_on_device(ndv_dtype dtype, F f) {
     ON_DTYPE(NDV_FLOAT32, float);
     ON_DTYPE(NDV_BFLOAT16, bf16);
     ON_DTYPE(NDV_FLOAT16, f16);
@@ -70,14 +70,14 @@ template <class F> DEVICE void with_any_type(ndv_dtype dtype, F f) {
 
 template <class From>
 __device__ __noinline__ void cast_from(Registers file, Step step, Quad<From> x) {
-    with_any_type(ndv_dtype(step.dtype),
-                  [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
+    with_any_type_on_device(ndv_dtype(step.dtype),
+                            [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
 }
 
 /* Casts in two steps, by way of a type that holds every value of the source's. That needs four
  * versions of cast_from, in place of one for each pair of dtypes. */
 DEVICE void cast(Registers file, Step step) {
-    with_any_type(ndv_dtype(step.source_dtype), [&](auto from) {
+    with_any_type_on_device(ndv_dtype(step.source_dtype), [&](auto from) {
         using From = decltype(from);
         using Via = std::conditional_t<is_float<From> || std::is_same_v<From, uint64_t>, Wide<From>,
                                        int64_t>;

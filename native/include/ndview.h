@@ -270,11 +270,13 @@ NDV_API int ndv_prod(const ndv_view *out, const ndv_view *x, uint32_t axes, void
 /* out has x's dtype for floats, and otherwise float64. var and std divide by the count less
  * `correction`, which must be finite: 0 for a population, and 1 for a sample. */
 NDV_API int ndv_mean(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
-NDV_API int ndv_logsumexp(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 NDV_API int ndv_var(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
                     void *stream);
 NDV_API int ndv_std(const ndv_view *out, const ndv_view *x, uint32_t axes, double correction,
                     void *stream);
+
+/* x must hold floats, and out has its dtype. */
+NDV_API int ndv_logsumexp(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 
 /* out has x's dtype, and is NaN where any element is. No reduced axis may be empty. */
 NDV_API int ndv_max(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
@@ -497,7 +499,7 @@ typedef struct {
  *   q        (..., heads, queries, dim); like k and v, it may be half
  *   k        (..., kv_heads, keys, dim), where kv_heads divides heads
  *   v        (..., kv_heads, keys, value_dim)
- * With a bad length or index on a GPU, the sequence sees no keys. */
+ * On a GPU, a sequence with a bad length or slot sees no keys, and a bad page reads as zeros. */
 NDV_API int ndv_attention(const ndv_view *out, const ndv_view *q, const ndv_view *k,
                           const ndv_view *v, const ndv_attention_options *options, void *stream);
 

@@ -33,6 +33,7 @@ ALL_TESTS = ["tests/cuda", "tests/ops", "tests/rope", "tests/expressions"]
 
 #: How the steps after the build divide the time. What one does not use passes to the rest.
 SHARES = {"kernels": 2, "tests": 5, "memcheck": 2, "racecheck": 2, "benchmark": 5}
+FIRST_VERDICT = 1 / 3  # of the time; the kernels may run until then, whatever their share
 
 
 class Run:
@@ -55,6 +56,8 @@ class Run:
         limit = self._seconds - self._elapsed()
         if name in SHARES:
             limit *= SHARES[name] / sum(SHARES[x] for x in SHARES if x not in self.verdicts)
+        if name == "kernels":
+            limit = max(limit, FIRST_VERDICT * self._seconds - self._elapsed())
         self.say(f"\n== {name}, for at most {limit:.0f} s\n")
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
         process = subprocess.Popen(command, cwd=ROOT, start_new_session=True, **output)
@@ -107,6 +110,8 @@ def unpack(folder):
 
 def require_tools():
     """Names all that is missing at once, since a second try may be costly."""
+    if sys.version_info < (3, 11):  # noqa: UP036 (it may be the system's old python3)
+        sys.exit("gpu-check: ndview needs Python 3.11 or later")
     listing = (
         "import importlib.util as u, sys; print(*(x for x in sys.argv[1:] if not u.find_spec(x)))"
     )
@@ -150,12 +155,15 @@ def check(run, home, goal, options):
     if not run.step("build", "make", f"-j{CORES}", *goal):
         return
     pytest = [*PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "-p", "hypothesispytest"]
-    pytest += ["-o", f"pythonpath={home}", "-p", "ndview", "--device", "cuda", "-q", "--tb=short"]
+    pytest += ["-o", f"pythonpath={home}", "--device", "cuda", "-q", "--tb=short"]
+    pytest += ["-p", "ndview"]  # imports it from `home`, before pytest puts the checkout first
     pytest += ["--report-at-once", "--no-summary", *options.arguments]
     parallel = [*pytest, "-p", "xdist", "-n", str(min(CORES, 8))]
 
     run.step("kernels", *parallel, *KERNEL_TESTS, *MODEL_TESTS)
     done = [f"--ignore={path}" for path in KERNEL_TESTS + MODEL_TESTS]
+    if "out of time" in run.verdicts["kernels"]:
+        done = []  # they matter most, so they get the next step's time too
     run.step("tests", *parallel, *ALL_TESTS, *done, "--ignore-glob=*transformers*")
 
     toolkit = pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))

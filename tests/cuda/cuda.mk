@@ -28,6 +28,7 @@ emulated: $(EMULATED)/libndview.so
 
 GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions --ignore-glob="*transformers*"
 
+# -p imports the emulated package, before pytest puts the checkout first on the path.
 test-emulated: emulated $(VENV)/has-test
 	$(BIN)/pytest $(GPU_TESTS) -o pythonpath=$(EMULATED) -p ndview $(ARGS)
 

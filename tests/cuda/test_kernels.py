@@ -142,6 +142,23 @@ VARIANTS = {
         {"sum_places": 1},
     ),
     "topk": (lambda new: nd.topk(new(MANY, 520), 130), {"select_greatest": 1}),
+    "short sort": (lambda new: nd.sort(new(MANY, 20)), {"write_elements": 1, "merge_runs": 0}),
+    "merged sort": (lambda new: nd.argsort(new(3, 100)), {"write_places": 1, "merge_runs": 2}),
+    "search": (lambda new: nd.searchsorted(nd.sort(new(30)), new(9, 70)), {"search_sorted": 1}),
+    "split variance": (lambda new: (new(20_001) + 5).var(), {"Variance": 2}),
+    "split product": (lambda new: (new(20_001) / 4096 + 1).prod(), {"Multiplication": 2}),
+    "split logsumexp": (lambda new: nd.logsumexp(new(20_001)), {"LogSumExp": 2}),
+    "split count": (lambda new: nd.count_nonzero(new(20_001, dtype=bool)), {"Count": 2}),
+    "any down columns": (lambda new: new(3, 40, dtype=bool).any(0), {"Count": 1}),
+    "convolution in tiles": (
+        lambda new: nd.conv2d(new(2, 30, 7, 6), new(70, 30, 3, 3), new(70), padding=1),
+        {"convolve_tiles<float>": 1},
+    ),
+    "depthwise convolution": (
+        lambda new: nd.conv2d(new(2, 5, 9, 9), new(5, 1, 3, 3), stride=2, groups=5),
+        {"window_by_output<float>": 1},
+    ),
+    "pooling": (lambda new: nd.max_pool2d(new(3, 9, 9), 3, padding=1), {"window_by_output": 1}),
 }
 
 
@@ -182,6 +199,10 @@ FAR_APART = {
     "scatter": lambda x, out: out.__setitem__([7, 0], x[6:]),
     "scan": lambda x, out: out.__setitem__(..., nd.cumsum(x, 0)),
     "topk": lambda x, out: out.__setitem__(slice(2), nd.topk(x, 2, 0)[0]),
+    "sort": lambda x, out: nd.sort(x, 0, out=out),
+    "variance": lambda x, out: nd.var(x, 0, out=out[:, 0]),
+    "convolution": lambda x, out: nd.conv1d(x, x[..., None], out=out),
+    "pooling": lambda x, out: nd.max_pool2d(x[None], 3, stride=1, padding=1, out=out[None]),
     "rope": lambda x, out: nd.Rope(8, pairing="half")(x[None], np.arange(8), out=out[None]),
     "attention": lambda x, out: nd.attention(x[None], x[None], x[None], out=out[None]),
 }

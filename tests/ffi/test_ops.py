@@ -369,7 +369,7 @@ def test_a_window_that_cannot_slide_is_refused(c):
     x, out = c.new(1, 1, 4, 4), c.new(1, 1, 3, 3)
     c.assert_refuses("ARGUMENT", "kernel", "max_pool2d", out, x, None)
     all_padding = c.options("pool", kernel_size=(2, 2), stride=(3, 3), padding=(2, 2))
-    c.assert_refuses("SHAPE", "half", "max_pool2d", out, x, all_padding)
+    c.assert_refuses("ARGUMENT", "half", "max_pool2d", out, x, all_padding)
     backwards = c.options("conv", stride=(-1, 1))
     c.assert_refuses("ARGUMENT", "stride", "conv2d", out, x, c.new(1, 1, 2, 2), None, backwards)
 
@@ -428,3 +428,21 @@ def test_halves_alone_may_give_float32(c, half):
     assert_gives(c, nd.attention(wide, x, x), "attention", x, x, x, None)
     assert_gives(c, nd.conv2d(wide, filters), "conv2d", x, filters, None, None)
     assert_gives(c, nd.linear(wide, weight.to(c.device)), "linear", x, c.weight(weight), None)
+
+
+def test_the_other_sizes_of_an_empty_operand_are_checked_and_cost_nothing(c):
+    def sized(*shape):
+        view = c.convert(c.new(*[0] * len(shape)))
+        view[0].shape = c.array("int64_t", shape)
+        return view
+
+    c.assert_refuses("SHAPE", "address space", "sum", c.new(1, 1, 1), sized(2**62, 2**62, 0), 7)
+    out, no_channels = c.new(1, 1, 1, 1), sized(1, 0, 2**28, 2**28)
+    c("conv2d", out, no_channels, no_channels, None, None)
+    assert out.item() == 0
+    c(
+        "weight_unpack",
+        sized(2**50, 0),
+        c.weight(nd.Weight.from_bytes(b"", (2**50, 0), "q8_0")),
+        None,
+    )

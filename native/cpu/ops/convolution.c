@@ -275,7 +275,7 @@ static void place_sums(plan *plan) {
 static int64_t choose_groups_per_task(const plan *plan, int64_t most_filters, int64_t wanted) {
     const ndv_patches *p = &plan->patches;
     if (plan->terms > plan->depth || plan->filters > most_filters) return 1;
-    const int64_t bytes = max64(plan->channels, 1) * p->planes * p->plane_stride;
+    const int64_t bytes = max64(plan->channels * p->planes, 1) * p->plane_stride;
     int64_t groups = min64(GROUPS_BYTES / bytes, plan->groups / wanted);
     if (abs64(p->channel_stride) < abs64(p->across.x_stride))
         groups = min64(round_up(max64(groups, 1), NDV_CACHE_LINE / plan->kernels->scalar_size),

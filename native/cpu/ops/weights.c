@@ -206,6 +206,7 @@ static void unpack_rows(const void *context, int64_t task, char *scratch) {
 
 int ndv_cpu_unpack(const ndv_instruction *in) {
     if (in->count > NDV_UNPACK_INDICES) NDV_TRY(ndv_check_indices(in, NDV_UNPACK_INDICES));
+    if (ndv_element_count(in->operands) == 0) return NDV_OK;
     return run(unpack_rows, in, in->operands->shape[0],
                CYCLES_PER_ELEMENT * ndv_element_count(in->operands), sizeof(workspace), NULL);
 }
