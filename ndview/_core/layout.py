@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 from .._dtypes import DType
-from .._errors import AxisError, ShapeError
+from .._errors import AxisError, ShapeError, TraceError
 from .._native import lib
 
 Shape: TypeAlias = tuple[int, ...]
@@ -180,6 +180,8 @@ def as_axes(op: str, axis: Axes) -> Shape | None:
 def as_int(op: str, value: Any, what: str = "axis") -> int:
     try:
         return operator.index(value)
+    except TraceError:
+        raise
     except TypeError:
         raise ShapeError(f"{op}: {what} must be an integer, not {value!r}") from None
 

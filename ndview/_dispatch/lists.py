@@ -9,10 +9,11 @@ import numpy as np
 
 from .._core.handle import Constant, Tensor, array_pointer, dtype_of
 from .._core.layout import MAX_RANK, contiguous
-from .._dtypes import DType, bfloat16, is_castable
+from .._dtypes import DType, bfloat16, float16, float64, is_castable
+from .._errors import RangeError
 from .conversion import as_operand
 from .python_data import from_python
-from .scalars import as_scalar, is_scalar, scalar_operand
+from .scalars import as_scalar, held_scalar, is_scalar
 
 LISTS = (list, tuple, range)
 
@@ -39,12 +40,18 @@ def list_operand(op: str, x: Any, dtype: DType) -> Tensor:
     allowed = _KINDS_THAT_FIT.get(dtype.kind, set())
     if not (is_castable(dtype) and _scalar_kinds(x) <= allowed):
         return as_operand(x)
-    array = from_python(x, dtype)
-    if dtype is not bfloat16:
+    is_half = dtype in (float16, bfloat16)
+    try:
+        array = from_python(x, float64 if dtype == float16 else dtype)
+    except RangeError as error:
+        raise RangeError(f"{op}: {error}") from None
+    if not is_half:
         return array
-    # An ndarray cannot hold bfloat16 without ml_dtypes, so this one has float64.
-    rounded = [scalar_operand(op, value, dtype).pointer[0] for value in array.ravel().tolist()]
+    # The array has float64. Each value is rounded alone, to find any that would be lost.
+    rounded = [held_scalar(op, value, dtype).pointer[0] for value in array.ravel().tolist()]
     bits = np.array(rounded, np.uint16)
+    if dtype == float16:
+        return bits.view(float16).reshape(array.shape)
     return Constant(contiguous(array.shape, dtype), array_pointer(bits), bits)
 
 

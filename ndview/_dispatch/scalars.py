@@ -192,3 +192,13 @@ def scalar_operand(op: str, value: Scalar, dtype: DType) -> Constant:
     if overflows:
         warn_of_overflow()
     return scalar_operand(op, math.copysign(math.inf if overflows else 0.0, value), dtype)
+
+
+def held_scalar(op: str, value: Scalar, dtype: DType) -> Constant:
+    """As `scalar_operand`, but refuses a float that would become an infinity or a zero."""
+    kind: type = type(value)
+    require_scalar_kind(op, kind, dtype)
+    if rounded := scalar_rounder(kind, dtype)(value):
+        return rounded
+    require_float_range(op, value, dtype)
+    raise RangeError(f"{op}: {dtype} cannot hold {value}; convert the tensor with .astype()")

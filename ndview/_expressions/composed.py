@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+
 from .._core.layout import as_int
 from .._dtypes import arithmetic_dtype, require_dtype
-from .._errors import ArgumentError
+from .._errors import ArgumentError, RangeError
 from .nodes import OPS
 
 
@@ -41,6 +43,11 @@ def round_to_decimals(x: Any, decimals: int) -> Any:
 
 
 def _round_integers(x: Any, unit: int) -> Any:
+    most = np.iinfo(x.dtype).max
+    if unit // 2 > most:
+        return x * 0
+    if unit > most:
+        raise RangeError(f"round: {x.dtype} cannot hold a multiple of {unit}")
     units, rest = divmod(x, unit)
     rounds_up = rest + (units & 1) > unit // 2
     return (units + rounds_up.astype(x.dtype)) * unit

@@ -14,10 +14,10 @@ from .._core.handle import dtype_of, this_thread
 from .._dispatch.conversion import as_operand
 from .._dispatch.lists import LISTS, list_operand
 from .._dispatch.scalars import as_scalar, is_scalar
-from .._dtypes import DType, DTypeLike, as_dtype, is_castable
+from .._dtypes import NUMBERS_AND_BOOL, DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
 from .composed import as_decimals, clip_as_op, round_to_decimals
-from .nodes import APPROXIMATE, Node, build, first_value, op_of_ufunc, scalar_dtypes
+from .nodes import APPROXIMATE, COMPARISONS, Node, build, first_value, op_of_ufunc, scalar_dtypes
 from .operators import Operators
 from .trace import Overwrite, Trace, Use
 
@@ -30,6 +30,7 @@ _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
     "bitwise_left_shift": operator.lshift, "bitwise_right_shift": operator.rshift,
 }  # fmt: skip
+_LEFT_TO_NUMPY = ("bitwise_left_shift", "bitwise_right_shift", "divmod")  # beside its scalars
 
 
 class Symbol(Operators):
@@ -75,6 +76,7 @@ class Symbol(Operators):
             raise TraceError(
                 f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced{advice}"
             )
+        _refuse_promotion(op, inputs, by_ufunc=True)
         return record(op, inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -116,6 +118,7 @@ class TracedTensor(Symbol):
         return rounded if out is None else overwrite("round", out, rounded.node)
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
+        _refuse_promotion(op, operands)
         return record(op, operands, self if in_place else None)
 
 
@@ -154,6 +157,7 @@ class TracedScalar(Symbol):
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         if not _is_among_numbers(operands):
+            _refuse_promotion(op, operands)
             return record(op, operands)
         if not (in_place and isinstance(self._example, np.ndarray)):
             return derive(_PYTHON_OPERATORS[op], operands)
@@ -267,9 +271,27 @@ def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
     return TracedTensor(trace, node) if out is None else overwrite(op, out, node)
 
 
+def _refuse_promotion(op: str, operands: Sequence[Any], by_ufunc: bool = False) -> None:
+    """Refuses what a plain call leaves to NumPy, if NumPy would widen a tensor to suit a scalar.
+
+    `np.int64(100) * x` is int64 for a view of uint8, and so must not wrap here.
+    """
+    dtypes = [x.dtype for x in operands if isinstance(x, TracedTensor) and x.dtype.kind in "iu"]
+    scalars = [x for x in map(_example_of, operands) if isinstance(x, np.integer)]
+    if not dtypes or op in COMPARISONS or np.result_type(dtypes[0], *scalars) == dtypes[0]:
+        return
+    reaches_a_ufunc = by_ufunc or _is_from_numpy(operands[0])
+    if op in _LEFT_TO_NUMPY or (reaches_a_ufunc and dtypes[0] not in NUMBERS_AND_BOOL):
+        raise TraceError(
+            f"{current_trace(operands).name}: in {op}, NumPy would widen {dtypes[0]} to suit an "
+            f"np.{scalars[0].dtype}; pass a Python int, or convert the tensor with .astype()"
+        )
+
+
 def _divmod(a: Any, b: Any) -> Any:
     if _is_among_numbers([a, b]):
         return derive(divmod, [a, b])
+    _refuse_promotion("divmod", [a, b])
     return record("floor_divide", [a, b]), record("remainder", [a, b])
 
 

@@ -24,16 +24,22 @@ from .._core.layout import (
     squeezed,
     transposed,
 )
-from .._dispatch.conversion import as_operand
+from .._dispatch.conversion import as_operand, expose
 from .._dispatch.execute import execute
 from .._errors import ShapeError
 from .._typing import of_one
 from .copy import plan_copy
 
 
+def _in_its_own_memory(x: Tensor) -> Tensor:
+    """As `as_operand`, which would copy an ndarray in the other byte order."""
+    return expose(x) if isinstance(x, np.ndarray) else as_operand(x)
+
+
 def _and_its_layout(x: Tensor) -> tuple[Tensor, Layout]:
-    x = as_operand(x)
-    return x, locate(x)[0]
+    x = _in_its_own_memory(x)
+    is_swapped = isinstance(x, np.ndarray) and not x.dtype.isnative
+    return x, locate(x.view(x.dtype.newbyteorder("=")) if is_swapped else x)[0]
 
 
 def _seen_as(x: Tensor, layout: Layout) -> Any:
@@ -126,7 +132,7 @@ def flip(x: Tensor, axis: Axes = None) -> Any:
     >>> nd.flip(nd.arange(4).reshape(2, 2), 1).tolist()
     [[1, 0], [3, 2]]
     """
-    x = as_operand(x)
+    x = _in_its_own_memory(x)
     every = range(x.ndim)
     flipped = (
         every if axis is None else resolve_axes("flip", as_ints("flip", axis, "axis"), x.shape)
@@ -140,7 +146,7 @@ def unstack(x: Tensor, axis: int = 0) -> tuple[Any, ...]:
     >>> [column.tolist() for column in nd.unstack(nd.arange(4).reshape(2, 2), axis=1)]
     [[0, 2], [1, 3]]
     """
-    x = as_operand(x)
+    x = _in_its_own_memory(x)
     axis = resolve_axis("unstack", as_int("unstack", axis), x.shape)
     before = (slice(None),) * axis
     return tuple(x[*before, entry, ...] for entry in range(x.shape[axis]))
@@ -163,6 +169,6 @@ def broadcast_arrays(*tensors: Tensor) -> tuple[Any, ...]:
     >>> [x.shape for x in nd.broadcast_arrays(nd.zeros((2, 1)), nd.zeros(3))]
     [(2, 3), (2, 3)]
     """
-    operands = [as_operand(x) for x in tensors]
+    operands = [_in_its_own_memory(x) for x in tensors]
     shape = broadcast_shapes("broadcast_arrays", [x.shape for x in operands])
     return tuple(broadcast_to(x, shape) for x in operands)

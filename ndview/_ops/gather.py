@@ -46,8 +46,10 @@ from .reduce import reduce
 _CAST_BLOCK_BYTES = 4 << 20
 
 
-def take(x: Tensor, indices: Tensor, axis: int, *, out: Tensor | None = None) -> Any:
+def take(x: Tensor, indices: Tensor, axis: int | None = None, *, out: Tensor | None = None) -> Any:
     """The entries of x at `indices` along an axis. Negative indices count from the end.
+
+    With no axis, x is flattened first.
 
     >>> nd.take(nd.asarray([10, 20, 30]), [[2, 0], [-1, -1]], 0).tolist()
     [[30, 10], [30, 30]]
@@ -55,6 +57,8 @@ def take(x: Tensor, indices: Tensor, axis: int, *, out: Tensor | None = None) ->
     x, indices = as_operand(x), as_index_tensor(indices)
     if dtype_of(indices) == bool_:
         raise BoundsError("take: indices must be integers; index with a mask as x[mask]")
+    if axis is None:
+        x, axis = reshape(x, -1), 0
     return gather("take", x, {resolve_axis("take", as_int("take", axis), x.shape): indices}, out)
 
 

@@ -9,6 +9,8 @@ from .._core.layout import Layout, as_int, resolve_axis
 from .._core.program import Plan, result_layout, rule, single
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
+from .._dispatch.lists import with_lists_converted
+from .._dispatch.scalars import as_scalar, held_scalar, is_scalar
 from .._dtypes import INTEGERS, bool_, common_dtype, int64, require_dtype
 from .._errors import ArgumentError, ShapeError, TraceError
 from .._native import lib
@@ -67,7 +69,7 @@ def searchsorted(
     """Where each value of x2 would go in the ascending vector x1, as int64.
 
     With `side="left"` that is before any equal elements, and with "right" after them. If x1 is not
-    sorted, `sorter` must be its `argsort`.
+    sorted, `sorter` must be its `argsort`. A number or a list takes x1's dtype.
 
     >>> nd.searchsorted(nd.asarray([10, 20, 20, 30]), [20, 35], side="right").tolist()
     [3, 4]
@@ -75,7 +77,10 @@ def searchsorted(
     op = "searchsorted"
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ArgumentError(f"{op}: side must be 'left' or 'right', not {side!r}")
-    x1, x2 = as_operand(x1), as_operand(x2)
+    x1, x2 = with_lists_converted(op, [x1, x2])
+    x1 = as_operand(x1)
+    require_dtype(op, dtype_of(x1), REALS)
+    x2 = held_scalar(op, as_scalar(x2), dtype_of(x1)) if is_scalar(x2) else as_operand(x2)
     if sorter is not None:
         x1 = _in_order(op, x1, as_operand(sorter))
     return execute(op, _plan_searchsorted, (x2, x1), (side == "right",), out)

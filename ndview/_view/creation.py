@@ -200,6 +200,8 @@ def linspace(
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
     count, dtype = as_int("linspace", num, "num"), as_dtype(float32 if dtype is None else dtype)
+    if not isinstance(endpoint, (int, np.bool_)):
+        raise ArgumentError(f"linspace: endpoint must be a bool, not {endpoint!r:.60}")
     try:
         values = _spaced(float(start), float(stop), count, bool(endpoint), dtype)
     except Error:

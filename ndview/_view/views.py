@@ -18,6 +18,7 @@ from .._core.layout import ShapeLike, contiguous, entry_of, reshaped
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
 from .._dispatch.indexing import as_index_tensor, holds_tensors, select, split_off_tensors
+from .._dispatch.lists import with_lists_converted
 from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
@@ -268,6 +269,8 @@ class View(Readable, Operators):
 
     __lshift__ = _unless_numpy_does_it(Operators.__lshift__)
     __rshift__ = _unless_numpy_does_it(Operators.__rshift__)
+    __ilshift__ = _unless_numpy_does_it(Operators.__ilshift__)
+    __irshift__ = _unless_numpy_does_it(Operators.__irshift__)
     __divmod__ = _unless_numpy_does_it(lambda a, b: elementwise.apply_divmod(a, b, LocalView))
 
     def __rdivmod__(self, other: Any) -> tuple[View, View]:
@@ -320,7 +323,7 @@ class View(Readable, Operators):
         5
         """
         if not is_scalar(other):
-            other = as_operand(other)
+            other = as_operand(with_lists_converted("dot", [self, other])[1])
             if self.ndim and other.ndim:
                 return einsum.dot(self, other, out, LocalView)
         return elementwise.apply("multiply", (self, other), out, LocalView)

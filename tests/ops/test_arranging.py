@@ -303,3 +303,17 @@ def test_repeats_that_may_change_are_refused_in_a_trace():
 def test_errors_name_the_op_and_what_was_given(call, message):
     with pytest.raises(nd.Error, match=message):
         call(nd.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [nd.flip, nd.squeeze, nd.expand_dims, nd.permute_dims, lambda x: nd.reshape(x, -1, copy=False)],
+)
+def test_a_byte_swapped_array_is_not_copied(arrange):
+    array = np.arange(4, dtype=">i4").reshape(2, 2)
+    result = arrange(array)
+    assert np.shares_memory(result, array) and sorted(result.flat) == [0, 1, 2, 3]
+
+
+def test_take_flattens_if_it_has_no_axis():
+    assert nd.take(nd.arange(6).reshape(2, 3).T, [1, 2]).tolist() == [3, 1]

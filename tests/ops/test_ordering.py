@@ -172,3 +172,15 @@ def test_compiled_ops_follow_their_input(op):
 def test_refusals(misuse, error, message):
     with pytest.raises(error, match=message):
         misuse(nd.ones((2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i4", "u1", nd.bfloat16], ids=str)
+def test_searchsorted_gives_numbers_and_lists_the_dtype_of_the_vector(dtype):
+    x = nd.asarray([1, 2, 3], dtype)
+    assert nd.searchsorted(x, 2).item() == 1
+    assert nd.searchsorted(x, [2, 9], "right").tolist() == [2, 3]
+
+
+def test_searchsorted_refuses_a_number_that_rounding_would_lose():
+    with pytest.raises(OverflowError, match="searchsorted: float32 cannot hold 1e-50"):
+        nd.searchsorted(nd.arange(2.0), 1e-50)

@@ -277,3 +277,8 @@ def test_each_compiled_call_creates_new_memory():
 def test_bad_arguments_to_the_other_creators_are_named(call, message):
     with pytest.raises(nd.Error, match=message):
         call()
+
+
+def test_linspace_does_not_take_a_dtype_for_endpoint():
+    with pytest.raises(ValueError, match="endpoint must be a bool"):
+        nd.linspace(0, 1, 3, nd.float64)
