@@ -102,8 +102,9 @@ int ndv_gpu_unpack(const ndv_instruction *in, const ndv_queue *queue) {
     job.out = out.data, job.out_row = out.strides[0], job.out_col = out.strides[1];
     job.out_dtype = out.dtype, job.rows = out.shape[0], job.width = out.shape[1];
     job.run = greater(job.format.group, 1);
-    /* An empty row still gets a thread, to check its index. */
-    const int64_t items = job.rows * max64(job.width / job.run, 1);
+    /* An empty row still gets a thread, if it has an index to check. */
+    const int64_t items = job.rows * max64(job.width / job.run, in->count > NDV_UNPACK_INDICES);
+    if (items == 0) return NDV_OK;
     return launch(queue, thread_per_item(items), job.format.group ? unpack_groups : unpack_floats,
                   job, items);
 }

@@ -24,7 +24,7 @@ _STAGES = {64: 3, 128: 4, 256: 6, 512: 3}  # the bottlenecks of each width
 _FEATURES, _CLASSES = 2048, 1000
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     """A convolution of a square image, padded by half of its window."""
 
     channels: int
@@ -35,7 +35,8 @@ class _Layer(NamedTuple):
     groups: int = 1
 
     def __str__(self) -> str:
-        channels = f"{self.channels} to {self.filters}" if self.groups == 1 else "depthwise"
+        groups = f" in {self.groups} groups" * (self.groups > 1)
+        channels = f"{self.channels} to {self.filters}{groups}"
         stride = f", stride {self.stride}" * (self.stride > 1)
         return f"conv2d {self.taps}x{self.taps}, {channels}, {self.size}^2{stride}"
 
@@ -60,8 +61,8 @@ class _Layer(NamedTuple):
 
 
 class _Block(NamedTuple):
-    layers: tuple[_Layer, _Layer, _Layer]
-    shortcut: _Layer | None
+    layers: tuple[Layer, Layer, Layer]
+    shortcut: Layer | None
 
 
 def _blocks() -> list[_Block]:
@@ -70,25 +71,25 @@ def _blocks() -> list[_Block]:
         for block in range(depth):
             stride = 2 if stage > 0 and block == 0 else 1
             narrow, spatial = (
-                _Layer(channels, size, width, 1),
-                _Layer(width, size, width, 3, stride),
+                Layer(channels, size, width, 1),
+                Layer(width, size, width, 3, stride),
             )
-            widen = _Layer(width, size // stride, 4 * width, 1)
-            shortcut = _Layer(channels, size, 4 * width, 1, stride) if block == 0 else None
+            widen = Layer(width, size // stride, 4 * width, 1)
+            shortcut = Layer(channels, size, 4 * width, 1, stride) if block == 0 else None
             blocks.append(_Block((narrow, spatial, widen), shortcut))
             channels, size = 4 * width, size // stride
     return blocks
 
 
-_STEM, _BLOCKS = _Layer(3, 224, 64, 7, stride=2), _blocks()
+_STEM, _BLOCKS = Layer(3, 224, 64, 7, stride=2), _blocks()
 _LAYERS = [_STEM, *(x for block in _BLOCKS for x in (block.shortcut, *block.layers) if x)]
-_DEPTHWISE = _Layer(144, 56, 144, 3, groups=144)  # from MobileNetV2
+_DEPTHWISE = Layer(144, 56, 144, 3, groups=144)  # from MobileNetV2
 
 
 class _Ops(NamedTuple):
     """One library's way to write the network."""
 
-    conv: Callable[[Any, _Layer, Any, Any], Any]
+    conv: Callable[[Any, Layer, Any, Any], Any]
     relu: Callable[[Any], Any]
     add: Callable[[Any, Any], Any]
     max_pool: Callable[[Any], Any]
@@ -102,7 +103,7 @@ _Network = Callable[..., Any]
 def _resnet(ops: _Ops, x: Any, *parameters: Any) -> Any:
     unused = iter(parameters)
 
-    def conv(x: Any, layer: _Layer) -> Any:
+    def conv(x: Any, layer: Layer) -> Any:
         return ops.conv(x, layer, next(unused), next(unused))
 
     x = ops.max_pool(ops.relu(conv(x, _STEM)))
@@ -167,24 +168,30 @@ def _onnx(network: _Network, image: Array, *parameters: Array) -> dict[str, Call
     return graph.peer()
 
 
-def _contest(ours: Call, calls: dict[str, Call], flops: float) -> Contest:
-    if not calls:
-        raise Error("needs torch or onnxruntime")
-    reference = next(iter(calls.values()))
-    return Contest(ours, calls, np.asarray(reference()), flops)
+def _numpy_conv(layer: Layer, x: Array, weight: Array, bias: Array) -> Array:
+    padded = np.pad(x[0], [(0, 0), *[(layer.taps // 2,) * 2] * 2])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (layer.taps,) * 2, (1, 2))
+    patches = windows[:, :: layer.stride, :: layer.stride].transpose(0, 3, 4, 1, 2)
+    terms = weight[0].size
+    sums = weight.reshape(layer.groups, -1, terms) @ patches.reshape(layer.groups, terms, -1)
+    result: Array = sums.reshape(1, layer.filters, *patches.shape[-2:]) + bias[:, None, None]
+    return result
 
 
-def _layer_contest(layer: _Layer) -> Contest:
+def layer_contest(layer: Layer) -> Contest:
     def network(ops: _Ops, x: Any, weight: Any, bias: Any) -> Any:
         return ops.conv(x, layer, weight, bias)
 
     arrays = [random((1, layer.channels, layer.size, layer.size)), *layer.parameters(seed=1)]
     ours = partial(network, _OURS, *map(asarray, arrays))
-    return _contest(ours, _onnx(network, *arrays) | _torch(network, arrays), layer.flops)
+    rivals = _onnx(network, *arrays) | _torch(network, arrays)
+    rivals |= peers.numpy(partial(_numpy_conv, layer), *arrays)
+    expected = _numpy_conv(layer, *(x.astype(np.float64) for x in arrays))
+    return Contest(ours, rivals, expected, layer.flops)
 
 
 def _layers_suite() -> Suite:
-    return Suite({str(x): _layer_contest(x) for x in dict.fromkeys([*_LAYERS, _DEPTHWISE])})
+    return Suite({str(x): layer_contest(x) for x in dict.fromkeys([*_LAYERS, _DEPTHWISE])})
 
 
 def _resnet_contest() -> Contest:
@@ -193,7 +200,10 @@ def _resnet_contest() -> Contest:
     image, frozen = random(_IMAGE), [asarray(x, copy=True).freeze() for x in parameters]
     ours = partial(compile(lambda x: _resnet(_OURS, x, *frozen)), asarray(image))
     calls = _onnx(_resnet, image, *parameters) | _torch(_resnet, [image, *parameters], freeze=True)
-    return _contest(ours, calls, sum(layer.flops for layer in _LAYERS))
+    if not calls:
+        raise Error("needs torch or onnxruntime")
+    expected = np.asarray(next(iter(calls.values()))())
+    return Contest(ours, calls, expected, sum(layer.flops for layer in _LAYERS))
 
 
 ROWS = [

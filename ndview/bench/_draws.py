@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.formats import FORMATS
 from .._core.handle import Array
-from . import _attention, _elementwise, _matmul, _reductions, _softmax_rope
+from . import _attention, _convolution, _elementwise, _matmul, _reductions, _softmax_rope, _weights
 from ._contest import Contest, random
 
 _DTYPES = ["float32"] * 7 + ["float64", "float16", "bfloat16"]
@@ -70,6 +71,24 @@ def _draw_matmul(rng: Random) -> Draw:
     a = Operand((*batch, m, k), dtype, rng.choice(_LAYOUTS))
     b = Operand((*rng.choice([batch, batch, []]), k, n), dtype, rng.choice(_LAYOUTS))
     return Draw(f"{dtype} {a} @ {b}", lambda: _matmul.product(a.make(1), b.make(2)))
+
+
+def _draw_linear(rng: Random) -> Draw:
+    format = rng.choice([*FORMATS, "float32", "float32", "q8_0", "q4_0"])
+    m, k, n = _shape(rng, [512, 4096, 4096], 5e5, 5e8)
+    k += -k % FORMATS[format].block_elements
+    return Draw(f"{m}x{k}x{n}, packed {format}", partial(_weights.many_rows, m, k, n, format))
+
+
+def _draw_convolution(rng: Random) -> Draw:
+    while True:
+        channels, size, filters = _shape(rng, [1024, 256, 1024], 1e3, 1e8)
+        taps, stride = rng.choice([1, 1, 3, 3, 3, 5, 7]), rng.choice([1, 1, 2])
+        layer = _convolution.Layer(channels, max(size, 7), filters, taps, stride)
+        if taps > 1 and rng.random() < 0.25:
+            layer = layer._replace(filters=channels, groups=channels)
+        if 2e6 <= layer.flops <= 1e9:
+            return Draw(str(layer), partial(_convolution.layer_contest, layer))
 
 
 def _draw_softmax(rng: Random) -> Draw:
@@ -139,6 +158,8 @@ def _draw_ordering(rng: Random) -> Draw:
 
 OPS: dict[str, Callable[[Random], Draw]] = {
     "matmul": _draw_matmul,
+    "linear": _draw_linear,
+    "convolution": _draw_convolution,
     "softmax": _draw_softmax,
     "rope": _draw_rope,
     "elementwise": partial(_draw_elementwise, _elementwise.FUNCTIONS),

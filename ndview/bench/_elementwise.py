@@ -109,7 +109,7 @@ ROWS = [
     Row("fused silu(a) * b + c, 2^24", 3.0, partial(_mapped, "gated")),
     Row("a + b, 2^24", 1.0, partial(_mapped, "add")),
     Row("exp, 2^24", None, partial(_mapped, "exp")),
-    Row("tanh, 2^24", None, partial(_mapped, "tanh")),
+    Row("tanh, 2^24", 1.0, partial(_mapped, "tanh")),
     Row("mask & mask, 2^24", None, _masks),
     Row("x.T.contiguous(), (4096, 4096)", 4.0, _transpose),
 ]

@@ -33,8 +33,8 @@ def _stepped(size: int) -> Contest:
     return product(*(random((2 * size, 2 * size), seed=seed)[::2, ::2] for seed in (1, 2)))
 
 
-def _batched(count: int, size: int) -> Contest:
-    return product(*(random((count, size, size), seed=seed) for seed in (1, 2)))
+def _batched(count: int, m: int, k: int, n: int) -> Contest:
+    return product(random((count, m, k), seed=1), random((count, k, n), seed=2))
 
 
 def _from_c(size: int) -> Contest:
@@ -79,7 +79,8 @@ ROWS = [
     Row("matmul 1x4096x4096", 1.0, partial(_sized, 1, 4096, 4096)),
     Row("matmul 8x4096x4096", 2.0, partial(_sized, 8, 4096, 4096)),
     Row("matmul 512^3, both [::2, ::2]", 1.25, partial(_stepped, 512)),
-    Row("matmul 512 products of 32^3", 1.5, partial(_batched, 512, 32)),
+    Row("matmul 512 products of 32^3", 1.5, partial(_batched, 512, 32, 32, 32)),
+    Row("matmul 700 products of 24x40x24", 1.5, partial(_batched, 700, 24, 40, 24)),
     Row("matmul 512^3 float16 (peers: float32)", 0.9, partial(_sized, 512, 512, 512, "float16")),
     Row("matmul 512^3 bfloat16 (peers: float32)", 0.9, partial(_sized, 512, 512, 512, "bfloat16")),
     Row("matmul 512^3 int32", 3.0, partial(_sized, 512, 512, 512, "int32")),

@@ -31,12 +31,18 @@ def _float_peers(x: Array, weight: Array) -> dict[str, Call]:
     return rivals | peers.torch(lambda t, x, w: t.nn.functional.linear(x, w), x, weight)
 
 
-def _many_rows(m: int, k: int, n: int, format: str) -> Contest:
-    x, weight = random((m, k), seed=1), pack(random((n, k), seed=2), format)
+def _random_weight(n: int, k: int, format: str) -> Weight:
+    if FORMATS[format].dtype is not None or format in ("q8_0", "q4_0"):
+        return pack(random((n, k), seed=2), format)
+    return pack(Weight.from_bytes(random_blocks(n, k, format), (n, k), format))
+
+
+def many_rows(m: int, k: int, n: int, format: str) -> Contest:
+    x, weight = random((m, k), seed=1), _random_weight(n, k, format)
     values = weight.unpack().numpy().copy()
     rivals, expected = _float_peers(x, values), x.astype(np.float64) @ values.T
     ours, flops = partial(linear, asarray(x), weight), 2 * m * k * n
-    if format == "float32":
+    if FORMATS[format].dtype is not None:
         return Contest(ours, rivals, expected, flops, weight.nbytes)
     rivals["ndview float32"] = partial(linear, asarray(x), pack(values))
     return QuantisedContest(ours, rivals, expected, flops, weight.nbytes)
@@ -67,7 +73,7 @@ def _one_row(k: int, n: int, format: str) -> Contest:
 
 
 def _row(m: int, k: int, n: int, format: str, target: float | None) -> Row:
-    return Row(f"linear {m}x{k}x{n}, packed {format}", target, partial(_many_rows, m, k, n, format))
+    return Row(f"linear {m}x{k}x{n}, packed {format}", target, partial(many_rows, m, k, n, format))
 
 
 _FLOAT_SIZES = (1, 576, 1536), (12, 384, 1536), (32, 768, 3072), (128, 384, 1536), (2048, 384, 384)

@@ -127,7 +127,8 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     workspace *work = (workspace *)scratch;
     const int64_t band = task / job->parts, part = task % job->parts;
     const int64_t top = band * job->band_rows, rows = min64(job->band_rows, job->m - top);
-    for (int64_t i = 0, count; work->band_held != band + 1 && i < rows; i += count) {
+    const bool is_ready = work->band_held == band + 1 || job->k == 0;
+    for (int64_t i = 0, count; !is_ready && i < rows; i += count) {
         count = min64(CONVERTED_ROWS, rows - i);
         const ndv_matrix x = rows_at(job, X, top + i, &count);
         fill_band(job, work, rows, i, x, count);
