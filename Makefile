@@ -171,6 +171,10 @@ build/free-threaded-python/bin/python:
 test-free-threaded: all $(FREE_THREADED)
 	+$(MAKE) test PYTHON=$(FREE_THREADED) VENV=build/free-threaded ARGS="$(THREAD_TESTS)"
 
+# Every other build and Python. They take turns, since each uses all the cores to compile.
+test-builds:
+	+for check in install free-threaded sanitized neon avx512; do $(MAKE) test-$$check || exit; done
+
 bench: all $(VENV)/has-bench
 	@$(BIN)/python -m ndview.bench $(ARGS)
 
@@ -198,4 +202,4 @@ lint: $(VENV)/has-lint
 clean:
 	rm -rf build dist ndview/libndview.so ndview/include ndview/_native/_declarations.py
 
-.PHONY: all demo test test-peers test-ropes test-models test-free-threaded stress bench llama wheel lint clean
+.PHONY: all demo test test-peers test-ropes test-models test-free-threaded test-builds stress bench llama wheel lint clean

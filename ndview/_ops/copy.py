@@ -23,7 +23,8 @@ from .._core.handle import (
 )
 from .._core.layout import Layout, contiguous
 from .._core.program import Plan, rule, single
-from .._dispatch.conversion import as_operand, expose, leaf_types
+from .._core.sharing import freeze
+from .._dispatch.conversion import as_operand, expose, leaf_types, wrap
 from .._dispatch.execute import execute, holding
 from .._dispatch.python_data import from_python
 from .._dtypes import DType, is_castable
@@ -124,4 +125,13 @@ def copy_to(op: str, cls: type[H], x: Tensor, dtype: DType, device: Device) -> H
         move, storage = (download, x._storage) if device is None else (upload, copy._storage)
         assert isinstance(storage, GpuStorage)
         move(op, storage, copy._pointer, locate(x)[1], copy._layout.nbytes)
+    return copy
+
+
+def constant_on_gpu(op: str, x: Tensor, device: int) -> Handle:
+    """A frozen copy for any thread, which like a constant has no say in a result's kind."""
+    with running_eagerly():
+        copy = copy_to(op, Handle, x if isinstance(x, Handle) else wrap(x), dtype_of(x), device)
+        freeze(copy)
+    copy._owner = None
     return copy

@@ -11,7 +11,6 @@ import numpy as np
 
 from .._core.handle import Handle, Tensor, constant, device_of, dtype_of, this_thread
 from .._core.program import variadic_rule
-from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, is_tensor
 from .._dispatch.execute import Outputs, each, execute
 from .._dispatch.scalars import is_scalar
@@ -31,7 +30,7 @@ from .._expressions.tracer import (
     overwrite,
     result_node,
 )
-from .copy import copy_to, require_no_loss_of_kind
+from .copy import constant_on_gpu, copy_to, require_no_loss_of_kind
 from .overlap import execute_in_steps
 
 _MOST_SIGNATURES = 128
@@ -186,12 +185,7 @@ def _snapshot(op: str, x: Tensor) -> tuple[Tensor, Hashable]:
     """A fixed copy that has no say in a result's kind, and a key that is equal for equal copies."""
     device, on_host = device_of(x), copy_to(op, Handle, x, dtype_of(x), None)
     key = device, constant(on_host).contents()
-    if device is None:
-        return constant(on_host), key
-    copy = copy_to(op, Handle, x, dtype_of(x), device)
-    freeze(copy)
-    copy._owner = None
-    return copy, key
+    return constant(on_host) if device is None else constant_on_gpu(op, x, device), key
 
 
 def fuse(function: Callable[..., Any]) -> Fused:

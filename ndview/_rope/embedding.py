@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from .._core.handle import Tensor, constant, running_eagerly
+from .._core.handle import Handle, Tensor, constant, device_of, running_eagerly
 from .._core.layout import Layout, Shape, ShapeLike, as_int, as_ints
 from .._core.program import Plan, rule
 from .._dispatch.execute import execute
 from .._dtypes import float64
 from .._errors import ArgumentError, FormatError, ShapeError
 from .._native.float_mode import in_default_float_mode
+from .._ops.copy import constant_on_gpu
 from .._view.creation import asarray
 from .config import read_config
 from .frequencies import (
@@ -54,7 +55,7 @@ class Rope:
     [-1.984, 1.96, 2.462, 4.02]
     """
 
-    __slots__ = ("_coordinates", "_freqs", "_head_dim", "_pairing", "_runs", "_scale")
+    __slots__ = ("_coordinates", "_freqs", "_gpu_freqs", "_head_dim", "_pairing", "_runs", "_scale")
 
     @in_default_float_mode
     def __init__(
@@ -100,6 +101,7 @@ class Rope:
             (axis, len(list(run))) for axis, run in itertools.groupby(scheme_axes(scheme, sizes))
         )
         self._freqs = constant(np.array(frequencies, float64))
+        self._gpu_freqs: dict[int, Handle] = {}
 
     @classmethod
     @in_default_float_mode
@@ -147,7 +149,15 @@ class Rope:
         [[1.0, 2.0]]
         """
         settings = self._head_dim, self._pairing, self._coordinates, self._runs, self._scale
-        return execute(_OP, _plan, (x, pos, self._freqs), settings, out)
+        return execute(_OP, _plan, (x, pos, self._freqs_beside(x)), settings, out)
+
+    def _freqs_beside(self, x: Tensor) -> Tensor:
+        """A GPU gets the frequencies once, and not at each call."""
+        if (device := device_of(x)) is None:
+            return self._freqs
+        if device not in self._gpu_freqs:
+            self._gpu_freqs[device] = constant_on_gpu(_OP, self._freqs.keeps, device)
+        return self._gpu_freqs[device]
 
     if TYPE_CHECKING:  # under `of_several`, mypy would not accept a Rope as a Callable
         __call__ = CallOfSeveral.__call__
@@ -164,6 +174,7 @@ class Rope:
             raise FormatError(f"unpickling: a Rope of format {state[0]} needs a newer ndview")
         _, self._head_dim, self._pairing, self._coordinates, self._runs, self._scale, freqs = state
         self._freqs = constant(np.array(freqs, float64))
+        self._gpu_freqs = {}
 
     def __copy__(self) -> Rope:
         return self

@@ -16,6 +16,7 @@ pytestmark = needs_emulator
 PROGRAMS_WITH_BARRIERS = {
     "attention.cu": ["attention", "wide attention"],
     "attention_one_query.cu": ["one query in many sequences"],
+    "convolution.cu": ["convolution in tiles"],
     "copy.cu": ["transposing copy"],
     "matmul_tiles.cu": ["small tiles"],
     "thread_group.cuh": ["long rows"],

@@ -90,6 +90,7 @@ CALLS = {
     "compile": lambda new: nd.compile(lambda x: nd.exp(x) @ x)(new(4, 4)),
     "conv1d": lambda new: nd.conv1d(new(1, 2, 9), new(3, 2, 3), new(3)),
     "conv2d": lambda new: nd.conv2d(new(1, 2, 5, 5), new(9, 2, 3, 3), padding=1),
+    "searchsorted": lambda new: nd.searchsorted(nd.sort(new(9)), fractions(new)),
     "einsum": lambda new: nd.einsum("ii,ij,jk->k", new(3, 3), new(3, 4), new(4, 2)),
     "elementwise": lambda new: nd.elementwise(nd.fuse(operator.mul), new(3), new(3)),
     "empty": lambda new: filled(nd.empty(3, device=new.device)),

@@ -5,7 +5,7 @@ import pytest
 
 import ndview as nd
 
-from ..accuracy import FUNCTIONS, samples
+from ..accuracy import DOMAINS, FUNCTIONS, samples
 from ..support import FLOATS, bf16, f16, f32, f64, i32, i64
 from .support import assert_same_on_both, fetch
 
@@ -173,7 +173,7 @@ GATED = ("silu", "gelu", "gelu_tanh")
 def test_elementary_functions_agree_with_the_cpu(name, dtype):
     function = (lambda x: x**1.37) if name == "**" else FUNCTIONS[name][0]
     x = samples(dtype, 1500)
-    x = np.abs(x) if name in ("log", "sqrt", "rsqrt", "**") else x
+    x = np.abs(x) if name == "**" else DOMAINS.get(name, np.asarray)(x)
     expected, actual = (
         function(nd.asarray(x)).numpy(),
         fetch(function(nd.asarray(x, device="cuda"))),

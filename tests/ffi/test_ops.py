@@ -288,6 +288,7 @@ def test_it_gives_the_bits_of_python(c, label):
 def damages(c, x):
     """Each gives an ndv_view of x with one field wrong, and the status for that."""
     huge, negative = (c.array("int64_t", [size] * x.ndim) for size in (2**62, -1))
+    is_host_scalar = c.device != "cpu" and x.device == "cpu" and not any(x.strides)
     for field, value, error in [
         ("data", c.ffi.NULL, "ARGUMENT"),
         ("shape", c.ffi.NULL, "ARGUMENT"),
@@ -299,7 +300,7 @@ def damages(c, x):
         ("rank", 0, "SHAPE"),
         ("shape", huge, "SHAPE"),
         ("shape", negative, "SHAPE"),
-        ("strides", huge, "SHAPE"),
+        ("strides", huge, "DEVICE" if is_host_scalar else "SHAPE"),
     ]:
         view = c.convert(x)
         setattr(view[0], field, value)
@@ -424,7 +425,8 @@ def test_halves_alone_may_give_float32(c, half):
     x, filters = c.new(1, 2, 5, 32, dtype=half), c.new(3, 2, 2, 2, dtype=half)
     wide, weight = x.astype(f32), nd.pack(nd.ones((3, 32)), "q8_0")
     assert_gives(c, wide @ wide.mT, "matmul", x, x.mT)
-    assert_gives(c, nd.rms_norm(wide), "rms_norm", x, None, 1e-6)
+    if c.device == "cpu":  # a GPU's order of summing depends on the dtype
+        assert_gives(c, nd.rms_norm(wide), "rms_norm", x, None, 1e-6)
     assert_gives(c, nd.attention(wide, x, x), "attention", x, x, x, None)
     assert_gives(c, nd.conv2d(wide, filters), "conv2d", x, filters, None, None)
     assert_gives(c, nd.linear(wide, weight.to(c.device)), "linear", x, c.weight(weight), None)

@@ -150,7 +150,8 @@ REFUSALS = {
         (archive(MEMBER, ("notes.json", b"{}")), "'notes.json': it is not a .npy"),
         (archive(MEMBER, ("metadata.pkl", b"")), "'metadata.pkl': it is not a .npy"),
         (archive(MEMBER, ("y.npy", npy_with()[:-1])), "'y.npy': it is truncated"),
-        (archive(MEMBER, ("y.npy", npy_with() * 9), compress_size=800), "overlaps"),
+        # From Python 3.15, zipfile is the first to notice, and says "Overlapped".
+        (archive(MEMBER, ("y.npy", npy_with() * 9), compress_size=800), "verlap"),
         (archive(("x.npy", npy_bytes(np.array([{}])))), "pickle"),
         (archive(MEMBER, flag_bits=1), "encrypted"),
         (archive(MEMBER, compress_size=2**50), "outside"),

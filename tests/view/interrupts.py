@@ -4,6 +4,7 @@
 """
 
 import copy
+import gc
 import pickle
 import random
 import signal
@@ -92,6 +93,7 @@ def are_locks_free():
 def faults_of(use, times):
     alarm, rng, faults = Alarm(), random.Random(0), set()
     use()
+    gc.collect()  # other libraries' finalisers would swallow an interrupt
     start = time.thread_time()
     use()
     duration = time.thread_time() - start
