@@ -24,12 +24,12 @@ _FOLDER = "build/models"  # where the files are made, once
 _CONTEXT = 512
 _REPLY, _PROMPT, _CALLERS = 32, 256, 16
 
-# Both sides round activations to 8 bits, each in its own way. Of the logits' norm.
-_MOST_DISAGREEMENT = 0.1
+# What rounding the activations to 8 bits may cost, as a share of the logits' norm.
+_MOST_ERROR = 0.1
 
 
 def _open(name: str, sequences: int = 1) -> tuple[Path, Generator, dict[str, LlamaCpp]]:
-    """The file, and the contenders on it, which are checked to agree."""
+    """The file, and the contenders on it. Ours is checked against its own weights in float32."""
     if not all(map(peers.find, ["llama_cpp", "gguf", "tokenizers", "huggingface_hub"])):
         raise Error("needs llama-cpp-python, gguf and the models extra")
     try:
@@ -39,9 +39,9 @@ def _open(name: str, sequences: int = 1) -> tuple[Path, Generator, dict[str, Lla
     ours, rival = Generator(path, context=_CONTEXT), partial(LlamaCpp, path, sequences, _CONTEXT)
     rivals = {"llama.cpp": rival(), "llama.cpp FA": rival(flash_attention=True)}
     tokens = ours.tokenize("The quick brown fox jumps over the lazy dog.")
-    expected = rivals["llama.cpp"].logits(tokens)
+    expected = Generator(path, format="float32", context=_CONTEXT).logits(tokens)
     off = np.linalg.norm(ours.logits(tokens) - expected) / np.linalg.norm(expected)
-    if not off <= _MOST_DISAGREEMENT:
+    if not off <= _MOST_ERROR:
         raise AssertionError(f"the logits are off by {off:.1%}")
     return path, ours, rivals
 

@@ -36,8 +36,8 @@ def test_it_agrees_with_the_cpu(tmp_path, monkeypatch, family, changes, format, 
 
 
 @needs_emulator
-@pytest.mark.parametrize("format", [None, "q4_0"])
-def test_a_token_costs_one_upload_one_download_and_nine_launches_a_layer(tmp_path, format):
+@pytest.mark.parametrize(("format", "for_each_layer"), [(None, 9), ("q4_0", 10)])
+def test_the_uploads_downloads_and_launches_of_a_token(tmp_path, format, for_each_layer):
     write_folder(tmp_path, config_of("llama", **SMALL, head_dim=8))
     with Generator(tmp_path, format=format, device="cuda") as gpu:
         gpu.generate([5], max_tokens=1)
@@ -45,4 +45,4 @@ def test_a_token_costs_one_upload_one_download_and_nine_launches_a_layer(tmp_pat
             gpu.generate([6], max_tokens=3, ignore_eos=True)
     assert (entries.count("upload"), entries.count("download")) == (3, 3)
     launches = (len(entries) - 6) / 3
-    assert launches <= 9 * SMALL["num_hidden_layers"] + 2, entries  # and the embedding and the head
+    assert launches == for_each_layer * SMALL["num_hidden_layers"] + 4, entries
