@@ -8,7 +8,6 @@
 #include "core/ops.h"
 #include "core/weights.h"
 #include "cpu/kernels/weights_api.h"
-#include "cpu/runtime/machine.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
@@ -111,15 +110,17 @@ static void transfer(const linear_job *job, int operand, ndv_rows buffer, int64_
     }
 }
 
-/* An Intel core reads memory half as fast again from four pages at once as from one. On AMD, the
- * hardware's prefetcher keeps more reads in flight than ours can, and ours disturbs it. But it
- * follows only a kernel that reads in order and at an even pace. */
+/* An Intel core reads memory half as fast again from four pages at once as from one. AMD's read
+ * best in order. Up to Zen 4, the hardware's prefetcher keeps more reads in flight than ours can,
+ * and ours disturbs it, but it follows only a kernel that reads at an even pace. */
 static ndv_prefetching choose_prefetching(const linear_job *job, int64_t rows) {
-    enum { PAGE = 4096, MOST_EVEN_ROWS = 4 };
-    if (!ndv_is_amd()) return (ndv_prefetching){NDV_PREFETCH_STREAMS * PAGE, 7 * PAGE};
+    enum { PAGE = 4096, MOST_EVEN_ROWS = 4, IN_ORDER = NDV_PREFETCH_STREAMS * NDV_CACHE_LINE };
+    const int family = ndv_amd_family();
+    if (!family) return (ndv_prefetching){NDV_PREFETCH_STREAMS * PAGE, 7 * PAGE};
+    if (family >= NDV_ZEN_5) return (ndv_prefetching){IN_ORDER, 2 * PAGE};
     const bool is_even =
         !is_quantised(job) || (job->code == NDV_FORMAT_q8_0 && rows <= MOST_EVEN_ROWS);
-    return (ndv_prefetching){NDV_PREFETCH_STREAMS * NDV_CACHE_LINE, is_even ? 0 : PAGE};
+    return (ndv_prefetching){IN_ORDER, is_even ? 0 : PAGE};
 }
 
 static void run_task(const void *context, int64_t task, char *scratch) {

@@ -2,11 +2,11 @@
  * spin loops (ndv_relax), a fence after non-temporal stores (ndv_finish_stores), and its maker. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__x86_64__)
 
+#include <cpuid.h>
 #include <xmmintrin.h>
 
 /* MXCSR: round to nearest, keep subnormals, mask every exception. The low bits are only flags. */
@@ -16,7 +16,13 @@ static inline uint64_t ndv_get_fp_mode(void) { return _mm_getcsr(); }
 static inline void ndv_set_fp_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void ndv_relax(void) { _mm_pause(); }
 static inline void ndv_finish_stores(void) { _mm_sfence(); }
-static inline bool ndv_is_amd(void) { return __builtin_cpu_is("amd"); }
+
+/* CPUID's family if the maker is AMD, and otherwise 0. It is slow in a virtual machine. */
+static inline int ndv_read_amd_family(void) {
+    unsigned signature = 0, unused;
+    if (__builtin_cpu_is("amd")) __get_cpuid(1, &signature, &unused, &unused, &unused);
+    return (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+}
 
 #elif defined(__aarch64__)
 
@@ -30,7 +36,7 @@ static inline uint64_t ndv_get_fp_mode(void) {
 static inline void ndv_set_fp_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode)); }
 static inline void ndv_relax(void) { __asm__ volatile("isb"); }
 static inline void ndv_finish_stores(void) {}
-static inline bool ndv_is_amd(void) { return false; }
+static inline int ndv_read_amd_family(void) { return 0; }
 
 #else
 #error "ndview supports x86-64 and AArch64"

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cpu/runtime/machine.h"
+
 typedef struct {
     const char *name;
     bool (*runs_here)(void);
@@ -32,6 +34,7 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static const instruction_set *_Atomic current;
 static atomic_int thread_count;
 static int64_t l2_bytes = 512 << 10;
+static int amd_family;
 static int environment_status;
 static char environment_error[256];
 
@@ -82,6 +85,7 @@ static void read_environment(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
     long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
     if (reported >= 256 << 10) l2_bytes = min64(reported, 2 << 20);
+    amd_family = ndv_read_amd_family();
 #endif
     current = available(0);
     obey("NDVIEW_ISA", select_isa);
@@ -110,6 +114,11 @@ const ndv_kernels *const *ndv_current_kernels(void) {
 int64_t ndv_l2_bytes(void) {
     settle();
     return l2_bytes;
+}
+
+int ndv_amd_family(void) {
+    settle();
+    return amd_family;
 }
 
 const char *ndv_isa(void) {
