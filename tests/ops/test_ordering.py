@@ -184,3 +184,15 @@ def test_searchsorted_gives_numbers_and_lists_the_dtype_of_the_vector(dtype):
 def test_searchsorted_refuses_a_number_that_rounding_would_lose():
     with pytest.raises(OverflowError, match="searchsorted: float32 cannot hold 1e-50"):
         nd.searchsorted(nd.arange(2.0), 1e-50)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "u8", "?"])
+def test_many_short_lines_of_every_length(isa, dtype):
+    rng = np.random.default_rng(0)
+    for length in [*range(1, 20), 33, 100, 192, 193]:
+        x = rng.integers(-9, 9, (37, length)).astype(dtype)
+        if dtype[0] == "f" and length % 2:
+            x[5, 0], x[30, -1] = np.nan, -0.0
+        for given, axis in [(x, 1), (x.T.copy(), 0)]:
+            assert nd.sort(given, axis).tobytes() == np.sort(given, axis, stable=True).tobytes()
+            assert (nd.argsort(given, axis) == np.argsort(given, axis, stable=True)).all()

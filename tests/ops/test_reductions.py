@@ -224,3 +224,22 @@ def test_a_moving_sum_in_place():
 
 def test_cumsum_keeps_a_negative_zero():
     assert_same_bits(nd.cumsum([-0.0, 0.0], 0), np.array([-0.0, 0.0], f32))
+
+
+def test_products_down_columns_pass_through_extremes_as_a_lone_line_does(isa):
+    x = np.random.default_rng(0).uniform(0.9, 1.1, (50, 20))
+    x[[3, 4, 30, 31], 1] = 1e300, 1e300, 1e-300, 1e-300
+    x[[9, 10, 11, 12], 2] = 1e-160, 1e-160, 1e160, 1e160
+    x[20, 3], x[21, 4], x[22, 5] = 0, np.inf, np.nan
+    alone = [nd.prod(column).item() for column in x.T]
+    assert 0.1 < alone[1] < 10 and 0.1 < alone[2] < 10
+    for together in (nd.prod(x, 0), nd.prod(x.T.copy(), 1)):
+        np.testing.assert_allclose(together, alone, rtol=1e-14)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(1024, 70), (3072, 5, 3), (2048, 300)])
+@pytest.mark.parametrize("name", ["sum", "var", "argmax", "logsumexp"])
+def test_transposed_runs_of_whole_blocks_keep_the_bits(name, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32).T
+    assert getattr(nd, name)(x) == getattr(nd, name)(x.copy())

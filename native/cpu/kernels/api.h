@@ -55,6 +55,8 @@ typedef struct {
  * Last, the blocks' sums are added in order, as doubles if they are floats. */
 enum { NDV_SUM_BLOCK = 1024, NDV_PARTIAL_SUMS = 16 };
 
+enum { NDV_PRODUCT_ROWS = 8 }; /* that multiply_down takes between two checks of the range */
+
 /* The same `length` elements of each of several lines. Three lines a, b and c lie in x so:
  *
  *   horizontal    a0 a1 a2 a3        vertical    a0 b0 c0
@@ -120,6 +122,7 @@ typedef struct {
     void (*copy_nontemporal)(ndv_rows to, const char *from, int64_t rows, int64_t bytes);
 
     int tile_rows, panel_cols; /* the micro-kernel's tile: MR and NR in BLIS */
+    bool reads_ragged_rows;    /* it reads b's rows only to their ends, and not in whole vectors */
 
     /* Packs k x n of b into panels; matmul_pack.h draws the layout. */
     void (*pack)(char *panels, const ndv_matrix *b, int64_t k, int64_t n);
@@ -158,6 +161,11 @@ typedef struct {
 
     /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
     void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
+
+    /* Multiplies a vertical segment's rows into `totals`, NDV_PRODUCT_ROWS at a time, and returns
+     * how many it took. It stops before any that would take a double out of the normal range.
+     * `spare` is as much room as the totals. */
+    int64_t (*multiply_down)(const ndv_segment *segment, void *totals, void *spare);
 
     /* Turn scalars into sort keys of the same width, in place, and back; see keys.h. Each key is
      * xored with `flip`. to_keys returns whether it met -0 or NaN, whose bits a key does not keep.

@@ -140,10 +140,10 @@ INLINE void convolve_tile(int rows, int width, const ndv_patch_block *chain, int
     int64_t k = 0;
     for (; k + 2 <= terms; k += 2) {
         __builtin_prefetch(next + (k & 14) * (a_row / 2) + k * SCALAR_SIZE, 0, 2);
-        add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]));
-        add_outer_product(rows, width, sums, a, k + 1, opaque(b + offsets[k + 1]));
+        add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]), LANES);
+        add_outer_product(rows, width, sums, a, k + 1, opaque(b + offsets[k + 1]), LANES);
     }
-    if (k < terms) add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]));
+    if (k < terms) add_outer_product(rows, width, sums, a, k, opaque(b + offsets[k]), LANES);
 
     store_tile(rows, vectors, sums, chain, chain->sums.data + left * SCALAR_SIZE,
                chain->n - left - (vectors - 1) * LANES);

@@ -34,6 +34,12 @@ CALLED double_word log_of(double_word x) {
 
 INLINE double_word log_of_one_plus(vec x) { return log_of(exact_sum(splat(1), x)); }
 
+/* log(x * 2^doublings) to only a scalar's precision, in a third of the time. */
+CALLED vec rounded_log_of(double_word x, vec doublings) {
+    const vec tiny = x.low / x.high;
+    return log_plus(x.high, &doublings, &tiny);
+}
+
 /* The extra precision makes log2(8) and log10(1000) exactly 3. */
 INLINE vec log_times(vec x, const scalar *factor) {
     return rounded(double_word_product(log_of(widen(x)), constant(factor)));
@@ -41,9 +47,14 @@ INLINE vec log_times(vec x, const scalar *factor) {
 
 INLINE vec vector_log2(vec x) { return log_times(x, LOG2_OF_E); }
 INLINE vec vector_log10(vec x) { return log_times(x, LOG10_OF_E); }
-INLINE vec vector_log1p(vec x) { return blend(x == 0, x, rounded(log_of_one_plus(x))); }
+INLINE vec vector_log1p(vec x) {
+    return blend(x == 0, x, rounded_log_of(exact_sum(splat(1), x), splat(0)));
+}
 
 /* ---- Exponentials ---- */
+
+/* Beyond +-FAR, either exp(x) or 1 is too small to matter beside the other. */
+static const scalar FAR = 40;
 
 CALLED vec exp_of(double_word x) {
     vec low = (vec)((mask)x.low & (magnitude(x.high) < -EXP_UNDERFLOW)); /* NaN if high is inf */
@@ -51,10 +62,8 @@ CALLED vec exp_of(double_word x) {
 }
 
 /* With x = n ln 2 + r, this is (2^n - 1) + 2^n r + 2^n (exp(r) - 1 - r). The first two terms can
- * nearly cancel, so they are added exactly, and r keeps its rounding error. Beyond +-FAR, either
- * the exponential or the 1 is too small to matter. */
+ * nearly cancel, so they are added exactly, and r keeps its rounding error. */
 CALLED vec vector_expm1(vec x) {
-    const scalar FAR = 40;
     vec near = lesser(splat(FAR), greater(splat(-FAR), x));
     vec shifted = multiply_add(near, splat(LOG2_OF_E[0]), splat(ROUNDER)), n = shifted - ROUNDER;
     vec scale = power_of_two((bits)shifted << FRACTION_BITS, 0);
@@ -75,32 +84,30 @@ INLINE vec vector_logaddexp(vec a, vec b) {
 
 /* ---- Hyperbolic functions ---- */
 
-/* sinh or cosh of a size from 1 up: h -+ 1 / 4h, where h = exp(size) / 2. That is computed as
- * exp(size - ln 2), which is still finite for a little way after exp(size) has overflowed. */
-INLINE vec far_hyperbolic(vec size, scalar quarter) {
-    vec half = exp_of(double_word_sum(widen(size), negated(constant(LN2))));
-    return half + quarter / half;
+/* Beyond FAR, sinh and cosh are both exp(size) / 2. That is computed as exp(size - ln 2), which is
+ * still finite for a little way after exp(size) has overflowed. */
+INLINE vec unless_far(vec size, vec near) {
+    if (!any(size > FAR)) return near;
+    return blend(size > FAR, exp_of(double_word_sum(widen(size), negated(constant(LN2)))), near);
 }
 
-/* cosh(size) - 1 for a size below 1. With t = exp(size) - 1, that is t^2 / 2(1 + t). */
-INLINE vec cosh_excess(vec t) { return t * t / (2 + 2 * t); }
-
+/* With t = exp(size) - 1, sinh is (t + t / (1 + t)) / 2, and cosh is 1 + t^2 / 2(1 + t). */
 INLINE vec vector_sinh(vec x) {
     vec size = magnitude(x), t = vector_expm1(size);
-    return with_sign_of(blend(size < 1, t - cosh_excess(t), far_hyperbolic(size, -0.25)), x);
+    return with_sign_of(unless_far(size, (t + t / (1 + t)) * (scalar)0.5), x);
 }
 
 INLINE vec vector_cosh(vec x) {
-    vec size = magnitude(x);
-    return blend(size < 1, 1 + cosh_excess(vector_expm1(size)), far_hyperbolic(size, 0.25));
+    vec size = magnitude(x), t = vector_expm1(size), ratio = t / (1 + t);
+    return unless_far(size, multiply_add(t * (scalar)0.5, ratio, splat(1)));
 }
 
 /* asinh and acosh are log(x + sqrt(x^2 +- 1)). The caller gives that sum as a double word, which
  * keeps the digits of a result near 0. For a large x, whose square may overflow, it is 2x. */
 INLINE vec inverse_hyperbolic(vec x, double_word sum) {
     mask far = x > BEYOND_ONE;
-    double_word log = log_of((double_word){blend(far, x, sum.high), blend(far, splat(0), sum.low)});
-    return blend(far, rounded(double_word_sum(log, constant(LN2))), rounded(log));
+    sum = (double_word){blend(far, x, sum.high), blend(far, splat(0), sum.low)};
+    return rounded_log_of(sum, blend(far, splat(1), splat(0)));
 }
 
 INLINE vec vector_asinh(vec x) {

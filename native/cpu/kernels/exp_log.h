@@ -158,13 +158,18 @@ INLINE vec with_log_limits(vec x, vec log) {
     return blend(ordinary, log, blend(x == 0, splat(-INFINITY), blend(x < 0, splat(NAN), x)));
 }
 
-/* log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the exact f carries most of it. */
-INLINE vec vector_log(vec x) {
+/* log(x * 2^doublings) + tiny, where either of the last two may be null.
+ *
+ * log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the exact f carries most of it. */
+INLINE vec log_plus(vec x, const vec *doublings, const vec *tiny) {
     vec n, f = split_log(x, &n), s = f / (2 + f), z = s * s;
+    if (doublings) n += *doublings;
     vec series = z * multiply_add(z, SERIES(LOG_SERIES, z), splat(TWO_THIRDS[0]));
-    vec small = multiply_add(s, series - f, n * LN2[1]);
+    vec small = multiply_add(s, series - f, tiny ? n * LN2[1] + *tiny : n * LN2[1]);
     return with_log_limits(x, multiply_add(n, splat(LN2[0]), f + small));
 }
+
+INLINE vec vector_log(vec x) { return log_plus(x, NULL, NULL); }
 
 /* log(x) to double-word precision. pow needs that, since exp magnifies the relative error of y
  * * log(x) by up to EXP_OVERFLOW. */

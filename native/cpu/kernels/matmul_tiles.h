@@ -27,7 +27,7 @@
 INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const char *a,
                           const char *b, char *c, int64_t cols) {
     const int64_t a_row = block->a.row, a_col = block->a.col, b_row = block->b.row;
-    const int64_t c_row = block->sums.row;
+    const int64_t c_row = block->sums.row, last_lanes = cols - (vectors - 1) * LANES;
     tile_sums sums;
     UNROLL for (int r = 0; r < rows; r++) {
         __builtin_prefetch(c + r * c_row + vectors * VECTOR_BYTES - 1, 1);
@@ -41,20 +41,20 @@ INLINE void multiply_tile(int rows, int vectors, const ndv_block *block, const c
     for (; SCALAR_IS_FLOAT && a_col == SCALAR_SIZE && left >= TILE_DEPTH; left -= TILE_DEPTH) {
         UNROLL for (int r = 0; r < rows; r++) a_rows[r] = a + r * a_row;
         UNROLL for (int d = 0; d < TILE_DEPTH; d++, b = opaque(b + b_row)) {
-            add_outer_product(rows, vectors * LANES, sums, a_rows, d, b);
+            add_outer_product(rows, vectors * LANES, sums, a_rows, d, b, last_lanes);
         }
         a = opaque(a + TILE_DEPTH * SCALAR_SIZE);
     }
     for (; left > 0; left--, a += a_col, b += b_row) {
         UNROLL for (int r = 0; r < rows; r++) a_rows[r] = a + r * a_row;
-        add_outer_product(rows, vectors * LANES, sums, a_rows, 0, b);
+        add_outer_product(rows, vectors * LANES, sums, a_rows, 0, b, last_lanes);
     }
 
     const bool add = block->add;
     UNROLL for (int r = 0; r < rows; r++, c += c_row) {
         UNROLL for (int v = 0; v < vectors; v++) {
             char *place = c + v * VECTOR_BYTES;
-            int64_t count = v < vectors - 1 ? LANES : cols - v * LANES;
+            int64_t count = v < vectors - 1 ? LANES : last_lanes;
             put_some(place, add ? get_some(place, count) + sums[r][v] : sums[r][v], count);
         }
     }

@@ -23,14 +23,28 @@ enum { WIDTH_STEP = LANES };
 #define add_half_product add_product
 #endif
 
+#ifdef VECTOR_HAS_FREE_MASKS
+enum { MASKS_FREELY = true };
+#else
+enum { MASKS_FREELY = false };
+#endif
+
 INLINE int vectors_in(int width) { return (width + LANES - 1) / LANES; }
 
 /* sums += the outer product of a column of a and a row of b. The column is element `at` of each
- * of the rows that `a` points to. `width` is a multiple of WIDTH_STEP. */
+ * of the rows that `a` points to. `width` is a multiple of WIDTH_STEP. Where a masked load costs
+ * nothing, only `last_lanes` of b's last vector are read. */
 INLINE void add_outer_product(int rows, int width, tile_sums sums, const char *const *a, int64_t at,
-                              const char *b) {
+                              const char *b, int64_t last_lanes) {
+    const int last = vectors_in(width) - 1;
+    const bool is_whole =
+        !MASKS_FREELY || (__builtin_constant_p(last_lanes) && last_lanes == LANES);
     vec b_row[PANEL_VECTORS];
-    UNROLL for (int v = 0; v < vectors_in(width); v++) b_row[v] = get(b + v * VECTOR_BYTES);
+    UNROLL for (int v = 0; v <= last; v++) {
+        const char *place = b + v * VECTOR_BYTES;
+        b_row[v] =
+            v < last || is_whole ? get(place) : (vec)load_first(place, last_lanes * SCALAR_SIZE);
+    }
     UNROLL for (int r = 0; r < rows; r++) {
         vec factor = splat(get_scalar(a[r] + at * SCALAR_SIZE));
         UNROLL for (int v = 0; v < vectors_in(width); v++) {

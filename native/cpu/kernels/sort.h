@@ -182,4 +182,43 @@ static void sort(ndv_sort_part part) {
     finish_part(&part);
 }
 
-static const ndv_sort_kernels sort_kernels = {partition, sort};
+/* ---- Many short lines, one in each lane ---- */
+
+/* Orders `bytes` of keys from `low` on against those that are `apart` further on. */
+INLINE void exchange_rows(char *keys, char *places, int64_t low, int64_t apart, int64_t bytes) {
+    for (int64_t at = low; at < low + bytes; at += VECTOR_BYTES) {
+        vec a = get(keys + at), b = get(keys + at + apart);
+        if (places) {
+            const vec a_place = get(places + at), b_place = get(places + at + apart);
+            const mask swaps = (a > b) | ((a == b) & (a_place > b_place));
+            put(places + at, blend(swaps, b_place, a_place));
+            put(places + at + apart, blend(swaps, a_place, b_place));
+        }
+        compare_exchange(&a, &b);
+        put(keys + at, a), put(keys + at + apart, b);
+    }
+}
+
+/* Batcher's merge exchange, a network for any length: Knuth's Algorithm 5.2.2M, with his letters.
+ * Each pass compares rows i and i + d wherever i & p == r, and those i come in runs of p. */
+INLINE void merge_exchange(ndv_rows keys, char *places, int64_t length) {
+    const int64_t top = INT64_C(1) << (63 - __builtin_clzll((length - 1) | 1));
+    for (int64_t p = top; p > 0; p /= 2)
+        for (int64_t q = top, r = 0, d = p; d > 0; d = q - p, q /= 2, r = p)
+            for (int64_t i = r; i < length - d; i += 2 * p)
+                exchange_rows(keys.data, places, i * keys.row, d * keys.row,
+                              min64(p, length - d - i) * keys.row);
+}
+
+static void sort_columns(ndv_rows keys, char *places, int64_t length) {
+    if (!places) {
+        merge_exchange(keys, NULL, length);
+        return;
+    }
+    for (int64_t i = 0; i < length; i++)
+        for (int64_t at = 0; at < keys.row; at += VECTOR_BYTES)
+            put(places + i * keys.row + at, splat((scalar)i));
+    merge_exchange(keys, places, length);
+}
+
+static const ndv_sort_kernels sort_kernels = {partition, sort, sort_columns};

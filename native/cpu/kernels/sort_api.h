@@ -22,4 +22,8 @@ typedef struct ndv_sort_kernels {
     ndv_sort_part (*partition)(ndv_sort_part *part);
 
     void (*sort)(ndv_sort_part part);
+
+    /* Sorts each column of `length` rows of keys, which are whole vectors. Unless `places` is null,
+     * it gets the row that each key came from, laid out as the keys are, and the sort is stable. */
+    void (*sort_columns)(ndv_rows keys, char *places, int64_t length);
 } ndv_sort_kernels;

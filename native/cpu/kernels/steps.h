@@ -58,6 +58,10 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
     X(REMAINDER, 2, vector_remainder(a, b))                                                        \
     X(POWER, 2, vector_power(a, b))                                                                \
     X(ABS, 1, magnitude(a))                                                                        \
+    X(ROUND, 1, vector_round(a))                                                                   \
+    X(FLOOR, 1, vector_floor(a))                                                                   \
+    X(CEIL, 1, vector_ceil(a))                                                                     \
+    X(TRUNC, 1, vector_trunc(a))                                                                   \
     X(DIVIDE, 2, a / b)                                                                            \
     X(SQRT, 1, square_root(a))                                                                     \
     X(RSQRT, 1, 1 / square_root(a))                                                                \
@@ -74,10 +78,6 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
 
 /* X(name, expression) for each plain step. The expression may also use the step's `dtype`. */
 #define FOR_EACH_PLAIN_STEP(X)                                                                     \
-    X(ROUND, vector_round(a))                                                                      \
-    X(FLOOR, vector_floor(a))                                                                      \
-    X(CEIL, vector_ceil(a))                                                                        \
-    X(TRUNC, vector_trunc(a))                                                                      \
     X(ISFINITE, truth(is_finite(a)))                                                               \
     X(ISINF, truth(magnitude(a) == INFINITY))                                                      \
     X(SIGNBIT, truth((mask)a < 0))                                                                 \

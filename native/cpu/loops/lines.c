@@ -21,6 +21,8 @@ enum {
     SEGMENT_BLOCKS = 8,
     SINGLE_SEGMENT_BLOCKS = 128, /* for a single line, so that each quarter is a long run */
     NESTED_SEGMENT_BLOCKS = 128, /* enough rows of a transposed operand to use whole cache lines */
+    NESTED_SEGMENT_RUNS = 128,   /* but with long runs it takes more, to read memory in long runs */
+    MOST_SEGMENT_BLOCKS = 512,
 };
 
 enum {
@@ -56,32 +58,42 @@ static void load_range(const ndv_line_group *group, ndv_rows to, const ndv_matri
                          group->vertical ? group->lines : length);
 }
 
-/* Loads elements `start` to `end` of lines whose axes do not merge into one stride, as in
- * x.sum((0, 2)). Such a line is a series of runs along its innermost axis. Where it can, this
- * loads several whole runs of a line as one matrix. */
-static void load_nested(const ndv_line_group *group, ndv_rows to, int64_t start, int64_t end) {
+/* If a line's axes do not merge into one stride, as in x.sum((0, 2)), it is a series of runs along
+ * its innermost axis. A piece is as many whole runs as are evenly spaced, or else part of one. */
+typedef struct {
+    ndv_matrix x; /* the group's, from the piece's first element on */
+    int64_t runs, length, run_stride;
+} piece;
+
+static piece piece_at(const ndv_line_group *group, int64_t start, int64_t end) {
     const plan *p = group->plan;
     const ndv_axis *runs = ndv_axis_at(&p->along, p->along.rank - 2);
-    const int64_t run = p->inner.extent, size = group->kernels->scalar_size;
+    const int64_t run = p->inner.extent;
+    int64_t offsets[2];
+    ndv_axes_offsets(&p->along, start, offsets);
+    piece next = {group->x, 1, min64(run - start % run, end - start), runs->strides[X]};
+    next.x.data += offsets[X];
+    if (!group->vertical && next.length == run)
+        next.runs = min64((end - start) / run, runs->extent - start / run % runs->extent);
+    return next;
+}
+
+/* Loads one horizontal line's part of a piece, with a run in each row. */
+static void load_runs(const ndv_line_group *group, ndv_rows to, piece from, int64_t line) {
+    const ndv_matrix runs = {from.x.data + line * from.x.row, from.run_stride, from.x.col,
+                             from.x.dtype};
+    group->kernels->load(to, &runs, from.runs, from.length);
+}
+
+static void load_nested(const ndv_line_group *group, ndv_rows to, int64_t start, int64_t end) {
+    const int64_t size = group->kernels->scalar_size;
     while (start < end) {
-        int64_t offsets[2], length = min64(run - start % run, end - start);
-        ndv_axes_offsets(&p->along, start, offsets);
-        ndv_matrix from = group->x;
-        from.data += offsets[X];
-        if (group->vertical || length < run) {
-            load_range(group, to, &from, length);
-        } else {
-            int64_t count = min64((end - start) / run, runs->extent - start / run % runs->extent);
-            for (int64_t i = 0; i < group->lines; i++) {
-                ndv_matrix block = {from.data + i * from.row, runs->strides[X], from.col,
-                                    from.dtype};
-                group->kernels->load((ndv_rows){to.data + i * to.row, run * size}, &block, count,
-                                     run);
-            }
-            length = count * run;
-        }
-        start += length;
-        to.data += length * (group->vertical ? to.row : size);
+        const piece next = piece_at(group, start, end);
+        if (next.runs == 1) load_range(group, to, &next.x, next.length);
+        for (int64_t i = 0; next.runs > 1 && i < group->lines; i++)
+            load_runs(group, (ndv_rows){to.data + i * to.row, next.length * size}, next, i);
+        start += next.runs * next.length;
+        to.data += next.runs * next.length * (group->vertical ? to.row : size);
     }
 }
 
@@ -160,9 +172,35 @@ static ndv_folded folded_from(const ndv_line_group *group, int64_t block) {
     return (ndv_folded){values, values + p->round_blocks * p->line_row, p->line_row};
 }
 
+/* Runs of whole blocks would all fall in one set of L1 if they were loaded end to end, which makes
+ * transposing them three times as slow. But no block spans two of them, so they can be padded. */
+static bool pads_runs(const plan *p) {
+    return p->along.rank > 1 && p->inner.extent % NDV_SUM_BLOCK == 0 && p->group_lines == 1 &&
+           !p->vertical && p->job->one_pass && !p->job->flips_top_bit;
+}
+
+static void fold_padded_runs(const fold_round *round, const ndv_line_group *group, int64_t start,
+                             int64_t end, char *buffer) {
+    while (start < end) {
+        const piece next = piece_at(group, start, end);
+        const ndv_rows padded = {buffer,
+                                 next.length * group->kernels->scalar_size + NDV_CACHE_LINE};
+        load_runs(group, padded, next, 0);
+        for (int64_t i = 0; i < next.runs; i++, start += next.length)
+            group->kernels->fold(round->fold,
+                                 &(ndv_segment){{buffer + i * padded.row}, 1, next.length},
+                                 folded_from(group, (start - round->start) / NDV_SUM_BLOCK),
+                                 buffer + group->plan->partials_offset);
+    }
+}
+
 static void fold_segment(const void *context, const ndv_line_group *group, int64_t start,
                          int64_t length, char *buffer) {
     const fold_round *round = context;
+    if (pads_runs(group->plan)) {
+        fold_padded_runs(round, group, start, start + length, buffer);
+        return;
+    }
     ndv_fold fold = *round->fold;
     if (fold.exps.data)
         fold.exps.data += start * (group->vertical ? fold.exps.row : group->kernels->scalar_size);
@@ -248,6 +286,7 @@ static int choose_across(const ndv_axes *outer, int64_t item_size) {
 static bool should_be_vertical(const plan *p) {
     int64_t across = abs64(p->across.strides[X]), along = abs64(p->inner.strides[X]);
     if (p->length <= SHORT_LINE) return p->across.extent >= WIDEST_VECTOR;
+    if (p->job->prefers_vertical && p->across.extent >= WIDEST_VECTOR) return true;
     return p->across.extent >= FEWEST_VERTICAL_LINES && across != 0 && across < along;
 }
 
@@ -308,7 +347,11 @@ static void size_groups(plan *p) {
 
 static int64_t segment_blocks(const plan *p) {
     if (p->vertical) return 1;
-    if (p->along.rank > 1) return NESTED_SEGMENT_BLOCKS;
+    if (p->along.rank > 1) {
+        const int64_t run_blocks = min64(p->inner.extent / NDV_SUM_BLOCK, MOST_SEGMENT_BLOCKS);
+        const int64_t wanted = p->group_lines == 1 ? NESTED_SEGMENT_RUNS * run_blocks : 0;
+        return min64(max64(wanted, NESTED_SEGMENT_BLOCKS), MOST_SEGMENT_BLOCKS);
+    }
     const bool single = p->group_lines == 1 && p->job->one_pass && is_read_in_place(p);
     return single ? SINGLE_SEGMENT_BLOCKS : SEGMENT_BLOCKS;
 }
@@ -323,6 +366,7 @@ static void size_segments(plan *p) {
                                              : p->group_lines * size;
     p->partials_offset =
         round_up(segment_row * min64(p->length, p->segment_length), NDV_CACHE_LINE);
+    if (pads_runs(p)) p->partials_offset += blocks * NDV_CACHE_LINE;
     p->buffer_bytes = p->partials_offset + NDV_PARTIAL_SUMS * p->line_row;
     p->round_blocks =
         min64(p->split ? ROUND_BYTES / p->line_row : blocks, ceil_div(p->length, NDV_SUM_BLOCK));

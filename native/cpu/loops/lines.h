@@ -32,10 +32,11 @@ typedef struct {
     const ndv_tensor *x, *out; /* of the same shape; a reduction's `out` is broadcast */
     uint64_t axes;             /* a bit set */
     double cycles_per_element;
-    bool one_pass;      /* the op only folds x, and stores no segments */
-    bool any_order;     /* the order of a line's elements does not affect the result */
-    bool sequential;    /* a line's segments must be visited in order */
-    bool flips_top_bit; /* x is uint64, and this flip lets it be compared as int64 */
+    bool one_pass;         /* the op only folds x, and stores no segments */
+    bool any_order;        /* the order of a line's elements does not affect the result */
+    bool sequential;       /* a line's segments must be visited in order */
+    bool prefers_vertical; /* only vertical lines vectorise, so transposing pays */
+    bool flips_top_bit;    /* x is uint64, and this flip lets it be compared as int64 */
 } ndv_line_job;
 
 enum { NDV_LINE_TOTALS = 4 };

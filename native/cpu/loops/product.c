@@ -96,12 +96,13 @@ void ndv_finish_product(const ndv_product *p, ndv_rows sums, int64_t top, int64_
     if (out.data != sums.data) p->kernels->store(&out, sums, rows, cols);
 }
 
-/* How many of a tile's last columns are read from packed panels. The micro-kernel reads whole
- * vectors, so even a b that is used in place has its last panel packed, if that ends within
+/* How many of a tile's last columns are read from packed panels. If the micro-kernel reads
+ * whole vectors, even a b that is used in place has its last panel packed, if that ends within
  * one. */
 static int64_t packed_cols(const plan *plan, int64_t cols) {
     const ndv_kernels *kernels = plan->first->kernels;
     if (plan->method == PACK_B) return cols;
+    if (kernels->reads_ragged_rows) return 0;
     bool ragged = plan->method == B_IN_PLACE && (cols & (kernels->lanes - 1));
     return ragged ? cols & (kernels->panel_cols - 1) : 0;
 }

@@ -114,6 +114,6 @@ int ndv_cpu_reduce(const ndv_instruction *in) {
     return ndv_for_each_group(&(ndv_line_job){
         reduce_group, &job, kernels, x, &out, how->axes, cycles_per_element(reduction, kernels),
         .one_pass = true, .any_order = !rounds && reduction < NDV_ARGMAX,
-        .sequential = reduction == NDV_PROD,
+        .sequential = reduction == NDV_PROD, .prefers_vertical = reduction == NDV_PROD,
         .flips_top_bit = x->dtype == NDV_UINT64 && reduction >= NDV_MAX});
 }

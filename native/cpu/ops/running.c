@@ -40,7 +40,7 @@ int ndv_cpu_cumsum(const ndv_instruction *in) {
  * A product of floats is kept as a double times a power of two, so that no part of it overflows or
  * underflows: 1e300 * 1e300 * 0 is 0, and 1e300 * 1e300 * 1e-300 is 1e300. */
 
-enum { PRODUCTS, EXPONENTS }; /* what a group's arrays of totals hold */
+enum { PRODUCTS, EXPONENTS, SPARE }; /* what a group's arrays of totals hold */
 
 /* For a product that would leave the normal range. It moves both exponents into `exponent`. */
 static __attribute__((noinline)) double multiply_fractions(double a, double b, int64_t *exponent) {
@@ -78,26 +78,35 @@ static inline void multiply_into(ndv_dtype type, const ndv_line_group *group, in
     memcpy((double *)group->totals[PRODUCTS] + j, &total, sizeof total);
 }
 
-/* A vertical segment is taken a few rows at a time, so that it is read nearly in order. */
-static inline __attribute__((always_inline)) void
-multiply_as(ndv_dtype type, const ndv_line_group *group, ndv_segment s) {
-    enum { ROWS = 8 };
-    const int64_t size = ndv_dtype_size(type), depth = s.vertical ? ROWS : s.length;
+static void multiply_each_line(const ndv_line_group *group, ndv_segment s) {
+    const int64_t size = group->kernels->scalar_size;
     const int64_t along = s.vertical ? s.x.row : size, across = s.vertical ? size : s.x.row;
-    for (int64_t i = 0; i < s.length; i += depth)
-        for (int64_t j = 0; j < s.lines; j++)
-            multiply_into(type, group, j, s.x.data + i * along + j * across, along,
-                          min64(depth, s.length - i));
+    for (int64_t j = 0; j < s.lines; j++) {
+        const char *x = s.x.data + j * across;
+        switch (group->kernels->dtype) { /* each type gets its own loop */
+        case NDV_FLOAT32: multiply_into(NDV_FLOAT32, group, j, x, along, s.length); break;
+        case NDV_FLOAT64: multiply_into(NDV_FLOAT64, group, j, x, along, s.length); break;
+        default: multiply_into(NDV_INT64, group, j, x, along, s.length);
+        }
+    }
 }
 
+/* The kernel takes what it can of a vertical segment. The rows that it stops at are taken here. */
 static void multiply_segment(const void *context, const ndv_line_group *group, int64_t start,
                              int64_t length, char *buffer) {
     (void)context;
-    const ndv_segment segment = ndv_load_segment(group, start, length, buffer);
-    switch (group->kernels->dtype) { /* each type gets its own loop */
-    case NDV_FLOAT32: multiply_as(NDV_FLOAT32, group, segment); break;
-    case NDV_FLOAT64: multiply_as(NDV_FLOAT64, group, segment); break;
-    default: multiply_as(NDV_INT64, group, segment);
+    ndv_segment rest = ndv_load_segment(group, start, length, buffer);
+    if (!rest.vertical) multiply_each_line(group, rest);
+    while (rest.vertical && rest.length > 0) {
+        const int64_t done =
+            group->kernels->multiply_down(&rest, group->totals[PRODUCTS], group->totals[SPARE]);
+        ndv_segment hard = rest;
+        hard.length = min64(NDV_PRODUCT_ROWS, rest.length - done);
+        if (hard.length == 0) return;
+        hard.x.data += done * rest.x.row;
+        multiply_each_line(group, hard);
+        rest.length -= done + hard.length;
+        if (rest.length > 0) rest.x.data = hard.x.data + hard.length * rest.x.row;
     }
 }
 

@@ -11,6 +11,7 @@
 #include "core/axes.h"
 #include "cpu/loops/keys.h"
 #include "cpu/loops/quicksort.h"
+#include "cpu/loops/short_sort.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
@@ -234,24 +235,39 @@ static void argsort_line(const line *l) {
 
 /* ---- Sharing the lines among threads ---- */
 
+/* A group is one line, or if the lines are short, some neighbours along the `across` axis. */
 typedef struct {
     void (*sort)(const line *line);
     line first; /* but for its memory */
     ndv_axes outer;
-    int64_t lines, lines_per_task, key_bytes;
+    ndv_axis across;
+    int64_t group_lines, groups_across, groups, groups_per_task, key_bytes;
 } sort_job;
 
-static void sort_lines(const void *context, int64_t task, char *scratch) {
-    const sort_job *job = context;
-    const int64_t end = min64((task + 1) * job->lines_per_task, job->lines);
-    for (int64_t number = task * job->lines_per_task; number < end; number++) {
-        int64_t offsets[2];
-        ndv_axes_offsets(&job->outer, number, offsets);
-        line l = job->first;
-        l.x.data += offsets[X], l.out.data += offsets[OUT];
-        l.keys = scratch, l.spare = scratch + job->key_bytes;
-        job->sort(&l);
+static void sort_group(const sort_job *job, int64_t number, char *scratch) {
+    int64_t offsets[2];
+    ndv_axes_offsets(&job->outer, number / job->groups_across, offsets);
+    const int64_t first = number % job->groups_across * job->group_lines;
+    const int64_t lines = min64(job->group_lines, job->across.extent - first);
+    line l = job->first;
+    l.x.data += offsets[X] + first * l.x.row, l.out.data += offsets[OUT] + first * l.out.row;
+    if (lines >= NDV_FEWEST_SHORT_LINES &&
+        ndv_sort_short_lines(l.order, ndv_transposed(l.out), ndv_transposed(l.x), l.length, lines,
+                             job->sort == argsort_line, scratch))
+        return;
+    l.keys = scratch, l.spare = scratch + job->key_bytes;
+    for (int64_t i = 0; i < lines; i++) {
+        line own = l;
+        own.x = ndv_matrix_at(l.x, i, 0), own.out = ndv_matrix_at(l.out, i, 0);
+        job->sort(&own);
     }
+}
+
+static void sort_groups(const void *context, int64_t task, char *scratch) {
+    const sort_job *job = context;
+    const int64_t end = min64((task + 1) * job->groups_per_task, job->groups);
+    for (int64_t number = task * job->groups_per_task; number < end; number++)
+        sort_group(job, number, scratch);
 }
 
 static int sort_each_line(const ndv_instruction *in, void (*sort)(const line *), int key_size) {
@@ -260,27 +276,34 @@ static int sort_each_line(const ndv_instruction *in, void (*sort)(const line *),
     const int64_t length = x->shape[last];
     sort_job job;
     job.sort = sort;
+    ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
+    const int64_t lines = ndv_axes_volume(&job.outer);
+    job.across = ndv_take_axis(&job.outer, job.outer.rank - 1);
     job.first = (line){ndv_order_of(x->dtype, in->attributes[0]),
-                       {x->data, 0, x->strides[last], x->dtype},
-                       {out->data, 0, out->strides[last], out->dtype},
+                       {x->data, job.across.strides[X], x->strides[last], x->dtype},
+                       {out->data, job.across.strides[OUT], out->strides[last], out->dtype},
                        length,
                        .threads = 1};
-    ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
-    job.lines = ndv_axes_volume(&job.outer);
+    const bool are_short =
+        length <= NDV_LONGEST_SHORT_LINE && job.across.extent >= NDV_FEWEST_SHORT_LINES;
+    job.group_lines = are_short ? ndv_short_lines_at_once(length) : 1;
+    job.groups_across = ceil_div(job.across.extent, job.group_lines);
+    job.groups = ndv_axes_volume(&job.outer) * job.groups_across;
     job.key_bytes = round_up(length * key_size, NDV_CACHE_LINE);
+    const int64_t scratch_bytes = are_short ? NDV_SHORT_SORT_BYTES : 2 * job.key_bytes;
 
     const double line_cycles = (double)length * CYCLES_PER_ELEMENT + CYCLES_PER_LINE;
-    const int threads = ndv_threads_for((double)job.lines * line_cycles);
-    if (job.lines < LINES_PER_THREAD * threads && job.lines % threads != 0)
+    const int threads = ndv_threads_for((double)lines * line_cycles);
+    if (lines < LINES_PER_THREAD * threads && lines % threads != 0)
         job.first.threads = ndv_threads_for(line_cycles);
     const int takers = job.first.threads > 1 ? 1 : threads;
-    job.lines_per_task = ceil_div(job.lines, ndv_tasks_for(takers));
+    job.groups_per_task = ceil_div(job.groups, ndv_tasks_for(takers));
     if (takers > 1)
-        return ndv_run_job(&(ndv_job){sort_lines, &job, ceil_div(job.lines, job.lines_per_task),
-                                      takers, 2 * job.key_bytes});
-    char *scratch = ndv_allocate(2 * job.key_bytes, false);
+        return ndv_run_job(&(ndv_job){sort_groups, &job, ceil_div(job.groups, job.groups_per_task),
+                                      takers, scratch_bytes});
+    char *scratch = ndv_allocate(scratch_bytes, false);
     if (!scratch) return NDV_ERROR_MEMORY;
-    sort_lines(&job, 0, scratch);
+    sort_groups(&job, 0, scratch);
     ndv_free(scratch);
     return NDV_OK;
 }

@@ -35,6 +35,8 @@ INLINE f32v sqrt_f32(f32v v) { return _mm512_sqrt_ps(v); }
 INLINE f64v sqrt_f64(f64v v) { return _mm512_sqrt_pd(v); }
 INLINE bool any_set(u32v mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
 
+/* This one is as quick as a plain load, and `bytes` may be the whole vector. */
+#define VECTOR_HAS_FREE_MASKS
 INLINE u32v load_first(const char *p, int64_t bytes) {
     return (u32v)_mm512_maskz_loadu_epi32((1u << bytes / 4) - 1, p);
 }
