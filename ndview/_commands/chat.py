@@ -114,7 +114,7 @@ def _speeds(completion: Completion, prompt_seconds: float, reply_seconds: float)
     prompt = f"prompt: {completion.prompt_tokens} tokens"
     if completion.cached_tokens:
         prompt += f" ({completion.cached_tokens} cached)"
-    reply = f"reply: {len(completion.tokens)} tokens"
+    reply = f"reply: {len(completion.tokens)} token" + "s" * (len(completion.tokens) != 1)
     # The first token comes from the pass over the prompt, so it is not timed as part of the reply.
     if len(completion.tokens) > 1 and reply_seconds:
         reply += f" at {(len(completion.tokens) - 1) / reply_seconds:.1f} a second"

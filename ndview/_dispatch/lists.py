@@ -57,8 +57,13 @@ def list_operand(op: str, x: Any, dtype: DType) -> Tensor:
 
 def with_lists_converted(op: str, values: Sequence[Any]) -> list[Any]:
     """`values`, with each list in the dtype of the first tensor among them, if there is one."""
-    tensors = (x for x in values if not (isinstance(x, LISTS) or is_scalar(x)))
-    if not any(isinstance(x, LISTS) for x in values) or (first := next(tensors, None)) is None:
+    for x in values:  # `any` would cost a small op a tenth of its time
+        if isinstance(x, LISTS):
+            break
+    else:
+        return list(values)
+    first = next((x for x in values if not (isinstance(x, LISTS) or is_scalar(x))), None)
+    if first is None:
         return list(values)
     dtype = dtype_of(as_operand(first))
     return [list_operand(op, x, dtype) if isinstance(x, LISTS) else x for x in values]

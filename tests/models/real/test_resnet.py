@@ -42,9 +42,9 @@ def test_pixels_and_logits_match_transformers(model, photos):
 
 
 def test_the_command(photos, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["resnet.py", photos[1]])
+    monkeypatch.setattr(sys, "argv", ["resnet.py", photos[0]])
     resnet.main()
-    assert capsys.readouterr().out.splitlines()[0].endswith("daisy")
+    assert capsys.readouterr().out.splitlines()[0].endswith("palace")
     monkeypatch.setattr(sys, "argv", ["resnet.py", __file__])
     with pytest.raises(SystemExit, match="cannot identify image file"):
         resnet.main()
