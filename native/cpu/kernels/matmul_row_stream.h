@@ -33,7 +33,8 @@ enum { B_TILE_DEPTH = TILE_ROWS, ONE_ROW_DEPTH = 8 };
 /* The rows that are left at the end of a chain: 256 = 42 * 6 + 4. */
 enum { LEFTOVER_DEPTH = 4 };
 
-enum { ROW_STREAM_AHEAD_BYTES = 6 * NDV_CACHE_LINE }; /* how far ahead b is prefetched */
+/* How far ahead b is prefetched. A wider vector gets there sooner. */
+enum { ROW_STREAM_AHEAD_BYTES = 12 * VECTOR_BYTES };
 
 /* Extends the chains of one panel by `depth` rows of b. `chains` is m x PANEL_COLS, and
  * `factors` is the matching m x depth of a. Both are dense and row-major. */
@@ -41,7 +42,9 @@ INLINE void extend_panel(ndv_dtype dtype, int depth, const scalar *factors, int6
                          const char *b, int64_t b_row, char *chains) {
     vec b_tile[ONE_ROW_DEPTH][PANEL_VECTORS];
     UNROLL for (int d = 0; d < depth; d++, b += b_row) {
-        if (m > 1) __builtin_prefetch(b + ROW_STREAM_AHEAD_BYTES);
+        UNROLL for (int at = 0; at < PANEL_COLS * element_size(dtype); at += NDV_CACHE_LINE) {
+            if (m > 1) __builtin_prefetch(b + at + ROW_STREAM_AHEAD_BYTES);
+        }
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             b_tile[d][v] = read_vector(dtype, b + v * LANES * element_size(dtype));
         }
