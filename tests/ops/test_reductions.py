@@ -243,3 +243,11 @@ def test_products_down_columns_pass_through_extremes_as_a_lone_line_does(isa):
 def test_transposed_runs_of_whole_blocks_keep_the_bits(name, shape):
     x = np.random.default_rng(0).standard_normal(shape, np.float32).T
     assert getattr(nd, name)(x) == getattr(nd, name)(x.copy())
+
+
+@pytest.mark.parametrize("shape", [(3, 64), (5, 1001), (1, 300_001)])
+def test_counting_long_runs_of_bytes(isa, shape):
+    x = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
+    for given in (x, x | 1, x & 0, x != 0):
+        for name in ("count_nonzero", "any", "all"):
+            assert getattr(nd, name)(given, 1).tolist() == getattr(np, name)(given, 1).tolist()

@@ -159,12 +159,15 @@ typedef struct {
     void (*merge)(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t start, int64_t lines,
                   void *totals, int64_t *indices);
 
+    /* The nonzero bytes of a run, such as the true elements of a mask. */
+    int64_t (*count_bytes)(const char *x, int64_t length);
+
     /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
     void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
 
-    /* Multiplies a vertical segment's rows into `totals`, NDV_PRODUCT_ROWS at a time, and returns
-     * how many it took. It stops before any that would take a double out of the normal range.
-     * `spare` is as much room as the totals. */
+    /* Multiplies a vertical segment's rows into `totals`, up to NDV_PRODUCT_ROWS at a time, and
+     * returns how many it took. It stops before any that would take a double out of the normal
+     * range. `spare` is as much room as the totals. */
     int64_t (*multiply_down)(const ndv_segment *segment, void *totals, void *spare);
 
     /* Turn scalars into sort keys of the same width, in place, and back; see keys.h. Each key is

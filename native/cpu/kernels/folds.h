@@ -362,3 +362,19 @@ static void merge(ndv_fold_kind kind, ndv_folded from, int64_t blocks, int64_t s
         }
     }
 }
+
+/* Each lane counts in a byte of its own, which is added to the total before it can overflow. */
+static int64_t count_bytes(const char *x, int64_t length) {
+    typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
+    int64_t count = 0, at = 0;
+    while (length - at >= VECTOR_BYTES) {
+        const int64_t last = min64(length, at + UINT8_MAX * VECTOR_BYTES) - VECTOR_BYTES;
+        bytes counts = {0};
+        for (; at <= last; at += VECTOR_BYTES) counts -= (bytes)((bytes)get(x + at) != 0);
+        uint16_t sum = 0;
+        for (int i = 0; i < VECTOR_BYTES; i++) sum += counts[i];
+        count += sum;
+    }
+    for (; at < length; at++) count += x[at] != 0;
+    return count;
+}

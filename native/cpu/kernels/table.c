@@ -39,6 +39,7 @@ const ndv_kernels NDV_TABLE = {
     .scale = scale,
     .fold = fold,
     .merge = merge,
+    .count_bytes = count_bytes,
     .accumulate = accumulate,
     .multiply_down = multiply_down,
     .steps = &JOIN(NDV_TABLE, _steps),

@@ -251,6 +251,7 @@ static int visit_group(const plan *p, int64_t index, char *scratch) {
         .lines = min64(p->group_lines, p->across.extent - first),
         .length = p->length,
         .vertical = p->vertical,
+        .nested = p->along.rank > 1,
         .one_segment = !p->split && p->length <= p->segment_length,
         .x = lines_of(p, job->x, X, offsets, first),
         .out = lines_of(p, job->out, OUT, offsets, first),

@@ -45,6 +45,7 @@ struct ndv_line_group {
     const ndv_kernels *kernels;
     int64_t lines, length;
     bool vertical;
+    bool nested;      /* a line's axes do not merge into one stride */
     bool one_segment; /* the lines fit in one segment, and one thread has them */
     /* x and out with lines as rows, or as columns if `vertical`. The stride along a line is its
      * innermost axis's. */

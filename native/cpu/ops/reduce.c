@@ -2,6 +2,7 @@
 #include "cpu/ops/reduce.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/settings.h"
@@ -16,10 +17,29 @@ typedef struct {
     const ndv_kernels *writer; /* the kernels whose scalars have the type of the results */
 } reduce_job;
 
+/* Such lines are counted as they lie, where a fold would first widen each byte to a scalar. */
+static bool are_runs_of_bytes(const ndv_line_group *group) {
+    return ndv_dtype_size(group->x.dtype) == 1 && group->x.col == 1 && !group->vertical &&
+           !group->nested && group->length >= NDV_CACHE_LINE;
+}
+
+static void count_segment(const void *context, const ndv_line_group *group, int64_t start,
+                          int64_t length, char *buffer) {
+    (void)context, (void)buffer;
+    _Atomic int64_t *counts = group->totals[0]; /* threads may share a line */
+    for (int64_t j = 0; j < group->lines; j++)
+        counts[j] += group->kernels->count_bytes(ndv_matrix_at(group->x, j, start).data, length);
+}
+
 /* Leaves an int64 for each line. For any and all, it is nonzero if the answer is true. */
 static int count_nonzero(const ndv_line_group *group, ndv_reduction reduction) {
     int64_t *counts = group->totals[0];
-    NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_COUNT}, counts, NULL));
+    if (are_runs_of_bytes(group)) {
+        memset(counts, 0, group->lines * sizeof *counts);
+        NDV_TRY(ndv_for_each_segment(group, count_segment, NULL));
+    } else {
+        NDV_TRY(ndv_fold_group(group, &(ndv_fold){NDV_FOLD_COUNT}, counts, NULL));
+    }
     if (ndv_is_float(group->x.dtype))
         for (int64_t j = 0; j < group->lines; j++) counts[j] = (int64_t)((double *)counts)[j];
     if (reduction == NDV_ALL)
