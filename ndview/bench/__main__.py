@@ -1,4 +1,4 @@
-"""Times ndview beside NumPy, PyTorch, ONNX Runtime, SciPy and numexpr."""
+"""Times ndview beside llama.cpp, ONNX Runtime, PyTorch, NumPy, SciPy and numexpr."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--sweep", action="store_true", help="race random shapes, layouts and dtypes")
     mode.add_argument("--scaling", action="store_true", help="time ndview at ten times the work")
-    mode.add_argument("--chart", metavar="FILE", help="also draw the table here, as SVG")
+    mode.add_argument("--chart", metavar="FILE", help="also draw the main or chosen rows, as SVG")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     parser.add_argument("--threads", type=int, default=get_num_threads(), help="for all contenders")
     parser.add_argument("--rounds", type=int, default=7, help="turns that each contender takes")
@@ -93,7 +93,8 @@ def main() -> None:
     if options.json:
         Path(options.json).write_text(json.dumps(results, indent=2), "utf-8")
     if options.chart:
-        chart = _chart.draw(results["rows"], _report.hardware(results["machine"]))
+        rows = results["rows"] if options.filters else _chart.headlines(results["rows"])
+        chart = _chart.draw(rows, _report.hardware(results["machine"]))
         Path(options.chart).write_text(chart, "utf-8")
 
 

@@ -7,7 +7,18 @@ from xml.sax.saxutils import escape
 
 # The background is transparent, and these stand out from both white and near black.
 _INK, _WIN, _LOSS = "#777b82", "#2a8f6a", "#d0673a"
-_WIDTH, _LABELS, _RIGHT, _TOP, _ROW = 760, 290, 44, 68, 17
+_WIDTH, _LABELS, _RIGHT, _TOP, _ROW = 760, 320, 44, 68, 17
+
+#: How the names of the main rows start: every model's, and one for each kind of kernel.
+_HEADLINES = (
+    "SmolLM2 ", "wide Llama", "MiniLM", "ResNet", "matmul 2048^3", "linear 12x", "linear 256x",
+    "attention (16", "attention, 1 query, 32", "softmax (4096, 4096), rows", "Rope", "fused",
+    "einsum bqhd", "conv2d", "sort",
+)  # fmt: skip
+
+
+def headlines(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for start in _HEADLINES for row in results if row["name"].startswith(start)]
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start", style: str = "") -> str:

@@ -12,7 +12,7 @@ from .._core.handle import Array
 from .._runtime.threads import get_num_threads, set_num_threads
 from ._timing import Call
 
-NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr")
+NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr", "llama_cpp")
 
 
 @functools.cache

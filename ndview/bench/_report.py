@@ -70,5 +70,5 @@ def race_cells(result: dict[str, Any]) -> tuple[str, str, str]:
 def row(result: dict[str, Any]) -> str:
     target = result["target"]
     verdict = "" if target is None else f"{target}" + " short" * (result["ratio"] < target)
-    share = f"{result['share_of_limit']:.0%} {result['limit']}"
+    share = f"{result['share_of_limit']:.0%} {result['limit']}" * (result["share_of_limit"] > 0.1)
     return _ROWS.line(result["name"], *race_cells(result), verdict, share)
