@@ -193,6 +193,8 @@ def test_many_short_lines_of_every_length(isa, dtype):
         x = rng.integers(-9, 9, (37, length)).astype(dtype)
         if dtype[0] == "f" and length % 2:
             x[5, 0], x[30, -1] = np.nan, -0.0
-        for given, axis in [(x, 1), (x.T.copy(), 0)]:
-            assert nd.sort(given, axis).tobytes() == np.sort(given, axis, stable=True).tobytes()
-            assert (nd.argsort(given, axis) == np.argsort(given, axis, stable=True)).all()
+        for arranged, axis in [(x, 1), (x.T.copy(), 0)]:
+            assert (
+                nd.sort(arranged, axis).tobytes() == np.sort(arranged, axis, stable=True).tobytes()
+            )
+            assert (nd.argsort(arranged, axis) == np.argsort(arranged, axis, stable=True)).all()

@@ -248,6 +248,6 @@ def test_transposed_runs_of_whole_blocks_keep_the_bits(name, shape):
 @pytest.mark.parametrize("shape", [(3, 64), (5, 1001), (1, 300_001)])
 def test_counting_long_runs_of_bytes(isa, shape):
     x = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
-    for given in (x, x | 1, x & 0, x != 0):
+    for bytes_ in (x, x | 1, x & 0, x != 0):
         for name in ("count_nonzero", "any", "all"):
-            assert getattr(nd, name)(given, 1).tolist() == getattr(np, name)(given, 1).tolist()
+            assert getattr(nd, name)(bytes_, 1).tolist() == getattr(np, name)(bytes_, 1).tolist()
