@@ -8,6 +8,7 @@ from typing import Any
 import ndview as nd
 
 from .._checkpoint import Checkpoint
+from .._settings import Activation
 
 #: The elements that share one scale, in q8_0 and in q4_0.
 _BLOCK = 32
@@ -23,20 +24,27 @@ def standard_names(tensors: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     }
 
 
+def _unchanged(x: nd.View) -> nd.View:
+    return x
+
+
 class EncoderCheckpoint(Checkpoint):
     def table(self, name: str, shape: tuple[int, int]) -> nd.View:
         """An embedding table, as the file has it, so that only the rows in use are ever read."""
         table: nd.View = self._take(f"{name}.weight", shape).to(self._device).freeze()
         return table
 
-    def layer(self, rows: Mapping[str, int], width: int) -> Callable[[nd.View], nd.View]:
-        """As `linear`, but smoothed if it is quantised."""
+    def layer(
+        self, rows: Mapping[str, int], width: int, activation: Activation = _unchanged
+    ) -> Callable[[nd.View], nd.View]:
+        """As `linear` of `activation(x)`, but smoothed if it is quantised."""
         if self._format not in ("q8_0", "q4_0") or width % _BLOCK:
-            return self.linear(rows, width)
+            linear = self.linear(rows, width)
+            return lambda x: linear(activation(x))
         self.is_quantised = True
         matrices = [self._take(f"{name}.weight", (rows[name], width)) for name in rows]
         bias = nd.concat([self.vector(f"{name}.bias", rows[name]) for name in rows]).freeze()
-        return SmoothedLinear(matrices, bias, self._format)
+        return SmoothedLinear(matrices, bias, self._format, activation)
 
 
 class SmoothedLinear:
@@ -51,13 +59,17 @@ class SmoothedLinear:
     as it is built, on an empty text, so s depends on the model alone.
     """
 
-    def __init__(self, matrices: Sequence[nd.View], bias: nd.View, format: str) -> None:
+    def __init__(
+        self, matrices: Sequence[nd.View], bias: nd.View, format: str, activation: Activation
+    ) -> None:
         self._matrices, self._bias, self._format = matrices, bias, format
+        self._activation = activation
+        self._smoothed = nd.fuse(lambda x, inverse_scales: activation(x) * inverse_scales)
 
     def __call__(self, x: nd.View) -> nd.View:
         if self._matrices:
-            self._quantise(x)
-        y: nd.View = nd.linear(x * self._inverse_scales, self._weight, self._bias)
+            self._quantise(self._activation(x))
+        y: nd.View = nd.linear(self._smoothed(x, self._inverse_scales), self._weight, self._bias)
         return y
 
     def _quantise(self, x: nd.View) -> None:

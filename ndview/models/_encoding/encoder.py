@@ -40,9 +40,9 @@ class _Layer:
         self._attention_output = checkpoint.linear({start + names.attention_output: width}, width)
         self._attention_norm = _Norm(checkpoint, start + names.attention_norm, config)
         self._up = checkpoint.layer({start + names.up: inner_width}, width)
-        self._down = checkpoint.layer({start + names.down: width}, inner_width)
+        self._down = checkpoint.layer({start + names.down: width}, inner_width, config.activation)
         self._output_norm = _Norm(checkpoint, start + names.output_norm, config)
-        self._heads, self._activation = config.heads, config.activation
+        self._heads = config.heads
 
     def __call__(self, x: nd.View, edges: nd.View, bias: nd.View | None) -> nd.View:
         """x is (tokens, width), and text i is its rows edges[i] to edges[i + 1]."""
@@ -53,7 +53,7 @@ class _Layer:
         out = attended.reshape(tokens, *by_head).swapaxes(0, 1)
         nd.attention(q, k, v, mask=bias, cu_seqlens_q=edges, cu_seqlens_k=edges, out=out)
         x = self._attention_norm(x + self._attention_output(attended))
-        return self._output_norm(x + self._down(self._activation(self._up(x))))
+        return self._output_norm(x + self._down(self._up(x)))
 
 
 class Encoder:
