@@ -49,7 +49,9 @@ def steps(monkeypatch):
 def is_alone(model, steps):
     """Whether a new reply has the model to itself, once any that was cancelled has left."""
     model.generate([5], max_tokens=2, ignore_eos=True)
-    return steps[-1] == 1
+    start = len(steps)
+    model.generate([5], max_tokens=1)
+    return max(steps[start:]) == 1  # not the last, which another reply may have taken since
 
 
 def worker_threads():
