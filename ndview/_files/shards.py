@@ -45,9 +45,10 @@ def read_shards(index_path: str, shard_of: dict[str, str], mmap: bool) -> dict[s
     members = {}
     for shard in sorted(set(shard_of.values())):
         with _opened_beside(index_path, shard, FileFormat.SAFETENSORS, mmap) as reader:
-            for name, member in safetensors.read(reader).items():
-                if name not in members or shard_of.get(name, shard) == shard:
-                    members[name] = member
+            found = safetensors.read(reader)
+        for name, member in found.items():
+            if name not in members or shard_of.get(name, shard) == shard:
+                members[name] = member
     for name, shard in shard_of.items():
         if name not in members:
             raise FormatError(f"tensor {name!r:.100} is not in its shard, {shard}")
@@ -79,8 +80,8 @@ def read_gguf(path: str, reader: Reader, mmap: bool) -> dict[str, Member]:
             part_header = gguf.read_header(part)
             if _part_number(part_header) != (number, count):
                 raise FormatError(f"its keys do not say that it is part {number} of {count}")
-            if repeated := [name for name in part_header.entries if name in members]:
-                raise FormatError(f"tensor {repeated[0]!r:.100} is in an earlier part too")
+            if repeated := members.keys() & part_header.entries.keys():
+                raise FormatError(f"tensor {min(repeated)!r:.100} is in an earlier part too")
             members |= gguf.read_tensors(part, part_header)
     total = _integer_key(header, "split.tensors.count", len(members))
     if total != len(members):

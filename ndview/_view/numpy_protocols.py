@@ -139,6 +139,7 @@ def call_on_arrays(
         return NotImplemented
     op, written = function.__name__, _written_views(function, arguments, options, writes_first)
     views = _views_among(arguments, options)
+    widened = [x for x in written if _is_widened(function, x)]
 
     # One hold covers every view. An ExitStack of several could be interrupted as it unwinds.
     hold = holding(op, views, written)
@@ -155,9 +156,8 @@ def call_on_arrays(
             *_substitute(list(arguments), as_array),
             **{name: _substitute(value, as_array) for name, value in options.items()},
         )
-        for view in written:
-            if _is_widened(function, view):
-                assign(op, view, lent[id(view)])
+        for view in widened:
+            assign(op, view, lent[id(view)])
     # Where NumPy returns its `out`, give the view: the array must not outlive the lock.
     lenders = {id(lent[id(x)]): x for x in written}
     if type(result) is tuple:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 def cpu_name() -> str:
     with open("/proc/cpuinfo", encoding="utf-8") as file:
-        names = [line.split(":")[1].strip() for line in file if line.startswith("model name")]
+        lines = file.readlines()
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     return names[0] if names else platform.machine()
 
 

@@ -85,6 +85,10 @@ def test_ctrl_c_at_any_moment_arrives_and_leaves_no_trace_open(decorator):
             Model.fast = nd.{decorator}(Model.step)
             return Model().fast(x, 0.5).tolist()
 
+        def call_until_the_alarm():  # apart from the `try`: see tests/runtime/test_guarded_loops.py
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                assert call() == expected
+
         x, outcomes = nd.ones(2), collections.Counter()
         expected = call()
         started = time.thread_time()
@@ -95,8 +99,7 @@ def test_ctrl_c_at_any_moment_arrives_and_leaves_no_trace_open(decorator):
         for _ in range(300):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 1e-6 + random.random() * seconds)
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    assert call() == expected
+                call_until_the_alarm()
                 time.sleep(1)
                 outcomes["lost"] += 1
             except KeyboardInterrupt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,6 +129,16 @@ def as_texts(name: str, texts: Iterable[str]) -> Sequence[str]:
     return listed
 
 
+@contextlib.contextmanager
+def _progress_bar(total: int, is_shown: bool) -> Iterator[Callable[[int], object]]:
+    """Gives a function that counts texts as done."""
+    if is_shown:
+        with require("tqdm").tqdm(total=total, unit="text") as bar:
+            yield bar.update
+    else:
+        yield lambda count: None
+
+
 def run(
     encoder: Encoder,
     texts: Iterable[Tokens],
@@ -138,12 +148,10 @@ def run(
 ) -> NDArray[np.float32]:
     """Encodes the texts batch by batch. `head(hidden, edges)` gives a row for each of a batch."""
     result, done = np.empty(shape, np.float32), 0
-    with contextlib.ExitStack() as stack:
-        bar = progress and stack.enter_context(require("tqdm").tqdm(total=shape[0], unit="text"))
+    with _progress_bar(shape[0], progress) as advance:
         for batch in batches(texts):
             rows = head(encoder(batch), batch.edges).to("cpu").numpy()
             result[done : done + len(rows)] = rows
             done += len(rows)
-            if bar:
-                bar.update(len(rows))
+            advance(len(rows))
     return result

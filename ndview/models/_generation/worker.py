@@ -9,7 +9,6 @@ hand-off, and a stream that is read slowly holds nobody up.
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import queue
 import threading
@@ -63,9 +62,7 @@ class Worker:
         try:
             if make_scheduler := self._make_scheduler:
                 scheduler = make_scheduler()
-                while not self._is_stopped:
-                    self._collect(scheduler)
-                    scheduler.step()
+                self._step_until_stopped(scheduler)
             failure: BaseException = ClosedError(_CLOSED)
         except BaseException as error:  # callers must hear of it, or they would wait for ever
             failure = error
@@ -75,6 +72,11 @@ class Worker:
         self._serving.release()
         self._fail_inbox(failure)
 
+    def _step_until_stopped(self, scheduler: Scheduler) -> None:
+        while not self._is_stopped:
+            self._collect(scheduler)
+            scheduler.step()
+
     def _collect(self, scheduler: Scheduler) -> None:
         """Passes on the new requests. With nothing else to do, it sleeps until there is one."""
         while scheduler.is_idle or not self._inbox.empty():
@@ -83,10 +85,13 @@ class Worker:
             scheduler.add(request)
 
     def _fail_inbox(self, error: BaseException) -> None:
-        with contextlib.suppress(queue.Empty):
-            while True:
-                if request := self._inbox.get_nowait():
-                    request.finish(error)
+        while True:
+            try:
+                request = self._inbox.get_nowait()
+            except queue.Empty:
+                break
+            if request:
+                request.finish(error)
         if self._is_stopped:  # a newer thread may be asleep, and need the None that this took
             self._inbox.put(None)
 
