@@ -25,7 +25,7 @@ from .._core.handle import (
 )
 from .._core.layout import MAX_RANK
 from .._core.storage import BorrowedStorage
-from .._dtypes import DType, as_dtype
+from .._dtypes import DType, as_dtype, bfloat16
 from .._errors import AllocationError, DTypeError, Error
 from . import importing
 from .python_data import in_default_dtype
@@ -56,7 +56,11 @@ def _expose_foreign(obj: Any) -> Array | Handle | None:
     """Tries NumPy first, so that an op on a PyTorch tensor gives an ndarray, and then DLPack."""
     has_array = hasattr(obj, "__array__") or hasattr(obj, "__array_interface__")
     try:
-        return expose(np.asanyarray(obj) if has_array else np.from_dlpack(obj))
+        if has_array:
+            return expose(np.asanyarray(obj))
+        # Some NumPys take bfloat16, through ml_dtypes. The kind of a result must not turn on that.
+        if dtype_of(array := np.from_dlpack(obj)) is not bfloat16:
+            return array
     except Error:
         raise
     except importing.REFUSALS as error:
