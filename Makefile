@@ -163,7 +163,7 @@ stress: all $(VENV)/has-test
 	$(BIN)/python -m tests.view.stress 1000000
 
 # With no GIL. Without FREE_THREADED, micromamba fetches a Python 3.14t.
-THREAD_TESTS ?= tests/view tests/compile tests/runtime
+THREAD_TESTS ?= tests
 FREE_THREADED ?= build/free-threaded-python/bin/python
 build/free-threaded-python/bin/python:
 	micromamba create -y -q -p $(CURDIR)/build/free-threaded-python -c conda-forge python-freethreading=3.14

@@ -13,7 +13,11 @@ import ndview as nd
 from .samples import PAIR
 
 # A Ctrl-C can fall between `open` and its `with`. The file is then closed by its finaliser.
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+# For a member that zipfile had half opened, that fails, and from Python 3.13 on it says so.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning",
+    r"ignore:Exception ignored.*<zipfile\.:pytest.PytestUnraisableExceptionWarning",
+)
 
 SUFFIXES = ["npy", "npz", "safetensors", "gguf"]
 

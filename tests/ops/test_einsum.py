@@ -140,6 +140,7 @@ def test_out_may_be_an_operand(subscripts, handle):
     assert x.tolist() == expected.tolist()
 
 
+@pytest.mark.filterwarnings("ignore:numpy.dot received arrays:DeprecationWarning")  # NumPy 2.6
 @settings(max_examples=40)
 @given(seeds)
 def test_tensordot_vecdot_and_dot_match_numpy(seed):

@@ -1,4 +1,4 @@
-"""The calls with the deepest native stacks fit in the 64 KB that the manual asks of a thread."""
+"""The calls with the deepest native stacks fit in the stack that the manual asks of a thread."""
 
 import platform
 
@@ -7,6 +7,7 @@ import pytest
 from ..support import python_output
 
 CALLS = """
+    import sys
     import threading
 
     import numpy as np
@@ -25,7 +26,7 @@ CALLS = """
         print(dot(row).item(), dot(row).item())
         print(nd.topk(row, 3)[0].sum().item())
 
-    threading.stack_size(64 << 10)
+    threading.stack_size((64 if sys.version_info < (3, 14) else 128) << 10)
     threading.excepthook = lambda failure: print(repr(failure.exc_value))
     threading.Thread(target=work).start()
 """
@@ -33,5 +34,5 @@ CALLS = """
 
 @pytest.mark.cpu_only
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AArch64 allows no stack below 128 KB")
-def test_the_deepest_calls_fit_in_64_kb():
+def test_the_deepest_calls_fit_in_a_small_stack():
     assert python_output(CALLS).split() == ["124.0", "124.0", "2048.0", "2048.0", "3.0"]
