@@ -30,6 +30,10 @@ def interrupt_at_random(call, check=lambda: None, rounds=200):
         raised.append(True)
         raise KeyboardInterrupt
 
+    def call_until_raised():  # apart from the `try`: see tests/runtime/test_guarded_loops.py
+        while not raised:
+            call()
+
     durations = []
     for _ in range(5):
         start = time.perf_counter()
@@ -42,8 +46,7 @@ def interrupt_at_random(call, check=lambda: None, rounds=200):
             raised.clear()
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)
-                while not raised:
-                    call()
+                call_until_raised()
             except KeyboardInterrupt:
                 check()
             else:

@@ -73,6 +73,10 @@ class Alarm:
         self.has_rung = False
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
+    def repeat_until_rung(self, call):  # apart from the caller's `try`: see test_guarded_loops.py
+        while not self.has_rung:
+            call()
+
     def _ring(self, *_):
         self.has_rung = True
         raise KeyboardInterrupt
@@ -101,8 +105,7 @@ def faults_of(use, times):
     for _ in range(times):
         try:
             alarm.set(rng.uniform(1e-5, 2e-5 + duration))
-            while not alarm.has_rung:
-                use()
+            alarm.repeat_until_rung(use)
             faults.add("an interrupt was lost")
         except KeyboardInterrupt as interrupt:
             kept.append(interrupt)
