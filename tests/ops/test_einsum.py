@@ -127,6 +127,18 @@ def test_halves_are_rounded_once_and_may_meet_float32(half):
     assert_same_bits(nd.einsum("ij,j", large, small.astype(f32)), np.full(2, 0.5, f32))
 
 
+@pytest.mark.parametrize("dtypes", [(f32, f32), (f64, f64), (bf16, bf16), (f16, f32), (f32, f16)])
+@pytest.mark.parametrize("subscripts", ["i,jk->", "i,jk->ik", "k,jk->k", "i,jk,jl->il", "i,jk,l->"])
+def test_a_sum_of_no_products_is_zero_beside_infinities(subscripts, dtypes):
+    terms = subscripts.partition("->")[0].split(",")
+    shapes = [[0 if label == "j" else 3 for label in term] for term in terms]
+    xs = [np.full(shape, np.inf, dtypes[place > 0]) for place, shape in enumerate(shapes)]
+    expected = np.einsum(subscripts, *(x.astype(f64) for x in xs))
+    assert not expected.any()
+    assert nd.einsum(subscripts, *xs).tolist() == expected.tolist()
+    assert nd.compile(lambda *xs: nd.einsum(subscripts, *xs))(*xs).tolist() == expected.tolist()
+
+
 def test_dots_that_the_result_leaves_out_are_summed():
     assert nd.einsum("...i->i", nd.arange(8).reshape(2, 2, 2)).tolist() == [12, 16]
 

@@ -77,6 +77,10 @@ class _Program:
     def contract(self, terms: list[_Term], result: _Term) -> None:
         if len(terms) == 1:
             return self._sum(result, terms[0])
+        # A sum of no products is 0. Taken in steps, it could be 0 times an infinity.
+        if empty := [at for at, n in self.extents.items() if n == 0 and at not in result.strides]:
+            nothing = terms[0]._replace(strides=dict.fromkeys([*result.strides, empty[0]], 0))
+            return self._sum(result, nothing)
         users = Counter(label for term in [*terms, result] for label in term.strides)
         terms = [self._summed_to([at for at in x.strides if users[at] > 1], x) for x in terms]
         order = choose_order([(*x.strides,) for x in terms], (*result.strides,), self.extents)
