@@ -27,8 +27,9 @@ REQUIRED_FLAGS := -std=gnu11 -D_GNU_SOURCE -Inative -fPIC -pthread -fvisibility=
     -ffp-contract=off -fno-fast-math -fno-math-errno -fwrapv -fno-strict-aliasing -fstack-clash-protection \
     -Wall -Wextra -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 
-# GCC would otherwise undo the interleaving of the kernels' independent chains.
-KERNEL_FLAGS := $(shell $(CC) -Werror -fno-tree-ter -E -x c /dev/null >/dev/null 2>&1 && echo -fno-tree-ter)
+# GCC would otherwise undo the interleaving of the kernels' independent chains. For Clang, see UNROLL.
+if_accepted = $(shell $(CC) -Werror $1 -S -x c /dev/null -o /dev/null 2>/dev/null && echo $1)
+KERNEL_FLAGS := $(call if_accepted,-fno-tree-ter) $(call if_accepted,-mllvm -unroll-threshold=100000)
 
 # An instruction set is a header in native/cpu/simd and one line here: the machine it belongs to
 # and the CPU features it needs, which are also its compiler flags. The best comes first.

@@ -161,7 +161,7 @@ INLINE void convolve_strip(int rows, const ndv_patch_block *chain) {
     for (int64_t left = 0, cols; left < chain->n; left += cols) {
         const int64_t rest = chain->n - left;
         cols = min64(next_piece(ceil_div(rest, LANES), PANEL_VECTORS) * LANES, rest);
-        UNROLL for (int width = step; width <= PANEL_COLS; width += step) {
+        UNROLL_FIRST for (int width = step; width <= PANEL_COLS; width += step) {
             if (cols > width - step && cols <= width) convolve_tile(rows, width, chain, left);
         }
     }

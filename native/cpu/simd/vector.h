@@ -11,7 +11,17 @@
 
 /* With constant arguments, a function marked so does the job of a template. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
+
+/* UNROLL is for a loop whose count is a constant once its function is inlined. Clang would obey the
+ * pragma before it knew the count, and keep the tiles in memory, so the Makefile raises its limit
+ * for unrolling instead. UNROLL_FIRST is for a loop whose variable sets the counts of inner ones.
+ */
+#define UNROLL_FIRST _Pragma("GCC unroll 32")
+#ifdef __clang__
+#define UNROLL
+#else
+#define UNROLL UNROLL_FIRST
+#endif
 
 typedef float f32v __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64v __attribute__((vector_size(VECTOR_BYTES)));
