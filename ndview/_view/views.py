@@ -201,9 +201,10 @@ class View(Readable, Operators):
         # The pickle takes contiguous bytes that cannot change. Most views need a copy for that.
         is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
         raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
-        data = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
+        data: Any = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
         has_buffers = operator.index(protocol) >= 5
-        payload = pickle.PickleBuffer(data.data) if has_buffers else data.tobytes()
+        # Not over a memoryview: Python 3.11 crashes if it collects the two in a reference cycle.
+        payload = pickle.PickleBuffer(data) if has_buffers else data.tobytes()
         dtype = "bfloat16" if self.dtype is bfloat16 else self.dtype
         device = () if self.device == "cpu" else (self.device,)
         return _restore_view, (self.shape, dtype, self.is_frozen, payload, *device)

@@ -7,7 +7,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import assert_same_bits, bf16, f64
+from ..support import assert_same_bits, bf16, f64, run_python
 
 
 def dumped(view):
@@ -45,6 +45,23 @@ def test_no_buffer_can_write_behind_a_lock():
     restored = pickle.loads(stream, buffers=[buffer])
     np.asarray(buffer).fill(0)
     assert view.share().tolist() == restored.tolist() == [0, 1, 2, 3]
+
+
+def test_a_buffer_can_be_collected_in_a_reference_cycle():
+    done = run_python("""
+        import gc, pickle
+        import ndview as nd
+
+        matrix = nd.ones((2, 32))
+        for x in matrix, matrix.copy().freeze(), nd.pack(matrix, "q8_0"):
+            buffers = []
+            pickle.dumps(x, 5, buffer_callback=buffers.append)
+            cycle = [buffers.pop()]
+            cycle.append(cycle)
+            del cycle
+            print(gc.collect() > 0)
+    """)
+    assert (done.stdout, done.stderr) == ("True\n" * 3, "")
 
 
 def test_a_buffer_of_the_wrong_size():
