@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import pathlib
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,9 +21,10 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 UNPACKED = ROOT / "build/gpu-check"
 #: The module to look for, and the package that has it.
 PACKAGES = {
-    **{name: name for name in ["cffi", "pycparser", "numpy", "tokenizers", "pytest"]},
+    **{name: name for name in ["cffi", "pycparser", "numpy", "pytest"]},
     **{name: name for name in ["hypothesis", "ml_dtypes", "mpmath", "cloudpickle"]},
     "xdist": "pytest-xdist",
+    "tokenizers": "tokenizers<1",
 }
 PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it is
 CORES = len(os.sched_getaffinity(0))
@@ -116,12 +118,15 @@ def require_tools():
         "import importlib.util as u, sys; print(*(x for x in sys.argv[1:] if not u.find_spec(x)))"
     )
     absent = [PACKAGES[name] for name in output_of(*PYTHON, "-c", listing, *PACKAGES).split()]
+    version = output_of(*PYTHON, "-c", "import tokenizers; print(tokenizers.__version__)")
+    if version and not version.startswith("0."):  # 1.0 has another interface
+        absent.append(PACKAGES["tokenizers"])
     remedies, machine = [], os.uname().machine
     if absent:
         remedies.append(
             f"pip download --only-binary=:all: --python-version {sys.version_info[0]}."
             f"{sys.version_info[1]} --platform manylinux_2_28_{machine} "
-            f"--platform manylinux2014_{machine} -d wheels {' '.join(absent)}"
+            f"--platform manylinux2014_{machine} -d wheels {shlex.join(absent)}"
         )
     if not shutil.which("make"):
         absent.append("make")
