@@ -213,14 +213,15 @@ def test_closing_from_the_model_s_own_thread_does_not_wait_for_itself(folder, mo
 
 def test_closing_frees_the_weights_at_once(folder):
     def decoders():
-        return sum(type(each) is decoder.Decoder for each in gc.get_objects())
+        return [each for each in gc.get_objects() if type(each) is decoder.Decoder]
 
+    others = decoders()  # held, so that no dropped model's thread frees one meanwhile
     model = Generator(folder)
     model.generate([5, 6], max_tokens=2)
     gc.collect()
-    before = decoders()
+    assert len(decoders()) == len(others) + 1
     model.close()
-    assert decoders() == before - 1
+    assert len(decoders()) == len(others)
 
 
 def test_an_idle_model_s_thread_sleeps(folder):
