@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import time
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 
 import ndview as nd
 
+from ..alarm import Alarm
 from .samples import PAIR
 
 # A Ctrl-C can fall between `open` and its `with`. The file is then closed by its finaliser.
@@ -24,36 +24,22 @@ SUFFIXES = ["npy", "npz", "safetensors", "gguf"]
 
 def interrupt_at_random(call, check=lambda: None, rounds=200):
     """Runs `check` after each interrupt, while its traceback is alive, as it is at a prompt."""
-    raised = []
-
-    def interrupt(*arguments):
-        raised.append(True)
-        raise KeyboardInterrupt
-
-    def call_until_raised():  # apart from the `try`: see tests/runtime/test_guarded_loops.py
-        while not raised:
-            call()
-
     durations = []
     for _ in range(5):
         start = time.perf_counter()
         call()
         durations.append(time.perf_counter() - start)
     gc.disable()  # Hypothesis has a callback there, which would lose interrupts
-    handler = signal.signal(signal.SIGALRM, interrupt)
     try:
-        for delay in np.random.default_rng(0).uniform(1e-6, 1.2 * min(durations), rounds):
-            raised.clear()
-            try:
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                call_until_raised()
-            except KeyboardInterrupt:
-                check()
-            else:
-                pytest.fail("the interrupt was lost")
+        with Alarm() as alarm:
+            for delay in np.random.default_rng(0).uniform(1e-6, 1.2 * min(durations), rounds):
+                try:
+                    alarm.interrupt(call, delay)
+                except KeyboardInterrupt:
+                    check()
+                else:
+                    pytest.fail("the interrupt was lost")
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
         gc.enable()
 
 

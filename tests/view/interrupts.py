@@ -7,7 +7,6 @@ import copy
 import gc
 import pickle
 import random
-import signal
 import sys
 import threading
 import time
@@ -15,6 +14,8 @@ import time
 import numpy as np
 
 import ndview as nd
+
+from ..alarm import Alarm
 
 shared, other = nd.ones((4, 4)).share(), nd.ones((4, 4)).share()
 half = nd.ones((4, 4), nd.bfloat16).share()
@@ -62,26 +63,6 @@ USES = {
 }
 
 
-class Alarm:
-    """Raises KeyboardInterrupt once, after a delay, as Python's handler for Ctrl-C does."""
-
-    def __init__(self):
-        self.has_rung = False
-        signal.signal(signal.SIGALRM, self._ring)
-
-    def set(self, seconds):
-        self.has_rung = False
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-
-    def repeat_until_rung(self, call):  # apart from the caller's `try`: see test_guarded_loops.py
-        while not self.has_rung:
-            call()
-
-    def _ring(self, *_):
-        self.has_rung = True
-        raise KeyboardInterrupt
-
-
 def are_locks_free():
     def probe():
         with nd.locked(shared, other, half, timeout=0):
@@ -95,22 +76,22 @@ def are_locks_free():
 
 
 def faults_of(use, times):
-    alarm, rng, faults = Alarm(), random.Random(0), set()
+    rng, faults = random.Random(0), set()
     use()
     gc.collect()  # other libraries' finalisers would swallow an interrupt
     start = time.thread_time()
     use()
     duration = time.thread_time() - start
     kept = []  # tracebacks keep their frames, so no finaliser can release a lock for us
-    for _ in range(times):
-        try:
-            alarm.set(rng.uniform(1e-5, 2e-5 + duration))
-            alarm.repeat_until_rung(use)
-            faults.add("an interrupt was lost")
-        except KeyboardInterrupt as interrupt:
-            kept.append(interrupt)
-        except Exception as error:
-            faults.add(f"an interrupt became {error!r}")
+    with Alarm() as alarm:
+        for _ in range(times):
+            try:
+                alarm.interrupt(use, rng.uniform(1e-5, 2e-5 + duration))
+                faults.add("an interrupt was lost")
+            except KeyboardInterrupt as interrupt:
+                kept.append(interrupt)
+            except Exception as error:
+                faults.add(f"an interrupt became {error!r}")
     return faults if are_locks_free() else {*faults, "a lock was stranded"}
 
 

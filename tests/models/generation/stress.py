@@ -1,5 +1,6 @@
 """Mixed requests from many threads, for the tiny models here and the real ones in ../real."""
 
+import functools
 import itertools
 import os
 import random
@@ -7,6 +8,9 @@ import signal
 import threading
 import time
 
+import pytest
+
+from ...alarm import Alarm
 from ...support import in_threads
 
 
@@ -63,17 +67,13 @@ def assert_interrupts_are_harmless(model, jobs, expected, count, within):
 
     thread = threading.Thread(target=bystander)
     thread.start()
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        for number in range(count):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, within * rng.random() ** 4 + 1e-6)
-                while True:
-                    (streamed if number % 2 else alone)(model, jobs[0])
-            except KeyboardInterrupt:
-                pass
+        with Alarm() as alarm:
+            for number in range(count):
+                call = functools.partial(streamed if number % 2 else alone, model, jobs[0])
+                with pytest.raises(KeyboardInterrupt):
+                    alarm.interrupt(call, within * rng.random() ** 4 + 1e-6)
     finally:
-        signal.signal(signal.SIGALRM, before)
         is_done.set()
         thread.join()
     assert all(outcomes) and outcomes[-1] == "ended"
