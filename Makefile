@@ -150,7 +150,8 @@ test-peers: all $(VENV)/has-test $(VENV)/has-peers
 	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/ops/test_onnx_*.py \
 	    tests/examples tests/models tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
 	    tests/dispatch tests/view/test_weights.py tests/view/test_protocols.py tests/test_dask.py \
-	    tests/files/test_round_trips.py tests/files/test_gguf_peer.py tests/commands $(ARGS)
+	    tests/files/test_round_trips.py tests/files/test_gguf_peer.py tests/commands \
+	    tests/test_bench.py::test_the_chart_shows_each_name_and_ratio $(ARGS)
 
 # Published models beside their own libraries. It downloads about 2 GB, and compiles llama.cpp.
 test-models: all $(VENV)/has-test $(VENV)/has-peers $(VENV)/has-real-models
@@ -177,9 +178,9 @@ test-builds:
 	+for check in install free-threaded sanitized neon avx512; do $(MAKE) test-$$check || exit; done
 
 bench: all $(VENV)/has-bench
-	@$(BIN)/python -m ndview.bench $(ARGS)
+	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
-# make llama ARGS='"Why is the sky blue?" --temperature 0.7'
+# make llama ARGS='"The sky is blue because" --tokens 32'
 llama: all $(VENV)/has-examples
 	@PYTHONPATH=. $(BIN)/python docs/examples/llama.py $(ARGS)
 

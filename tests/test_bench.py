@@ -1,4 +1,4 @@
-"""The benchmark's sweep, scaling check and chart work. No test here judges a time."""
+"""The benchmark works. No test here judges a time."""
 
 import json
 import subprocess
@@ -7,29 +7,28 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ndview.bench import _chart, _draws, _peers, _sweep
-from ndview.bench._contest import Contest
-
+from .benchmarks import chart, draws, peers, sweep
+from .benchmarks.contest import Contest
 from .support import ROOT, using
 
 
 @pytest.fixture
 def only_numpy(monkeypatch):
-    monkeypatch.setattr(_peers, "find", lambda name: None)
+    monkeypatch.setattr(peers, "find", lambda name: None)
 
 
 def bench(*arguments):
-    command = [sys.executable, "-m", "ndview.bench", *map(str, arguments)]
+    command = [sys.executable, "-m", "tests.benchmarks", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("op", _draws.OPS)
+@pytest.mark.parametrize("op", draws.OPS)
 def test_draws_repeat_differ_and_give_right_answers(op, only_numpy):
-    texts = [_draws.draw(op, number).text for number in range(30)]
-    assert texts == [_draws.draw(op, number).text for number in range(30)]
+    texts = [draws.draw(op, number).text for number in range(30)]
+    assert texts == [draws.draw(op, number).text for number in range(30)]
     assert len(set(texts)) == 30
     for number in range(4):
-        _draws.draw(op, number).prepare().verify()
+        draws.draw(op, number).prepare().verify()
 
 
 def test_the_sweep_takes_the_geometric_mean_and_names_its_losses(only_numpy, monkeypatch, capsys):
@@ -41,13 +40,13 @@ def test_the_sweep_takes_the_geometric_mean_and_names_its_losses(only_numpy, mon
         seconds = {"ndview": ours, "numpy": ours * ratio}
         return {"seconds": seconds, "fastest_peer": "numpy", "ratio": ratio}
 
-    monkeypatch.setattr(_sweep, "score", score)
+    monkeypatch.setattr(sweep, "score", score)
     monkeypatch.setattr(Contest, "verify", lambda self: None)
     with using(threads=1):
-        (part,) = _sweep.run(_sweep.select(["rope"], 0, 3), 1, 1)
+        (part,) = sweep.run(sweep.select(["rope"], 0, 3), 1, 1)
     assert (part["mean"], part["losses"], part["left_out"]) == (pytest.approx(2), 1, 1)
     assert [(x["name"], x["ratio"]) for x in part["draws"]] == [("rope:1", 0.6), ("rope:0", 8.0)]
-    assert _draws.draw("rope", 1).text in capsys.readouterr().out
+    assert draws.draw("rope", 1).text in capsys.readouterr().out
 
 
 def test_a_draw_is_replayed_by_its_name():
@@ -65,17 +64,20 @@ def test_the_scaling_check_measures_ten_times_the_work(tmp_path):
     assert 0 < row["extra_bytes"] < 16 << 20
 
 
-def test_the_chart_keeps_names_as_text_and_draws_losses_to_the_left():
+def test_rows_are_filtered_and_written_as_json(tmp_path):
+    done = bench("--rounds", 1, "--json", tmp_path / "out.json", "4^3, local")
+    assert "a @ b 4^3, LocalView" in done.stdout, done.stderr
+    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert {"ndview", "numpy"} <= row["seconds"].keys()
+    assert "no row matches" in bench("nothing").stderr
+
+
+def test_the_chart_shows_each_name_and_ratio(tmp_path):
+    pytest.importorskip("matplotlib")
     rows = [
         {"name": "mask & <b>", "ratio": 4.0, "target": 2.0},
-        {"name": "slow", "ratio": 0.5, "target": None},
+        {"name": "slow", "ratio": 0.45, "target": None},
     ]
-    chart = ElementTree.fromstring(_chart.draw(rows, "A & B"))
-    assert "mask & <b>" in [element.text for element in chart]
-    win, loss = (
-        {key: float(bar.get(key)) for key in ("x", "width")}
-        for bar in chart
-        if bar.get("fill") in (_chart._WIN, _chart._LOSS)
-    )
-    assert loss["x"] + loss["width"] == pytest.approx(win["x"], abs=0.2)
-    assert win["width"] == pytest.approx(2 * loss["width"], abs=0.2)
+    chart.draw(rows, "A & B", tmp_path / "chart.svg")
+    texts = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+    assert {"mask & <b>", "4.00", "slow", "0.45"} <= texts

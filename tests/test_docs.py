@@ -1,9 +1,6 @@
 """The examples in the manual run as shown, and so do the commands."""
 
-import json
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -37,14 +34,3 @@ def test_the_c_example(build_c, tmp_path):
 def test_the_threaded_server():
     output = python_output((ROOT / "docs/examples/threaded_server.py").read_text("utf-8"))
     assert output.splitlines() == ["500 requests, 4000 rows", "mean probabilities sum to 1.000"]
-
-
-def test_the_benchmark_filters_rows_and_writes_json(tmp_path):
-    report = tmp_path / "out.json"
-    command = [sys.executable, "-m", "ndview.bench", "--rounds", "1", "--json", report]
-    done = subprocess.run([*command, "4^3, local"], cwd=ROOT, capture_output=True, text=True)
-    assert "a @ b 4^3, LocalView" in done.stdout, done.stderr
-    (row,) = json.loads(report.read_text())["rows"]
-    assert {"ndview", "numpy"} <= row["seconds"].keys()
-    refused = subprocess.run([*command, "nothing"], cwd=ROOT, capture_output=True, text=True)
-    assert "no row matches" in refused.stderr

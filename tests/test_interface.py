@@ -63,12 +63,12 @@ def test_the_python_names_and_signatures():
 
 
 def test_nothing_else_is_public():
-    assert set(public(nd)) - {"bench", "dask", "models"} == set(nd.__all__) - {"__version__"}
+    assert set(public(nd)) - {"dask", "models"} == set(nd.__all__) - {"__version__"}
     assert public(nd.cuda) == nd.cuda.__all__
     assert public(nd.LocalView) == public(nd.SharedView) == public(nd.View)
     modules = {path.stem for path in PACKAGE.iterdir() if path.suffix in ("", ".py")}
     public_modules = {name for name in modules if name[0] != "_"}
-    assert public_modules == {"bench", "cuda", "dask", "include", "models"}
+    assert public_modules == {"cuda", "dask", "include", "models"}
 
 
 DOCUMENTED = {

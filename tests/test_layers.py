@@ -13,7 +13,7 @@ PACKAGE = pathlib.Path(nd.__file__).parent
 
 #: From top to bottom. A module may import from its own layer and from those below it.
 LAYERS = [
-    {"__init__", "__main__", "_commands", "_moved", "bench", "cuda", "dask", "models"},
+    {"__init__", "__main__", "_commands", "_moved", "cuda", "dask", "models"},
     {"_compile", "_files", "_rope", "_runtime"},
     {"_view"},
     {"_ops"},

@@ -25,10 +25,7 @@ def test_the_installed_command_is_this_one():
 
 
 def test_no_arguments_run_the_demo(ndview, monkeypatch):
-    def untimed(calls, rounds):
-        return dict.fromkeys(calls, 1.0)
-
-    monkeypatch.setattr(demo, "race", untimed)
+    monkeypatch.setattr(demo, "_microseconds", lambda call: 1.0)
     assert ndview().out.count(" ok (") == 8
 
 

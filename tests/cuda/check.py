@@ -147,7 +147,7 @@ def architectures():
 
 
 def set_environment(home):
-    paths = [home, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
+    paths = [home, ROOT, *filter(None, [os.environ.get("PYTHONPATH")]), UNPACKED]
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, paths))
     os.environ["PATH"] += f"{os.pathsep}{UNPACKED}"
     os.environ["PYTHONUNBUFFERED"] = "1"
@@ -181,7 +181,7 @@ def check(run, home, goal, options):
         settings = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         too_large = "--deselect=tests/cuda/test_kernels.py::test_batches_past_65535"
         run.step(tool, sanitizer, *settings, *pytest, *KERNEL_TESTS, too_large)
-    run.step("benchmark", *PYTHON, "-m", "ndview.bench._gpu", *["--tiny"] * options.rehearse)
+    run.step("benchmark", *PYTHON, "-m", "tests.benchmarks.gpu", *["--tiny"] * options.rehearse)
 
 
 def main():

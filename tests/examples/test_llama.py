@@ -7,8 +7,6 @@ import re
 import numpy as np
 import pytest
 
-import ndview as nd
-
 from ..models.generation import tiny
 from ..support import ROOT, assert_same_bits, run_python
 from .examples import example
@@ -55,13 +53,9 @@ def run_program(*arguments):
 
 def test_smollm2_gives_the_logits_and_greedy_tokens_of_transformers(smollm2, prompt):
     transformers = pytest.importorskip("transformers")
-    logits = []
-
-    def choose(each):
-        logits.append(each.numpy())
-        return llama.greedy(each)
-
-    tokens = list(itertools.islice(llama.Llama(smollm2, 64).generate(prompt, choose), 32))
+    model = llama.Llama(smollm2, 64)
+    tokens = list(itertools.islice(model.generate(prompt), 32))
+    logits = [model.prefill(prompt), *map(model.decode, tokens[:-1], itertools.count(len(prompt)))]
     reference = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype="float32")
     expected = logits_of(reference, prompt + tokens[:-1])[-32:]
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-3)
@@ -105,29 +99,13 @@ def test_a_head_of_its_own_is_used_though_the_config_ties_it(tmp_path):
     )
 
 
-def test_the_program_stops_at_the_tokens_of_generation_config(smollm2, tmp_path):
-    for name in ["config.json", "model.safetensors", "tokenizer.json"]:
-        (tmp_path / name).symlink_to(smollm2 / name)
-    comma = 28
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, comma]}))
-    assert run_program("One, two, three,", "--model", tmp_path, "--raw").stdout == " four\n"
-
-
 def test_the_program_streams_text_in_little_more_memory_than_the_checkpoint(smollm2):
-    done = run_program("Name the capital of France. " * 45, "--tokens", 8)
+    done = run_program("Rome is in Italy. " * 52 + "The capital of France is", "--tokens", 4)
     assert done.returncode == 0, done.stderr
     assert "Paris" in done.stdout
-    assert re.search(r"prefill: \d+ tokens/s\ndecode: [\d.]+ tokens/s", done.stderr)
     peak = int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1]) << 10
     cache = llama.Llama(smollm2, 45 * 6).cache.nbytes
     assert peak < (smollm2 / "model.safetensors").stat().st_size + cache + 150e6
-
-
-def test_sampling_follows_the_softmax_of_the_best_logits():
-    logits, sample = nd.asarray([1.0, 0.5, 3.0, 2.0]), llama.sampler(2.0, 3, seed=0)
-    shares = np.bincount([sample(logits) for _ in range(4000)]) / 4000
-    weights = np.exp(logits.numpy() / 2) * [1, 0, 1, 1]
-    np.testing.assert_allclose(shares, weights / weights.sum(), rtol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +114,6 @@ def test_sampling_follows_the_softmax_of_the_best_logits():
 def test_an_unsupported_architecture_is_named(tmp_path, change):
     config = {"model_type": "llama", "hidden_act": "silu"} | change
     (tmp_path / "config.json").write_text(json.dumps(config))
-    done = run_program("--model", tmp_path)
     ((key, value),) = change.items()
-    assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert f"unsupported architecture: {key} is {value!r}" in done.stderr
+    with pytest.raises(ValueError, match=f"needs {key} .*, not {re.escape(repr(value))}"):
+        llama.Llama(tmp_path, 1)

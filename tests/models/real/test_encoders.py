@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ndview.bench._embedding import paragraphs
 from ndview.models import Embedder, Reranker
 from ndview.models._files import ModelFiles
 
+from ...benchmarks.embedding import paragraphs
 from ...support import ROOT, assert_same_bits
 
 peer = pytest.importorskip("sentence_transformers")

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 import ndview as nd
-from ndview.bench._gguf_files import SMOLLM2, gguf_file
-from ndview.bench._llama_cpp import LlamaCpp
 from ndview.models import Generator
 
+from ...benchmarks.gguf_files import SMOLLM2, gguf_file
+from ...benchmarks.llama_cpp import LlamaCpp
 from ...support import ROOT, python_output
 from ..generation import stress, tiny, vocabularies
 

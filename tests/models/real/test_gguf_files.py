@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview.bench._gguf_files import gguf_file
 
+from ...benchmarks.gguf_files import gguf_file
 from ...support import ROOT
 
 gguf = pytest.importorskip("gguf")

@@ -8,18 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._ops.attention import attention
-from .._ops.elementwise import add
-from .._ops.matmul import linear, matmul
-from .._ops.reduce import sum as total
-from .._ops.softmax import softmax
-from .._rope.embedding import Rope
-from .._runtime.threads import set_num_threads
-from .._view.creation import arange, asarray
-from . import _report
-from ._contest import random
-from ._elementwise import gated
-from ._timing import race
+from ndview import Rope, add, arange, asarray, attention, linear, matmul, set_num_threads, softmax
+from ndview import sum as total
+
+from . import report
+from .contest import random
+from .elementwise import gated
+from .timing import race
 
 _GROWTH = 10
 _SLACK = 1.25  # for noise
@@ -115,7 +110,7 @@ def _measure(name: str, threads: int, rounds: int) -> dict[str, Any]:
 
 
 def run(names: Iterable[str], threads: int, rounds: int) -> list[dict[str, Any]]:
-    table = _report.Table(
+    table = report.Table(
         {"Case": 40, "Listed": 8, "Ten times": 9, "Time per work": 13, "Extra memory": 14}
     )
     print(table.heading(), flush=True)
@@ -123,14 +118,14 @@ def run(names: Iterable[str], threads: int, rounds: int) -> list[dict[str, Any]]
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
         for name in names:
-            _report.show_progress(name)
+            report.show_progress(name)
             results.append(result := processes.submit(_measure, name, threads, rounds).result())
             listed, large = result["seconds"].values()
             growth, extra = large / listed / result["work"], result["extra_bytes"] / 2**20
-            _report.show_progress("")
+            report.show_progress("")
             line = table.line(
                 name,
-                *map(_report.duration, (listed, large)),
+                *map(report.duration, (listed, large)),
                 f"{growth:.2f}" + " over" * (growth > _SLACK),
                 f"{extra:.1f} MB" + " over" * (extra > _MEGABYTES_PER_THREAD * threads),
             )

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from .._ops.einsum import einsum
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
+from ndview import asarray, einsum
+
+from . import peers
+from .contest import Contest, Row, random
 
 
 def _contraction(subscripts: str, **extents: int) -> Contest:

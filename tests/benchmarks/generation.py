@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import Error
-from ..models import Generator
-from . import _peers as peers
-from ._contest import Contest, Row
-from ._gguf_files import gguf_file
-from ._llama_cpp import LlamaCpp
-from ._timing import Call
+from ndview import Error
+from ndview.models import Generator
+
+from . import peers
+from .contest import Contest, Row
+from .gguf_files import gguf_file
+from .llama_cpp import LlamaCpp
+from .timing import Call
 
 _FOLDER = "build/models"  # where the files are made, once
 _CONTEXT = 512

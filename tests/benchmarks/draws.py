@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.formats import FORMATS
-from .._core.handle import Array
-from . import _attention, _convolution, _elementwise, _matmul, _reductions, _softmax_rope, _weights
-from ._contest import Contest, random
+from ndview._core.formats import FORMATS
+
+from . import attention, convolution, elementwise, matmul, reductions, softmax_rope, weights
+from .contest import Contest, random
+from .timing import Array
 
 _DTYPES = ["float32"] * 7 + ["float64", "float16", "bfloat16"]
 _LAYOUTS = ["plain"] * 5 + ["transposed"] * 2 + ["padded", "stepped", "reversed"]
@@ -70,40 +71,40 @@ def _draw_matmul(rng: Random) -> Draw:
     *batch, m, k, n = _shape(rng, limits, 5e5, 5e7 if dtype == "int32" else 5e8)
     a = Operand((*batch, m, k), dtype, rng.choice(_LAYOUTS))
     b = Operand((*rng.choice([batch, batch, []]), k, n), dtype, rng.choice(_LAYOUTS))
-    return Draw(f"{dtype} {a} @ {b}", lambda: _matmul.product(a.make(1), b.make(2)))
+    return Draw(f"{dtype} {a} @ {b}", lambda: matmul.product(a.make(1), b.make(2)))
 
 
 def _draw_linear(rng: Random) -> Draw:
     format = rng.choice([*FORMATS, "float32", "float32", "q8_0", "q4_0"])
     m, k, n = _shape(rng, [512, 4096, 4096], 5e5, 5e8)
     k += -k % FORMATS[format].block_elements
-    return Draw(f"{m}x{k}x{n}, packed {format}", partial(_weights.many_rows, m, k, n, format))
+    return Draw(f"{m}x{k}x{n}, packed {format}", partial(weights.many_rows, m, k, n, format))
 
 
 def _draw_convolution(rng: Random) -> Draw:
     while True:
         channels, size, filters = _shape(rng, [1024, 256, 1024], 1e3, 1e8)
         taps, stride = rng.choice([1, 1, 3, 3, 3, 5, 7]), rng.choice([1, 1, 2])
-        layer = _convolution.Layer(channels, max(size, 7), filters, taps, stride)
+        layer = convolution.Layer(channels, max(size, 7), filters, taps, stride)
         if taps > 1 and rng.random() < 0.25:
             layer = layer._replace(filters=channels, groups=channels)
         if 2e6 <= layer.flops <= 1e9:
-            return Draw(str(layer), partial(_convolution.layer_contest, layer))
+            return Draw(str(layer), partial(convolution.layer_contest, layer))
 
 
 def _draw_softmax(rng: Random) -> Draw:
     x = _tensor(rng, rng.choice([[1 << 17] * 2, [1 << 17] * 2, [1024] * 3]))
     axis = rng.choice([axis for axis, size in enumerate(x.shape) if size > 1])
-    return Draw(f"{x.dtype} {x}, axis {axis}", lambda: _softmax_rope.softmaxes(x.make(), axis))
+    return Draw(f"{x.dtype} {x}, axis {axis}", lambda: softmax_rope.softmaxes(x.make(), axis))
 
 
 def _draw_rope(rng: Random) -> Draw:
     x, pairing = _tensor(rng, [64, 8192, 256]), rng.choice(["half", "adjacent"])
     x = x._replace(shape=(*x.shape[:2], max(x.shape[2] + x.shape[2] % 2, 8)))
-    return Draw(f"{x.dtype} {x}, {pairing}", lambda: _softmax_rope.rotation(x.make(), pairing))
+    return Draw(f"{x.dtype} {x}, {pairing}", lambda: softmax_rope.rotation(x.make(), pairing))
 
 
-def _draw_elementwise(functions: dict[str, _elementwise.Function], rng: Random) -> Draw:
+def _draw_elementwise(functions: dict[str, elementwise.Function], rng: Random) -> Draw:
     first = _tensor(rng, [1 << 15] * 2)
     name = rng.choice(list(functions))
     rows, cols = first.shape
@@ -115,7 +116,7 @@ def _draw_elementwise(functions: dict[str, _elementwise.Function], rng: Random) 
 
     def prepare() -> Contest:
         arrays = (x.make(seed) for seed, x in enumerate(operands))
-        return _elementwise.mapping(functions[name], *arrays)
+        return elementwise.mapping(functions[name], *arrays)
 
     return Draw(f"{first.dtype} {name}({', '.join(map(str, operands))})", prepare)
 
@@ -124,19 +125,19 @@ def _draw_norm(rng: Random) -> Draw:
     x, name = _tensor(rng, [1 << 15, 1 << 14]), rng.choice(["rms_norm", "layer_norm"])
     x = x._replace(shape=(x.shape[0], max(x.shape[1], 8)))
     return Draw(
-        f"{x.dtype} {name}({x})", lambda: _attention.normalisation(x.make(), name == "layer_norm")
+        f"{x.dtype} {name}({x})", lambda: attention.normalisation(x.make(), name == "layer_norm")
     )
 
 
 def _draw_reduction(rng: Random) -> Draw:
     x = _tensor(rng, rng.choice([[1 << 17] * 2, [1 << 17] * 2, [1024] * 3]))
-    name = rng.choice(list(_reductions.REDUCTIONS))
-    x = x._replace(dtype="bool") if name in _reductions.OF_MASKS else x
+    name = rng.choice(list(reductions.REDUCTIONS))
+    x = x._replace(dtype="bool") if name in reductions.OF_MASKS else x
     # A product of millions has too few right digits to verify.
     whole = [] if name == "prod" else [None]
     axis = rng.choice([*(axis for axis, size in enumerate(x.shape) if size > 1), *whole])
     return Draw(
-        f"{x.dtype} {name}({x}), axis {axis}", lambda: _reductions.reduction(name, x.make(), axis)
+        f"{x.dtype} {name}({x}), axis {axis}", lambda: reductions.reduction(name, x.make(), axis)
     )
 
 
@@ -148,11 +149,11 @@ def _draw_ordering(rng: Random) -> Draw:
         length = _size(rng, 1 << 20)
         return Draw(
             f"{x.dtype} {name}({length}, {x})",
-            lambda: _reductions.search(np.sort(random((length,), x.dtype, 1)), x.make()),
+            lambda: reductions.search(np.sort(random((length,), x.dtype, 1)), x.make()),
         )
     axis = rng.choice([axis for axis, size in enumerate(x.shape) if size > 1])
     return Draw(
-        f"{x.dtype} {name}({x}), axis {axis}", lambda: _reductions.sorting(name, x.make(), axis)
+        f"{x.dtype} {name}({x}), axis {axis}", lambda: reductions.sorting(name, x.make(), axis)
     )
 
 
@@ -162,8 +163,8 @@ OPS: dict[str, Callable[[Random], Draw]] = {
     "convolution": _draw_convolution,
     "softmax": _draw_softmax,
     "rope": _draw_rope,
-    "elementwise": partial(_draw_elementwise, _elementwise.FUNCTIONS),
-    "elementary": partial(_draw_elementwise, _elementwise.ELEMENTARY),
+    "elementwise": partial(_draw_elementwise, elementwise.FUNCTIONS),
+    "elementary": partial(_draw_elementwise, elementwise.ELEMENTARY),
     "norm": _draw_norm,
     "reduction": _draw_reduction,
     "ordering": _draw_ordering,

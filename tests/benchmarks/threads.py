@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.threads import get_num_threads, set_num_threads
-from .._view.views import SharedView
-from ._contest import Contest, Row, random
-from ._timing import Call
+from ndview import SharedView, get_num_threads, set_num_threads
+
+from .contest import Contest, Row, random
+from .timing import Call
 
 _PRODUCTS = 64
 

@@ -8,17 +8,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .._errors import Error
-from .._runtime.info import info
-from .._runtime.threads import get_num_threads, set_num_threads
-from . import _chart, _limits, _peers, _report, _scaling, _sweep, _table
+from ndview import Error, get_num_threads, info, set_num_threads
+
+from . import chart, limits, peers, report, scaling, sweep, table
 
 # These hold OpenBLAS to older kernels, and it reads them only when it loads.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m ndview.bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument(
         "filters",
         nargs="*",
@@ -52,9 +51,9 @@ def _parse_arguments() -> argparse.Namespace:
             parser.error(f"--{name} must be at least {least}")
     try:
         if options.sweep:
-            options.cases = _sweep.select(options.filters, options.seed, options.draws)
+            options.cases = sweep.select(options.filters, options.seed, options.draws)
         else:
-            names = _scaling.CASES if options.scaling else _table.ROWS
+            names = scaling.CASES if options.scaling else table.ROWS
             options.cases = _matching(names, options.filters)
         set_num_threads(options.threads)
         for path in filter(None, [options.json, options.chart]):  # fail now, not after the run
@@ -66,19 +65,19 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _run(options: argparse.Namespace) -> dict[str, Any]:
     if options.scaling:
-        return {"scaling": _scaling.run(options.cases, options.threads, options.rounds)}
-    limits = _limits.measure()
-    machine = {"cpu": _report.cpu_name(), "isa": info()["isa"], "threads": options.threads}
-    machine |= {"peers": _peers.versions(), **limits._asdict()}
-    _peers.set_threads(options.threads)
+        return {"scaling": scaling.run(options.cases, options.threads, options.rounds)}
+    best = limits.measure()
+    machine = {"cpu": report.cpu_name(), "isa": info()["isa"], "threads": options.threads}
+    machine |= {"peers": peers.versions(), **best._asdict()}
+    peers.set_threads(options.threads)
     if options.sweep:
-        print(_report.preamble(machine))
+        print(report.preamble(machine))
         return {
             "machine": machine,
-            "sweep": _sweep.run(options.cases, options.threads, options.rounds),
+            "sweep": sweep.run(options.cases, options.threads, options.rounds),
         }
-    print(_report.heading(machine), flush=True)
-    return {"machine": machine, "rows": _table.run(options.cases, limits, options.rounds)}
+    print(report.heading(machine), flush=True)
+    return {"machine": machine, "rows": table.run(options.cases, best, options.rounds)}
 
 
 def main() -> None:
@@ -86,16 +85,15 @@ def main() -> None:
         os.execv(sys.executable, sys.orig_argv)
     options = _parse_arguments()
     if options.list:
-        print("\n".join(_sweep.describe(options.cases) if options.sweep else options.cases))
+        print("\n".join(sweep.describe(options.cases) if options.sweep else options.cases))
         return
 
     results = _run(options)
     if options.json:
         Path(options.json).write_text(json.dumps(results, indent=2), "utf-8")
     if options.chart:
-        rows = results["rows"] if options.filters else _chart.headlines(results["rows"])
-        chart = _chart.draw(rows, _report.hardware(results["machine"]))
-        Path(options.chart).write_text(chart, "utf-8")
+        rows = results["rows"] if options.filters else chart.headlines(results["rows"])
+        chart.draw(rows, report.hardware(results["machine"]), options.chart)
 
 
 if __name__ == "__main__":

@@ -3,42 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import Error
+from ndview import Error
+
 from . import (
-    _attention,
-    _calls,
-    _compile,
-    _convolution,
-    _einsum,
-    _elementwise,
-    _embedding,
-    _generation,
-    _llama,
-    _matmul,
-    _reductions,
-    _report,
-    _softmax_rope,
-    _threads,
-    _weights,
+    attention,
+    calls,
+    compiled,
+    convolution,
+    einsum,
+    elementwise,
+    embedding,
+    generation,
+    matmul,
+    reductions,
+    report,
+    softmax_rope,
+    threads,
+    weights,
 )
-from ._contest import Row, Suite, score, score_suite
-from ._limits import Limits
+from .contest import Row, Suite, score, score_suite
+from .limits import Limits
 
 _PARTS = (
-    _matmul,
-    _einsum,
-    _weights,
-    _softmax_rope,
-    _elementwise,
-    _reductions,
-    _attention,
-    _convolution,
-    _llama,
-    _generation,
-    _embedding,
-    _calls,
-    _compile,
-    _threads,
+    matmul,
+    einsum,
+    weights,
+    softmax_rope,
+    elementwise,
+    reductions,
+    attention,
+    convolution,
+    generation,
+    embedding,
+    calls,
+    compiled,
+    threads,
 )
 ROWS: dict[str, Row] = {row.name: row for part in _PARTS for row in part.ROWS}
 
@@ -60,12 +59,12 @@ def _measure(row: Row, limits: Limits, rounds: int) -> dict[str, Any]:
 def run(names: Sequence[str], limits: Limits, rounds: int) -> list[dict[str, Any]]:
     results = []
     for number, name in enumerate(names, 1):
-        _report.show_progress(f"[{number}/{len(names)}] {name}")
+        report.show_progress(f"[{number}/{len(names)}] {name}")
         try:
             results.append(_measure(ROWS[name], limits, rounds))
-            line = _report.row(results[-1])
+            line = report.row(results[-1])
         except Error as error:  # such as bfloat16 data without ml_dtypes
             line = f"| {name} | skipped: {error} |"
-        _report.show_progress("")
+        report.show_progress("")
         print(line, flush=True)
     return results

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from .._core.handle import Array
-from .._native import ffi, lib
-from .._ops.matmul import linear
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
+from ndview import asarray, linear
+from ndview._native import ffi, lib
+
+from . import peers
+from .contest import Contest, Row, random
+from .timing import Array
 
 
 def product(a: Array, b: Array, *, shared: bool = False) -> Contest:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._compile import compile
-from .._view.creation import asarray
-from ._contest import Contest, Row, random
-from ._timing import Call
+from ndview import asarray, compile
+
+from .contest import Contest, Row, random
+from .timing import Call
 
 _WEIGHTS = 270  # as many as SmolLM2-135M has
 _ROWS = np.array([3, 1, 7])

@@ -8,6 +8,7 @@ import ctypes
 import json
 import logging
 import os
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,14 @@ import numpy as np
 
 import ndview as nd
 
-from .._core.handle import Array
+from .timing import Array
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PUBLISHED = {
+    "smollm2": SMOLLM2,
+    "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+}
 
 #: Two layers of a 1B model. The vocabulary is short so that, as in a whole model, most of the
 #: weights are in the layers.
@@ -35,11 +41,12 @@ _WIDE = {
 }
 
 
-def gguf_file(folder: str | os.PathLike[str], name: str) -> Path:
+def gguf_file(folder: str | os.PathLike[str], name: str, quantiser: Path | None = None) -> Path:
     """The path of `folder/name.gguf`, which is made if it is not there yet.
 
     `name` is a model and one of llama.cpp's file types, such as "smollm2-f16" or "wide-q4_k_m".
-    The model "smollm2" is SmolLM2-135M-Instruct, and "wide" is a random Llama of width 2048.
+    The model "wide" is a random Llama of width 2048. `quantiser` is the path of llama-quantize,
+    without which llama-cpp-python does the work.
     """
     path = Path(folder, f"{name}.gguf")
     if path.exists():
@@ -48,16 +55,22 @@ def gguf_file(folder: str | os.PathLike[str], name: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(f".{os.getpid()}.tmp")
     try:
-        if file_type == "f16":
-            {"smollm2": _write_smollm2, "wide": _write_wide}[model](unfinished)
+        if file_type != "f16":
+            _quantise(gguf_file(folder, f"{model}-f16"), unfinished, file_type, quantiser)
+        elif model == "wide":
+            _write_llama(unfinished, "Random Llama of width 2048", _WIDE, _random_tensors(_WIDE))
         else:
-            _quantise(gguf_file(folder, f"{model}-f16"), unfinished, file_type)
+            config = _fetch_json("config.json", repo := _PUBLISHED[model])
+            _write_llama(unfinished, repo, config, _published_tensors(repo, config))
         return unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
-def _quantise(source: Path, target: Path, file_type: str) -> None:
+def _quantise(source: Path, target: Path, file_type: str, program: Path | None) -> None:
+    if program:
+        subprocess.run([program, source, target, file_type], check=True, capture_output=True)
+        return
     import llama_cpp
 
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)  # or it lists every tensor
@@ -67,27 +80,22 @@ def _quantise(source: Path, target: Path, file_type: str) -> None:
         raise nd.Error(f"llama.cpp could not quantise {source} to {file_type}")
 
 
-def _fetch(name: str) -> Path:
+def _fetch(name: str, repo: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(SMOLLM2, name))
+    return Path(hf_hub_download(repo, name))
 
 
-def _fetch_json(name: str) -> Any:
-    return json.loads(_fetch(name).read_bytes())
+def _fetch_json(name: str, repo: str = SMOLLM2) -> Any:
+    return json.loads(_fetch(name, repo).read_bytes())
 
 
-def _write_smollm2(path: Path) -> None:
-    config = _fetch_json("config.json")
-    _write_llama(path, "SmolLM2 135M Instruct", config, _smollm2_tensors(config))
-
-
-def _smollm2_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
+def _published_tensors(repo: str, config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
     import gguf
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
-    for name, view in nd.load(_fetch("model.safetensors")).items():
+    for name, view in nd.load(_fetch("model.safetensors", repo)).items():
         values = view.astype(nd.float32).numpy()
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # transformers rotates rows t and t + head_size / 2 of a head together. llama.cpp
@@ -95,10 +103,6 @@ def _smollm2_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
             halves = values.reshape(-1, 2, head_size // 2, values.shape[1])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         yield str(names.get_name(name, try_suffixes=(".weight",))), values
-
-
-def _write_wide(path: Path) -> None:
-    _write_llama(path, "Random Llama of width 2048", _WIDE, _random_tensors(_WIDE))
 
 
 def _random_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:

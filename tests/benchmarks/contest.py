@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._dtypes import DTypeLike, as_dtype, float64, numpy_dtype
-from .._view.creation import asarray
-from ._timing import TURN_SECONDS, Call, race
+from ndview import asarray, empty, float64
+
+from .timing import TURN_SECONDS, Array, Call, race
 
 # Of the largest expected value: a few roundings of a half type, or a long sum's of the others.
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-13}
@@ -70,9 +69,9 @@ def score_suite(suite: Suite, rounds: int) -> dict[str, Any]:
     return {"seconds": seconds, "fastest_peer": peer, "ratio": ratio, "parts": parts}
 
 
-def random(shape: tuple[int, ...], dtype: DTypeLike = "float32", seed: int = 0) -> Array:
+def random(shape: tuple[int, ...], dtype: str = "float32", seed: int = 0) -> Array:
     generator = np.random.default_rng(seed)
-    kind: np.dtype[Any] = numpy_dtype(as_dtype(dtype))
+    kind = empty(0, dtype).numpy().dtype
     if kind.kind == "i":
         return generator.integers(-100, 100, shape).astype(kind)
     return generator.standard_normal(shape, np.float32).astype(kind, copy=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._runtime.threads import get_num_threads, set_num_threads
-from ._timing import Call
+from ndview import get_num_threads, set_num_threads
+
+from .timing import Array, Call
 
 NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr", "llama_cpp")
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._ops.attention import attention
-from .._ops.norm import layer_norm, rms_norm
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
-from ._softmax_rope import numpy_softmax
+from ndview import asarray, attention, layer_norm, rms_norm
+
+from . import peers
+from .contest import Contest, Row, random
+from .softmax_rope import numpy_softmax
+from .timing import Array
 
 
 def numpy_attention(q: Array, k: Array, v: Array, causal: bool) -> Array:

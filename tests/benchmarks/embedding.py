@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._errors import Error
-from .._runtime.threads import get_num_threads
-from ..models import Embedder
-from ..models._files import ModelFiles
-from . import _peers as peers
-from ._contest import Contest, Row
-from ._timing import Call
+from ndview import Error, get_num_threads
+from ndview.models import Embedder
+from ndview.models._files import ModelFiles
+
+from . import peers
+from .contest import Contest, Row
+from .timing import Array, Call
 
 _MODEL, _ONNX_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 _MAX_TOKENS = 256

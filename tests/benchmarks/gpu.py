@@ -9,28 +9,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._compile import compile
-from .._core.cuda.devices import describe, open_blas, runtime
-from .._core.cuda.streams import current_stream
-from .._errors import Error
-from .._ops.attention import attention
-from .._ops.elementwise import silu
-from .._ops.fuse import fuse
-from .._ops.matmul import linear, matmul
-from .._ops.softmax import softmax
-from .._rope.embedding import Rope
-from .._view.creation import asarray, empty
-from .._view.views import View
-from .._view.weight import Weight
-from . import _gpu_decoding, _peers, _report
-from ._attention import numpy_attention, torch_attention
-from ._contest import Contest, random
-from ._softmax_rope import numpy_softmax, rotate_halves
-from ._timing import TURN_SECONDS, Call
-from ._weights import PAST_ANY_CACHE, QuantisedContest, random_blocks
+from ndview import (
+    Error,
+    Rope,
+    View,
+    Weight,
+    asarray,
+    attention,
+    compile,
+    empty,
+    fuse,
+    linear,
+    matmul,
+    silu,
+    softmax,
+)
+from ndview._core.cuda.devices import describe, open_blas, runtime
+from ndview.cuda import current_stream
+
+from . import gpu_decoding, peers, report
+from .attention import numpy_attention, torch_attention
+from .contest import Contest, random
+from .softmax_rope import numpy_softmax, rotate_halves
+from .timing import TURN_SECONDS, Call
+from .weights import PAST_ANY_CACHE, QuantisedContest, random_blocks
 
 _TORCH, _BLAS, _COPY = "PyTorch", "cuBLAS", "copy"
-_TABLE = _report.Table({"Case": 44, "ndview": 8, _TORCH: 8, "Ratio": 20, "Target": 10})
+_TABLE = report.Table({"Case": 44, "ndview": 8, _TORCH: 8, "Ratio": 20, "Target": 10})
 
 
 def _batch_seconds(call: Call, count: int) -> float:
@@ -57,7 +62,7 @@ def _race(contenders: Mapping[str, Call], rounds: int) -> dict[str, float]:
 
 
 def _find_torch() -> Any:
-    torch = _peers.find("torch")
+    torch = peers.find("torch")
     return torch if torch and torch.cuda.is_available() else None
 
 
@@ -187,8 +192,8 @@ _ROWS = [
     _Row(
         "SmolLM2's shape, bfloat16, reply of 32",
         3.0,
-        _gpu_decoding.PEER,
-        lambda shrink: _gpu_decoding.decode(shrink, _find_torch()),
+        gpu_decoding.PEER,
+        lambda shrink: gpu_decoding.decode(shrink, _find_torch()),
     ),
     _Row("matmul 4096^3, cuBLAS", 0.97, _TORCH, _matmul, True),
     _Row("matmul 4096^3 bfloat16, cuBLAS", 0.97, _TORCH, partial(_matmul, dtype="bfloat16"), True),
@@ -213,7 +218,7 @@ def _measure(row: _Row, shrink: int, rounds: int) -> str:
     peers = {x: call for x, call in contest.peers.items() if x.startswith((_TORCH, row.yardstick))}
     seconds = _race({"ndview": contest.ours, **peers}, rounds)
 
-    times = [_report.duration(seconds[x]) if x in seconds else "" for x in ("ndview", _TORCH)]
+    times = [report.duration(seconds[x]) if x in seconds else "" for x in ("ndview", _TORCH)]
     best = min((seconds[x] for x in peers if x.startswith(row.yardstick)), default=None)
     if best is None:
         return _TABLE.line(row.name, *times, f"needs {row.yardstick}", row.target)
@@ -223,7 +228,7 @@ def _measure(row: _Row, shrink: int, rounds: int) -> str:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m ndview.bench._gpu", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.gpu", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each contender takes")
     parser.add_argument(
         "--tiny", action="store_true", help="try the benchmark itself, on toy sizes"

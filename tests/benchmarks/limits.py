@@ -4,9 +4,8 @@ import timeit
 from functools import partial
 from typing import NamedTuple
 
-from .._native import lib
-from .._ops.matmul import matmul
-from .._view.creation import ones
+from ndview import matmul, ones
+from ndview._native import lib
 
 
 class Limits(NamedTuple):

@@ -3,7 +3,11 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 Call = Callable[[], object]
 
 TURN_SECONDS = 0.06

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.handle import Array
-from .._ops import elementwise
-from .._ops.fuse import fuse
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
+import ndview as nd
+from ndview import asarray, fuse
+
+from . import peers
+from .contest import Contest, Row, random
+from .timing import Array
 
 _SIZE = (1 << 24,)
 _SQUARE = (4096, 4096)
@@ -20,7 +20,7 @@ _SQUARE = (4096, 4096)
 
 @fuse
 def gated(a: Any, b: Any, c: Any) -> Any:
-    return elementwise.silu(a) * b + c
+    return nd.silu(a) * b + c
 
 
 def numpy_gated(a: Array, b: Array, c: Array) -> Array:
@@ -39,7 +39,7 @@ class Function(NamedTuple):
 
 def _standard(name: str, arity: int, onnx: str | None, numexpr: str | None) -> Function:
     """One that ndview, NumPy and PyTorch all call by the same name."""
-    ours, numpy = getattr(elementwise, name), getattr(np, name)
+    ours, numpy = getattr(nd, name), getattr(np, name)
     return Function(arity, ours, numpy, lambda torch, *x: getattr(torch, name)(*x), onnx, numexpr)
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 import ndview as nd
+from ndview.models import Generator
 
-from ..models import Generator
-from . import _peers as peers
-from ._contest import Contest, random
-from ._timing import Call
+from . import peers
+from .contest import Contest, random
+from .timing import Call
 
 PEER = "transformers"
 

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._ops.softmax import softmax
-from .._rope.embedding import Rope
-from .._rope.tables import pos_2d_qwen2vl_vit, rope_m, sin_cos_nd
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
-from ._timing import Call
+from ndview import Rope, asarray, pos_2d_qwen2vl_vit, rope_m, sin_cos_nd, softmax
+
+from . import peers
+from .contest import Contest, Row, random
+from .timing import Array, Call
 
 
 def numpy_softmax(x: Array, axis: int) -> Array:

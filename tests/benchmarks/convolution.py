@@ -8,16 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._compile import compile
-from .._core.handle import Array
-from .._errors import Error
-from .._ops.convolution import conv2d, max_pool2d
-from .._ops.elementwise import relu
-from .._ops.matmul import linear
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, Suite, random
-from ._timing import Call
+from ndview import Error, asarray, compile, conv2d, linear, max_pool2d, relu
+
+from . import peers
+from .contest import Contest, Row, Suite, random
+from .timing import Array, Call
 
 _IMAGE = (1, 3, 224, 224)
 _STAGES = {64: 3, 128: 4, 256: 6, 512: 3}  # the bottlenecks of each width

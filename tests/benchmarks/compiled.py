@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._compile import compile
-from .._view.creation import asarray
-from ._contest import Contest, Row
+from ndview import asarray, compile
+
+from .contest import Contest, Row
 
 _OPS = 1000
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array
-from .._ops import ordering, reduce
-from .._view.creation import asarray
-from . import _peers as peers
-from ._contest import Contest, Row, random
+import ndview as nd
+from ndview import asarray
+
+from . import peers
+from .contest import Contest, Row, random
+from .timing import Array
 
 _SQUARE = (4096, 4096)
 
@@ -50,7 +51,7 @@ def reduction(name: str, x: Array, axis: int | None) -> Contest:
     rivals |= peers.torch(lambda torch, x: getattr(torch, in_torch)(x, **options), x)
     if in_onnx:
         rivals |= peers.onnx(in_onnx, x, weights=[] if axis is None else [np.array([axis])])
-    ours = partial(getattr(reduce, name), asarray(x), axis)
+    ours = partial(getattr(nd, name), asarray(x), axis)
     return Contest(ours, rivals, in_numpy(x.astype(np.float64), axis), bytes_moved=x.nbytes)
 
 
@@ -59,14 +60,14 @@ def sorting(name: str, x: Array, axis: int) -> Contest:
     rivals = peers.numpy(partial(getattr(np, name), axis=axis), x)
     rivals |= peers.torch(lambda torch, x: getattr(torch, name)(x, axis), x)
     expected = getattr(np, name)(x.astype(np.float64), axis, stable=True)
-    return Contest(partial(getattr(ordering, name), asarray(x), axis), rivals, expected)
+    return Contest(partial(getattr(nd, name), asarray(x), axis), rivals, expected)
 
 
 def search(x: Array, values: Array) -> Contest:
     rivals = peers.numpy(np.searchsorted, x, values)
     rivals |= peers.torch(lambda torch, x, at: torch.searchsorted(x, at.contiguous()), x, values)
     expected = np.searchsorted(x.astype(np.float64), values.astype(np.float64))
-    return Contest(partial(ordering.searchsorted, asarray(x), asarray(values)), rivals, expected)
+    return Contest(partial(nd.searchsorted, asarray(x), asarray(values)), rivals, expected)
 
 
 def _of_square(name: str, axis: int | None = None, transposed: bool = False) -> Contest:

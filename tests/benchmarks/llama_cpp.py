@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .._core.handle import Array
-from .._errors import Error
-from .._runtime.threads import get_num_threads
-from . import _peers as peers
+from ndview import Error, get_num_threads
+
+from . import peers
+from .timing import Array
 
 _MOST_TOKENS = 512  # in a batch; llama.cpp's own default
 

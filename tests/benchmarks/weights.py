@@ -4,14 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from .._core.formats import FORMATS
-from .._core.handle import Array
-from .._ops.matmul import linear, matmul
-from .._view.creation import asarray, ones
-from .._view.weight import Weight, pack
-from . import _peers as peers
-from ._contest import Contest, Row, random
-from ._timing import Call
+from ndview import Weight, asarray, linear, matmul, ones, pack
+from ndview._core.formats import FORMATS
+
+from . import peers
+from .contest import Contest, Row, random
+from .timing import Array, Call
 
 PAST_ANY_CACHE = 512 << 20
 

@@ -1,1 +1,0 @@
-"""The benchmark. Run `python -m ndview.bench --help`; nothing here is public."""
