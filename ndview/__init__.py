@@ -1,6 +1,5 @@
 """Fast kernels on strided memory, through handles that are safe to share between threads."""
 
-from . import _moved as _moved
 from . import cuda
 from ._compile import compile
 from ._dtypes import (
@@ -151,6 +150,7 @@ from ._ops.repeating import meshgrid, repeat, tile
 from ._ops.roll import roll
 from ._ops.softmax import log_softmax, softmax
 from ._ops.triangles import tril, triu
+from ._public import publish as _publish
 from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
 from ._runtime.info import __version__, get_include, info, library_path
@@ -374,7 +374,4 @@ __all__ = [
 
 _register_when_imported()
 
-# Pickles, and tracebacks, then name only what is public.
-for _name in __all__:
-    if callable(_public := globals()[_name]):
-        _public.__module__ = __name__
+_publish(globals())

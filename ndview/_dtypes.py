@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Iterable
 from typing import Any, TypeAlias, Union
 
 import numpy as np
@@ -66,11 +68,9 @@ HALVES: frozenset[DType] = frozenset({float16, bfloat16})
 FLOATS: frozenset[DType] = HALVES | {float32, float64}
 INTEGERS: frozenset[DType] = frozenset({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
 NUMBERS: frozenset[DType] = FLOATS | {int32, int64}
-NUMBERS_AND_BOOL: frozenset[DType] = NUMBERS | {bool_}
+REALS: frozenset[DType] = FLOATS | INTEGERS | {bool_}
 
-_CODES: dict[DType, int] = {
-    dtype: getattr(lib, f"NDV_{dtype.name.upper()}") for dtype in (*FLOATS, bool_, *INTEGERS)
-}
+_CODES: dict[DType, int] = {dtype: getattr(lib, f"NDV_{dtype.name.upper()}") for dtype in REALS}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
@@ -140,3 +140,33 @@ def common_dtype(op: str, dtypes: list[DType], *, widen_halves: bool = False) ->
         names = " and ".join(map(str, dict.fromkeys(dtypes)))
         raise DTypeError(f"{op}: dtypes {names} do not mix; convert one with .astype()")
     return distinct.pop()
+
+
+def promoted(op: str, kinds: Iterable[DType | type]) -> DType:
+    """NumPy's dtype for a mixture of operands: the dtypes of tensors, and the types of scalars.
+
+    A scalar is weak. It takes the tensors' dtype, unless that is of a lower kind: a float beside
+    integers gives float64, and an int beside masks int64. Floats alone give float32.
+    """
+    kinds = list(kinds)
+    scalars = {x for x in kinds if isinstance(x, type)}
+    dtypes = dict.fromkeys(x for x in kinds if not isinstance(x, type))
+    if not dtypes:
+        return float32 if float in scalars else int64 if int in scalars else bool_
+    if not REALS.issuperset(dtypes):
+        return common_dtype(op, list(dtypes))
+    # Floats first, as in NumPy: float16 holds int8 and uint8, but not the int16 that they make.
+    dtype = functools.reduce(_promoted_pair, sorted(dtypes, key=lambda x: x.kind != "f"))
+    if float in scalars and dtype.kind != "f":
+        return float64
+    return int64 if int in scalars and dtype == bool_ else dtype
+
+
+def _promoted_pair(a: DType, b: DType) -> DType:
+    if a is not bfloat16 and b is not bfloat16:
+        return np.promote_types(a, b)
+    if float16 in (a, b):
+        return float32
+    # bfloat16 holds the same integer dtypes as float16 does.
+    dtype = np.promote_types(float16, b if a is bfloat16 else a)
+    return bfloat16 if dtype == float16 else dtype

@@ -42,7 +42,7 @@ class FormatError(Error, ValueError):
 class DTypeError(Error, TypeError):
     """The operation does not take these dtypes, or this mixture of them.
 
-    >>> nd.zeros(2) + nd.arange(2)
+    >>> nd.zeros(2) @ nd.arange(2)
     Traceback (most recent call last):
     ndview.DTypeError: ...
     """

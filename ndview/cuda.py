@@ -9,6 +9,7 @@ from ._core.cuda.devices import (
     synchronize,
 )
 from ._core.cuda.streams import Event, Stream, current_stream
+from ._public import publish as _publish
 
 __all__ = [
     "Event",
@@ -22,6 +23,4 @@ __all__ = [
     "synchronize",
 ]
 
-# Pickles, and tracebacks, then name only what is public.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_publish(globals())

@@ -241,3 +241,8 @@ def test_the_example(client, capsys):
     with dask.config.set(scheduler=client.get):
         runpy.run_path(ROOT / "docs/examples/dask_cluster.py")["attend"]()
     assert capsys.readouterr().out == "shape (4, 1, 64); the weighted mean of ones is 1.0000\n"
+
+
+def test_dask_adds_bfloat16_in_float32():
+    ones = ndd.from_view(nd.ones(1000, nd.bfloat16), chunks=500)
+    assert [x.compute() for x in (ones.sum(), ones.mean(), ones.cumsum(0)[-1])] == [1000, 1, 1000]

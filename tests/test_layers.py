@@ -13,14 +13,14 @@ PACKAGE = pathlib.Path(nd.__file__).parent
 
 #: From top to bottom. A module may import from its own layer and from those below it.
 LAYERS = [
-    {"__init__", "__main__", "_commands", "_moved", "cuda", "dask", "models"},
+    {"__init__", "__main__", "_commands", "cuda", "dask", "models"},
     {"_compile", "_files", "_rope", "_runtime"},
     {"_view"},
     {"_ops"},
     {"_expressions"},
     {"_dispatch"},
     {"_core"},
-    {"_dtypes", "_errors", "_native", "_typing"},
+    {"_dtypes", "_errors", "_native", "_public", "_typing"},
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -9,6 +9,7 @@ enum { MOST_SECTIONS = 256 };
 typedef struct {
     int64_t pairing;
     double scale;
+    int64_t length;
     ndv_section sections[MOST_SECTIONS];
 } attributes;
 
@@ -40,7 +41,7 @@ static int rotate(ndv_call *call, int64_t pairs, int pairing, const ndv_rope_opt
                           MOST_SECTIONS);
 
     attributes how;
-    how.pairing = pairing, how.scale = options.scale;
+    how.pairing = pairing, how.scale = options.scale, how.length = 0;
     for (int i = 0; i < options.section_count; i++)
         how.sections[i] = (ndv_section){options.sections[i].coordinate, options.sections[i].pairs};
     const int64_t words =

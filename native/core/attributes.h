@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     int64_t pairing; /* an ndv_pairing: which two channels make a pair */
     double scale;    /* multiplies the sines and cosines that come from frequencies */
+    int64_t length;  /* if not 0, the frequencies are right only for positions below it */
     /* In the order of their pairs. Channels past the last section are copied unchanged. With
      * tables, the i-th pair of each section reads column i. */
     ndv_section sections[];

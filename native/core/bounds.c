@@ -33,11 +33,21 @@ static int refuse_position(const char *value, long long rows) {
     return ndv_fail(NDV_ERROR_BOUNDS, "position %s is outside a table of %lld rows", value, rows);
 }
 
+static int refuse_long_sequence(const char *value, long long length) {
+    return ndv_fail(NDV_ERROR_BOUNDS,
+                    "position %s is past the original %lld, where this scaling depends on the "
+                    "sequence's length; give the Rope that as length=",
+                    value, length);
+}
+
 bool ndv_rope_bounds(const ndv_instruction *in, int operand, ndv_bounds *bounds) {
     (void)operand;
-    if (!ndv_rope_has_tables(in)) return false;
-    *bounds = (ndv_bounds){0, in->operands[NDV_ROPE_SIN].shape[0], refuse_position};
-    return true;
+    const int64_t length = ((const ndv_rope_attributes *)in->attributes)->length;
+    if (ndv_rope_has_tables(in))
+        *bounds = (ndv_bounds){0, in->operands[NDV_ROPE_SIN].shape[0], refuse_position};
+    else
+        *bounds = (ndv_bounds){-length, length, refuse_long_sequence};
+    return ndv_rope_has_tables(in) || length > 0;
 }
 
 int ndv_cpu_shift(const ndv_instruction *in) {

@@ -16,7 +16,7 @@ struct Rotation {
     char *data[2];
     int64_t steps[3]; /* along each operand's last axis */
     int64_t pairs, heads_per_thread;
-    bool has_tables;
+    bool has_tables, is_bounded;
     double scale;
     Indices positions;
     Table sin, cos; /* without tables, `sin` is one row of frequencies */
@@ -63,7 +63,7 @@ template <class Scalar> DEVICE Angle<Scalar> sin_cos(double x) {
     return quadrant & 2 ? Angle<Scalar>{-near.sin, -near.cos} : near;
 }
 
-/* A position outside the tables gives NaN. */
+/* A position out of bounds gives NaN. */
 template <class Scalar>
 __device__ __noinline__ Angle<Scalar> angle_of(const Rotation &r, int64_t token, int64_t pair) {
     const ndv_section *section = (const ndv_section *)r.sections.data();
@@ -71,8 +71,8 @@ __device__ __noinline__ Angle<Scalar> angle_of(const Rotation &r, int64_t token,
     for (; column >= section->pairs; section++) column -= section->pairs;
     const int64_t offset = token + section->axis * r.steps[POSITIONS];
 
+    if (r.is_bounded && !r.positions.read(offset, position)) return {NAN, NAN};
     if (r.has_tables) {
-        if (!r.positions.read(offset, position)) return {NAN, NAN};
         auto entry = [&](Table t) {
             return *(const Scalar *)(t.data + position * t.row + column * t.col);
         };
@@ -144,6 +144,7 @@ int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
     for (int i = 0; i < 3; i++) r.steps[i] = operands[i].strides[last];
     for (int64_t s = 0; s < ndv_section_count(in); s++) r.pairs += rope->sections[s].pairs;
     r.has_tables = ndv_rope_has_tables(in), r.scale = rope->scale;
+    r.is_bounded = r.has_tables || rope->length > 0;
     r.positions = Indices(in, POSITIONS, queue);
     r.sin = {angles->data, angles->strides[0], angles->strides[angles->rank - 1]};
     if (r.has_tables) r.cos = {angles[1].data, angles[1].strides[0], angles[1].strides[1]};

@@ -25,9 +25,9 @@ R = TypeVar("R")
 def compile(function: Callable[P, R]) -> Compiled[P, R]:
     """Makes a function of ndview's ops run as one native call, with the same bits on the CPU.
 
-    It is traced once for each layout of its tensors and each value of its other arguments. Views
-    that it closes over are used by reference, and each call is atomic. `.graph(...)` shows what a
-    call would run.
+    Tensors and floats are read at each call, which is atomic. It is traced again for new layouts,
+    and for new values of the other arguments, variables and attributes that it reads. Other Python
+    code runs only while it is traced. `.graph(...)` shows what a call would run.
 
     >>> @nd.compile
     ... def layer(x, weight):

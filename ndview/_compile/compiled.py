@@ -7,7 +7,7 @@ import itertools
 import types
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar
 
 from .._core.handle import this_thread
@@ -34,17 +34,21 @@ class _Traces:
         self.cache: TraceCache[Traced] = TraceCache(_MOST_SIGNATURES)
         self._numbers = itertools.count(1)
         self._reads_strides = False
+        self._pinned: frozenset[int] = frozenset()
 
     def call(
         self, function: Callable[..., R], positional: tuple[Any, ...], named: dict[str, Any]
     ) -> R:
         if this_thread.recorder or this_thread.trace:  # it becomes part of the outer function
             return function(*positional, **named)
-        signature = Signature(self.name, positional, named)
-        replay, form, _ = self._find(signature) or self._trace(
-            function, positional, named, signature
-        )
-        results = replay.run(signature.passed, signature.operands)
+        signature = Signature(self.name, positional, named, self._pinned)
+        traced = self.cache.get(tuple(signature.key), function, signature.settings)
+        replay, form, _, _ = traced or self._find_or_trace(function, positional, named, signature)
+        numbers = replay.numbers(signature.floats) if signature.floats else []
+        if numbers is None:  # a dtype cannot hold one, so the ops must be planned for its value
+            self._pinned |= frozenset(range(len(signature.floats)))
+            return self.call(function, positional, named)
+        results = replay.run(signature.passed, signature.operands, numbers)
         returned: R
         if type(form) is Result:
             returned = results[0]
@@ -56,34 +60,39 @@ class _Traces:
     def graph(
         self, function: Callable[..., Any], positional: tuple[Any, ...], named: dict[str, Any]
     ) -> Graph:
-        signature = Signature(self.name, positional, named)
-        traced = self._find(signature) or self._trace(function, positional, named, signature)
-        return traced.replay.graph
+        signature = Signature(self.name, positional, named, self._pinned)
+        return self._find_or_trace(function, positional, named, signature).replay.graph
 
-    def _find(self, signature: Signature) -> Traced | None:
-        traced = self.cache.get(tuple(signature.key))
+    def _find(self, function: Callable[..., Any], signature: Signature) -> Traced | None:
+        key = tuple(signature.key)
+        traced = self.cache.get(key, function, signature.settings)
         if traced is None and self._reads_strides:
-            return self.cache.get((tuple(signature.key), signature.all_strides()))
+            return self.cache.get((key, signature.all_strides()), function, signature.settings)
         return traced
 
-    def _trace(
+    def _find_or_trace(
         self,
         function: Callable[..., Any],
         positional: tuple[Any, ...],
         named: dict[str, Any],
         signature: Signature,
     ) -> Traced:
-        traced = trace(self.name, function, positional, named, signature.operands)
-        if earlier := self._find(signature):  # another thread has traced it meanwhile
-            return earlier
-        key = tuple(signature.key)
+        if traced := self._find(function, signature):
+            return traced
+        traced, guard = trace(function, positional, named, signature)
+        pinned = self._pinned = self._pinned | traced.pinned
+        signature = Signature(self.name, positional, named, pinned)
+        key: Hashable = tuple(signature.key)
         if traced.reads_strides:
             key, self._reads_strides = (key, signature.all_strides()), True
-        self.cache.add(key, traced, traced.replay.nbytes, traced.replay.arrays())
+        if self._find(function, signature):  # another thread has traced it meanwhile
+            return traced
+        self.cache.add(key, traced, guard, traced.replay.nbytes, traced.replay.arrays())
         if next(self._numbers) == _WARN_AT_TRACE:
             warnings.warn(
                 f"{self.name} has been traced {_WARN_AT_TRACE} times, once for each layout of its "
-                "tensors and each value of its other arguments; pass what changes as a tensor",
+                "tensors and each value of the other arguments, variables and attributes that it "
+                "reads; pass what changes as a tensor",
                 RuntimeWarning,
                 stacklevel=4,
             )

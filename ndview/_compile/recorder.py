@@ -6,9 +6,6 @@ every shape rule are the eager ones, and they leave nothing in the recording but
 
 from __future__ import annotations
 
-import gc
-import weakref
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -34,16 +31,17 @@ from .._core.storage import FROZEN, Storage, TracedStorage
 from .._dispatch.scalars import scalar_operand
 from .._dtypes import as_dtype, int64
 from .._errors import TraceError
+from .._expressions.floats import Floats
+from .._expressions.guards import Observer
+from .._expressions.interruptions import InterruptionDetector
 from .._native import address_of, check, ffi, lib
 from .._ops.copy import copy_to, private_copy
 from .._view.views import LocalView
-from .interruptions import InterruptionDetector
 from .ops import BYTE, SHIFT, Access, Buffer, Op, Role
 
 T = TypeVar("T")
 
 MAX_OPS = 1_000_000
-_WATCHED_BYTES = 4 << 20  # a larger array is taken to be weights, and gets no checksum
 _SCALAR_ALIGNMENT = 8
 
 
@@ -70,8 +68,12 @@ class _StandIn(TracedStorage):
 class Recorder:
     """One run of a function on stand-ins. `_core.recorder` describes the part that ops call."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, observer: Observer) -> None:
         self.name = name
+        self.observer = observer
+        self.floats = Floats()
+        #: The operands that come from float arguments. Each call passes them after its tensors.
+        self.numbers: dict[Constant, Buffer] = {}
         self.ops: list[Op] = []
         self.kept: list[object] = []
         self.reads_strides = False
@@ -85,13 +87,9 @@ class Recorder:
         self.owned_views: dict[object, Handle] = {}
 
         self._mark = object()
-        # With no callbacks, which would run Python code that could swallow a Ctrl-C.
-        self._stand_ins: list[weakref.ref[_StandIn]] = []
         self._captured: dict[object, Buffer] = {}
-        self._written: set[Buffer] = set()
         self._scalar_offsets: dict[object, int] = {}
         self._wrapped: set[Storage] = set()
-        self._checksums: list[tuple[Array, int]] = []
         self._detector = InterruptionDetector(Recorder.run.__code__)
 
     # What the rest of the package calls
@@ -113,7 +111,7 @@ class Recorder:
     def note_wrapped(self, storage: Storage, owner: object) -> None:
         self._wrapped.add(storage)
         if isinstance(owner, np.ndarray):
-            self._watch(owner)
+            self.observer.watch(owner)
 
     def record(
         self, op: str, plan: Plan, inputs: Sequence[Tensor], targets: Sequence[Tensor]
@@ -121,6 +119,9 @@ class Recorder:
         if len(self.ops) >= MAX_OPS:
             raise TraceError(f"{self.name}: the limit is {MAX_OPS:,} operations")
         slots = [self.access(x) for x in inputs]
+        for x in inputs:
+            if isinstance(x, np.ndarray):
+                self.observer.watch(x)
         replaces = not plan.writes_in_part()
         slots += [self._access_for_writing(op, x, replaces) for x in targets]
 
@@ -136,9 +137,6 @@ class Recorder:
     def may_overlap(self, a: Tensor, b: Tensor) -> bool:
         first, second = self.access(a).buffer, self.access(b).buffer
         return first is second or (first.is_external and second.is_external)
-
-    def has_written(self, x: Tensor) -> bool:
-        return isinstance(x, Handle) and self._captured.get(x._storage) in self._written
 
     def shifted(self, view: H, shifts: Sequence[Shift]) -> H:
         """Records, for each index, an op that adds `position * stride` to the offset so far."""
@@ -198,20 +196,9 @@ class Recorder:
             x = private_copy(self.name, x, dtype_of(x))
         return self.access(x)
 
-    def finish(self) -> None:
-        """Refuses what a replay could not repeat. The function's values must be out of scope."""
-        if any(_checksum(array) != before for array, before in self._checksums):
-            raise TraceError(
-                f"{self.name}: NumPy changed an array that an earlier op had used, which a replay "
-                "could not repeat; use a new array, or change a view with ndview's ops"
-            )
-        if any(storage() for storage in self._stand_ins):
-            gc.collect()  # they may only be in a cycle
-        if any(storage() for storage in self._stand_ins):
-            raise TraceError(
-                f"{self.name}: it stores a traced view outside itself, which a replay could not "
-                "repeat; return it, or write it into an existing view with view[...] = value"
-            )
+    def is_stand_in(self, x: object) -> bool:
+        storage = x._storage if isinstance(x, Handle) else None
+        return isinstance(storage, _StandIn) and storage.trace is self._mark
 
     def access(self, x: Tensor) -> Access:
         """Which buffer an operand lies in, and where."""
@@ -224,6 +211,9 @@ class Recorder:
             if storage.unmoved is None:
                 return Access(storage.buffer, layout, offset)
             return self.access(storage.unmoved).moved(layout, offset)._replace(shift=storage.shift)
+        if type(x) is Constant and x in self.floats.operands:
+            buffer = self.numbers.setdefault(x, Buffer(Role.ARGUMENT, None, name="floats"))
+            return Access(buffer, layout)
         if type(x) is Constant and not layout.shape:
             return self._scalar(x)
         buffer = self._capture(x, storage, storage or (address_of(pointer), layout))
@@ -236,7 +226,6 @@ class Recorder:
     ) -> _StandIn:
         storage = _StandIn(nbytes, device, first_element)
         storage.trace, storage.unmoved, storage.reach = self._mark, None, None
-        self._stand_ins.append(weakref.ref(storage))
         return storage
 
     def _movable_view(self, cls: type[H], layout: Layout, device: Device) -> tuple[H, _StandIn]:
@@ -253,8 +242,6 @@ class Recorder:
             is_fixed = type(x) is Constant or (storage and storage.state is FROZEN)
             role = Role.FIXED if is_fixed else Role.CAPTURED
             self._captured[key] = Buffer(role, device_of(x), source=x)
-            if isinstance(x, np.ndarray):
-                self._watch(x)
         return self._captured[key]
 
     def _is_captured_array(self, buffer: Buffer) -> bool:
@@ -270,11 +257,6 @@ class Recorder:
             pool += ffi.buffer(x.pointer, x.layout.nbytes)
             pool += bytes(-len(pool) % _SCALAR_ALIGNMENT)
         return Access(self.scalars, x.layout, self._scalar_offsets[key])
-
-    def _watch(self, array: Array) -> None:
-        """Lets `finish` see whether NumPy changes the array after this use of it."""
-        if array.nbytes <= _WATCHED_BYTES:
-            self._checksums.append((array, _checksum(array)))
 
     def _access_for_writing(self, op: str, x: Tensor, replaces: bool) -> Access:
         """`replaces` says whether the op writes every element of `x`.
@@ -292,12 +274,7 @@ class Recorder:
                 f"{op}: {self.name} cannot write to an array that it makes or closes over; pass it "
                 "as an argument, close over a view of it, or use nd.zeros"
             )
-        self._written.add(old)
         if replaces and old.role is Role.TEMPORARY and access.covers_buffer():
             x._storage.buffer = Buffer(Role.TEMPORARY, old.device, old.nbytes)
             return self.access(x)
         return access
-
-
-def _checksum(array: Array) -> int:
-    return zlib.crc32(array.tobytes())

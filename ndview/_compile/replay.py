@@ -66,11 +66,13 @@ class Replay:
         recorder.scalars.source = Constant(BYTE, ffi.from_buffer(recorder.scalars.source))
         ops = fuse_ops(live_ops(recorder.ops))
         inputs, outputs = [x.buffer for x in arguments], [x.buffer for x in returned]
-        program = self._program = LinkedProgram(name, ops, inputs, outputs, recorder.shifts)
+        slots = [*inputs, *recorder.numbers.values()]
+        program = self._program = LinkedProgram(name, ops, slots, outputs, recorder.shifts)
         self.graph = Graph(name, ops, returned, sum(x.nbytes for x in program.arenas))
         self.nbytes = ffi.sizeof(program.words) * _BYTES_PER_PROGRAM_BYTE
 
         self._kept = recorder.kept
+        self._numbers = [recorder.floats.operands[x] for x in recorder.numbers]
         self._shift_count = recorder.shifts.nbytes // SHIFT.nbytes
         self._allocations = [(x.nbytes, x.device) for x in program.results + program.arenas]
         self._written_arguments = [at for at in range(len(inputs)) if program.is_written[at]]
@@ -114,7 +116,14 @@ class Replay:
             elif isinstance(owner, Handle):
                 yield owner, owner._layout.nbytes
 
-    def run(self, passed: list[Tensor], arguments: list[Tensor]) -> list[Any]:
+    def numbers(self, floats: list[float]) -> list[Constant] | None:
+        """The operands that come from a call's floats, or None if this trace cannot serve them."""
+        operands = [compute(floats) for compute in self._numbers]
+        return operands if all(operands) else None
+
+    def run(
+        self, passed: list[Tensor], arguments: list[Tensor], numbers: list[Constant]
+    ) -> list[Any]:
         """The results of a call. `arguments` are those that were `passed`, as views or ndarrays."""
         name = self._name
         for view in self._owned_views:
@@ -126,10 +135,11 @@ class Replay:
 
         made = [_allocate(nbytes, device) for nbytes, device in self._allocations]
         shifts = ffi.new(_SHIFTS, self._shift_count) if self._shift_count else ffi.NULL
+        operands = arguments + numbers if numbers else arguments
         if self._program.device is None:
-            self._run_on_cpu(arguments, made, shifts)
+            self._run_on_cpu(operands, made, shifts)
         else:
-            self._run_on_gpu(arguments, made, shifts)
+            self._run_on_gpu(operands, made, shifts)
         return self._collect_results(passed, arguments, made, shifts)
 
     def _run_on_cpu(self, arguments: list[Tensor], made: list[Storage], shifts: CData) -> None:
@@ -141,7 +151,7 @@ class Replay:
                     lockable.append((len(pointers), x._storage))
                 pointers.append(x._pointer)
             else:
-                pointers.append(array_pointer(x))
+                pointers.append(x.pointer if type(x) is Constant else array_pointer(x))
         for storage in made:
             pointers.append(storage.start)
         for pair in self._captured_storages:
@@ -181,7 +191,8 @@ class Replay:
             if shift and layout.size:
                 offset += shifts[shift - 1]
             if buffer.role is Role.RESULT:
-                result = _new_result(made[slot - len(arguments)], layout, offset, kind, state)
+                storage = made[slot - len(arguments) - len(self._numbers)]
+                result = _new_result(storage, layout, offset, kind, state)
             elif buffer.role is Role.ARGUMENT:
                 result = passed[slot] if is_whole else _view_of(arguments[slot], layout, offset)
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from .._core.handle import Handle, Tensor, array_layout, device_of, locate, this
 from .._core.layout import Layout
 from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand, is_tensor
-from .._expressions.settings import setting_key
+from .._expressions.settings import PLAIN, setting_key
 from .trees import DEEPEST, is_container, too_deep
+
+FLOAT_TYPES = (float, np.float64)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -34,13 +36,18 @@ class Signature:
     The key is flat. Each container gives its type and its length or keys, and then its items.
     """
 
-    __slots__ = ("key", "name", "operands", "passed")
+    __slots__ = ("floats", "key", "name", "operands", "passed", "pinned", "settings")
 
-    def __init__(self, name: str, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, positional: tuple[Any, ...], named: dict[str, Any], pinned: Set[int]
+    ) -> None:
         self.name = name
+        self.pinned = pinned  # the places, among the floats, of those whose values are in the key
         self.key: list[object] = [current.scope.device]  # what "cuda" means in the function
         self.passed: list[Tensor] = []  # each tensor, as the caller gave it
         self.operands: list[Tensor] = []  # the same, as a view or an ndarray
+        self.floats: list[float] = []
+        self.settings: list[object] = []  # those that have attributes
         self._add_all(positional, DEEPEST - 1)
         if named:
             self.key += named
@@ -63,6 +70,12 @@ class Signature:
                 self.key.append(_tensor_key(array_layout(x.shape, x.strides, x.dtype), None))
                 self.passed.append(x)
                 self.operands.append(x)
+            elif type(x) in FLOAT_TYPES:
+                is_pinned = len(self.floats) in self.pinned
+                self.key.append(setting_key(self.name, x) if is_pinned else type(x))
+                self.floats.append(x)
+            elif type(x) in PLAIN:
+                self.key.append((type(x), x))
             elif is_container(x):
                 self._add_container(x, depth)
             elif isinstance(x, WeightHandle):  # its bytes are the tensor
@@ -72,6 +85,7 @@ class Signature:
                 self._add_tensor(x)
             else:
                 self.key.append(setting_key(self.name, x))
+                self.settings.append(x)
 
     def _add_container(self, x: Any, depth: int) -> None:
         if not depth:

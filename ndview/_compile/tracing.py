@@ -6,20 +6,23 @@ import inspect
 import itertools
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.handle import Handle, Tensor, device_of, locate
+from .._core.handle import Handle, device_of, locate
 from .._core.storage import LOCAL
 from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand, is_tensor
 from .._dtypes import BFloat16
 from .._errors import Error, TraceError
+from .._expressions.floats import value_of
+from .._expressions.guards import Guard, Observer
 from .ops import Access
 from .recorder import Recorder
 from .replay import Replay, Result
+from .signature import FLOAT_TYPES, Signature
 from .trees import Branch, named_leaves, put_together, take_apart
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -30,49 +33,48 @@ class Traced(NamedTuple):
     replay: Replay
     form: Any  # of what the function returns, with a `Result` for each tensor
     reads_strides: bool
+    pinned: set[int]  # the float arguments whose values it needed
 
 
 def trace(
-    name: str,
     function: Callable[..., Any],
     positional: tuple[Any, ...],
     named: dict[str, Any],
-    tensors: Sequence[Tensor],
-) -> Traced:
-    """`tensors` are those among the arguments, in order, as views or ndarrays."""
+    signature: Signature,
+) -> tuple[Traced, Guard]:
     forms = [take_apart(x, lambda leaf: leaf) for x in (positional, named)]
-    names = [name for name, x in _named_arguments(function, *forms) if _is_read_each_call(x)]
-    recorder = Recorder(name)
+    observer = Observer(signature.name, function, signature.settings)
+    recorder = Recorder(signature.name, observer)
     try:
-        arguments, results, form = recorder.run(_record, recorder, function, forms, names, tensors)
+        arguments, results, form = recorder.run(_record, recorder, function, forms, signature)
     except Error as error:
         raise _located(error) from None
-    recorder.finish()
-    return Traced(Replay(recorder, arguments, results), form, recorder.reads_strides)
+    guard = observer.finish(recorder.is_stand_in)
+    replay = Replay(recorder, arguments, results)
+    return Traced(replay, form, recorder.reads_strides, recorder.floats.pinned), guard
 
 
 def _record(
-    recorder: Recorder,
-    function: Callable[..., Any],
-    forms: list[Branch],
-    names: list[str],
-    tensors: Sequence[Tensor],
+    recorder: Recorder, function: Callable[..., Any], forms: list[Branch], signature: Signature
 ) -> tuple[list[Access], list[Result], Any]:
-    """Returns no view, so that any stand-in still alive afterwards has escaped the function."""
+    names = [name for name, x in _named_arguments(function, *forms) if _is_read_each_call(x)]
     stand_ins = [
         recorder.stand_in(name, locate(x)[0], device_of(x))
-        for name, x in zip(names, tensors, strict=True)
+        for name, x in zip(names, signature.operands, strict=True)
     ]
-    unused = iter(stand_ins)
+    unused, floats = iter(stand_ins), itertools.count()
 
     def replace(x: Any) -> Any:
+        if type(x) in FLOAT_TYPES:
+            place = next(floats)
+            return x if place in signature.pinned else recorder.floats.stand_in(place, x)
         if isinstance(x, WeightHandle):
             return x._over(next(unused))
         return next(unused) if is_tensor(x) else x
 
     given = [put_together(form, replace) for form in forms]
     before = [take_apart(x, id) for x in given]
-    returned = function(*given[0], **given[1])
+    returned = recorder.observer.run(function, *given[0], **given[1])
     if [take_apart(x, id) for x in given] != before:
         raise TraceError(
             f"{recorder.name}: it changes a list or dict that it was given, which a replay could "
@@ -82,7 +84,7 @@ def _record(
 
     def describe(x: Any) -> Any:
         if isinstance(x, _PLAIN_RESULTS):
-            return x
+            return value_of(x)
         results.append(_as_result(recorder, x))
         return results[-1]
 

@@ -90,6 +90,8 @@ class Handle:
             )
         if isinstance(storage, TracedStorage):
             raise storage.escaped(op)
+        if this_thread.trace:
+            this_thread.trace.note_real_op([self])
 
 
 class Constant:

@@ -154,8 +154,14 @@ def result_layout(op: str, out: Layout | None, shape: Shape, dtype: DType) -> La
     if out.shape != shape:
         raise ShapeError(f"{op}: out has shape {out.shape}, but the result has shape {shape}")
     if out.dtype != dtype:
-        raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {dtype}")
+        raise out_mismatch(op, out.dtype, dtype)
     return out
+
+
+def out_mismatch(op: str, out: DType, result: DType) -> DTypeError:
+    return DTypeError(
+        f"{op}: out has dtype {out}, but the result has dtype {result}; convert with .astype()"
+    )
 
 
 def single(

@@ -42,9 +42,6 @@ class Recorder(Protocol):
     def may_overlap(self, a: Any, b: Any) -> bool:
         """Whether two tensors could share memory in some replay."""
 
-    def has_written(self, x: Any) -> bool:
-        """Whether a recorded op writes to this view, which the traced function closes over."""
-
     def in_native_byte_order(self, array: Any) -> Any:
         """A view that holds the values which a byte-swapped ndarray has in each replay."""
 

@@ -15,24 +15,28 @@ LOCAL: Final = "local"  # one thread can reach it
 SHARED: Final = "shared"  # any thread can, so every op takes its lock
 FROZEN: Final = "frozen"  # it can no longer be written, so reading needs no lock
 
+# Why a storage may not be written, whatever its state.
+FOREIGN: Final = "a read-only array"
+VALUE: Final = "a value that indexing gave; v[i, ...] is a view of that element"
+
 new_lock = functools.partial(ffi.new, ffi.typeof("ndv_lock *"))
 
 
 class Storage:
     """Memory that ndview allocated. It lives as long as any view or export of it."""
 
-    __slots__ = ("exports", "is_host_memory", "lock", "nbytes", "start", "state")
+    __slots__ = ("exports", "is_host_memory", "lock", "nbytes", "read_only", "start", "state")
 
     exports: set[weakref.ref[Any]] | None  # the writable ones; see sharing.py
-    writable = True
     device: int | None = None  # a GPU's number, or None for the CPU
 
-    def __init__(self, start: CData, nbytes: int) -> None:
+    def __init__(self, start: CData, nbytes: int, writable: bool = True) -> None:
         self.start = start
         self.nbytes = nbytes
         self.state = LOCAL
         self.lock: CData | None = None
         self.exports = None
+        self.read_only: str | None = None if writable else FOREIGN
         self.is_host_memory = True  # false on a GPU, and for a stand-in during tracing
 
     def ensure_lock(self) -> CData:
@@ -47,8 +51,12 @@ class Storage:
     def require_writable(self, op: str) -> None:
         if self.state is FROZEN:
             raise ReadOnlyError(f"{op}: cannot write to a frozen view; .to_local() gives a copy")
-        if not self.writable:
-            raise ReadOnlyError(f"{op}: cannot write to a read-only array")
+        if self.read_only:
+            raise ReadOnlyError(f"{op}: cannot write to {self.read_only}")
+
+    def lends_writable(self) -> bool:
+        """Whether another library may write to it with no lock."""
+        return self.state is LOCAL and not self.read_only
 
     def require_inside(self, op: str, low: int, high: int) -> None:
         if low < 0 or high > self.nbytes:
@@ -65,12 +73,11 @@ class Storage:
 class BorrowedStorage(Storage):
     """Memory that belongs to `owner`, such as an ndarray, which this keeps alive."""
 
-    __slots__ = ("owner", "writable")
+    __slots__ = ("owner",)
 
     def __init__(self, start: CData, nbytes: int, owner: object, writable: bool) -> None:
-        super().__init__(start, nbytes)
+        super().__init__(start, nbytes, writable)
         self.owner = owner
-        self.writable = writable
 
 
 class FileStorage(BorrowedStorage):
@@ -97,7 +104,7 @@ class TracedStorage(Storage):
     place: for an argument, and for a view that a 0-d tensor has indexed.
     """
 
-    __slots__ = ("__weakref__", "device", "is_argument", "origin")
+    __slots__ = ("device", "is_argument", "origin")
 
     NOWHERE = ffi.cast("char *", 1 << 60)
 

@@ -18,6 +18,7 @@ from .._core.handle import (
     DATA_FIELDS,
     Array,
     Constant,
+    H,
     Handle,
     Tensor,
     array_layout,
@@ -28,7 +29,7 @@ from .._core.handle import (
     new_storage,
     this_thread,
 )
-from .._core.layout import Layout
+from .._core.layout import Layout, contiguous
 from .._core.locks import Hold, hold_storages
 from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, written_flags
 from .._core.storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage, allocate, new_lock
@@ -163,6 +164,8 @@ def _describe(
             pointers.append(x.pointer)
         else:
             return _describe(op, [*map(as_operand, operands)], reads)
+    if thread["trace"]:
+        thread["trace"].note_real_op(operands[:reads], operands[reads:])
     return operands, key, pointers, locks, on_host, shared if local is None else local
 
 
@@ -188,7 +191,7 @@ def _new_result(
     storage.nbytes = nbytes = layout.nbytes
     start = _allocate_small(_BYTES, nbytes) if nbytes <= SMALL_RESULT_BYTES else allocate(nbytes)
     view._pointer = storage.start = start
-    storage.exports = None
+    storage.exports = storage.read_only = None
     storage.is_host_memory = True
     if owner is None:
         storage.state, storage.lock = SHARED, new_lock()
@@ -196,6 +199,14 @@ def _new_result(
         storage.state, storage.lock = LOCAL, None
     pointers.append(start)
     return view
+
+
+def copy_of_element(view: H, offset: int) -> H:
+    """A 0-d copy of what lies `offset` bytes into a view on the host that needs no lock."""
+    layout, pointers = contiguous((), view._layout.dtype), list[CData]()
+    copy: H = _new_result(layout, type(view), view._owner, pointers)
+    ffi.memmove(pointers[0], view._pointer + offset, layout.nbytes)
+    return copy
 
 
 def _new_results(
@@ -318,6 +329,8 @@ def as_target(op: str, out: Tensor) -> Tensor:
         raise ReadOnlyError(f"{op}: cannot write to a read-only array")
     elif not target.dtype.isnative:
         raise DTypeError(f"{op}: out has the byte-swapped dtype {target.dtype}")
+    if target is not out and (torch := sys.modules.get("torch")) and isinstance(out, torch.Tensor):
+        torch.autograd.graph.increment_version(out)  # or a gradient could use the new values
     return target
 
 

@@ -13,6 +13,7 @@ from .._errors import ArgumentError, BoundsError, DTypeError
 from .conversion import as_operand, expose
 
 _WHOLE = slice(None)
+_PICKED, _PICKED_NEW = object(), object()  # where a tensor picks from an axis, or from a new one
 _PLAIN_ITEMS = frozenset([int, slice, type(None), type(...)])  # surely not tensors
 
 
@@ -52,10 +53,12 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
 
 
 def _is_tensor(item: Any) -> bool:
-    """Whether it indexes by picking elements. As in PyTorch, a 0-d tensor acts as an int."""
+    """Whether it indexes by picking elements. As in PyTorch, a 0-d integer acts as an int."""
     if isinstance(item, Handle):
-        return bool(item._layout.shape)
-    return getattr(item, "ndim", 0) > 0 or isinstance(item, (list, tuple, range))
+        return bool(item._layout.shape) or item._layout.dtype.kind == "b"
+    if isinstance(item, (np.ndarray, np.generic)):
+        return item.ndim > 0 or item.dtype.kind == "b"
+    return getattr(item, "ndim", 0) > 0 or isinstance(item, (list, tuple, range, bool))
 
 
 def _is_read_at_run_time(item: Any) -> bool:
@@ -93,19 +96,22 @@ def split_off_tensors(layout: Layout, index: Any) -> tuple[tuple[Any, ...], dict
 
     The first part has a whole slice in the place of each tensor. The tensors are keyed by the axis
     that each starts at once the first part has been applied. So `[0, :, rows]` gives `[0, :, :]`
-    and `{1: rows}`. A mask covers as many axes as it has.
+    and `{1: rows}`. A mask covers as many axes as it has, and a 0-d one a new axis of size 1.
     """
     items: list[Any] = []
+    picks: list[Tensor] = []
     for item in index if isinstance(index, tuple) else (index,):
         if type(item) in _PLAIN_ITEMS or not _is_tensor(item):
             items.append(item)
             continue
         tensor = as_index_tensor(item)
-        items += [tensor] + [_WHOLE] * (tensor.ndim - 1 if tensor.dtype.kind == "b" else 0)
+        covered = tensor.ndim if tensor.dtype.kind == "b" else 1
+        picks.append(tensor if covered else tensor[None])
+        items += [_PICKED] + [_WHOLE] * (covered - 1) if covered else [_PICKED_NEW]
     rest, tensors, axis = [], {}, 0
     for item in _one_per_axis(layout, tuple(items)):
-        if type(item) not in _PLAIN_ITEMS and _is_tensor(item):
-            tensors[axis], item = item, _WHOLE
+        if item is _PICKED or item is _PICKED_NEW:
+            tensors[axis], item = picks.pop(0), _WHOLE if item is _PICKED else None
         rest.append(item)
         axis += item is None or type(item) is slice
     return tuple(rest), tensors
@@ -119,7 +125,7 @@ def _one_per_axis(layout: Layout, items: tuple[Any, ...]) -> tuple[Any, ...]:
             if dots is not None:
                 raise BoundsError("an index may hold only one ...")
             dots = place
-        elif item is not None:
+        elif item is not None and item is not _PICKED_NEW:
             used += 1
     missing = len(layout.shape) - used
     if missing < 0:
@@ -141,7 +147,7 @@ def _pick(item: slice, extent: int) -> range:
 def _position(item: Any, axis: int, extent: int) -> int:
     try:
         is_integer = type(item) is int or isinstance(item, np.integer)  # `str` of a dtype is slow
-        if not is_integer and (type(item) is bool or "bool" in str(getattr(item, "dtype", ""))):
+        if not is_integer and "bool" in str(getattr(item, "dtype", "")):  # PyTorch's would be 1
             raise TypeError
         position = operator.index(item)
     except TypeError:

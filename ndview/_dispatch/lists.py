@@ -9,20 +9,13 @@ import numpy as np
 
 from .._core.handle import Constant, Tensor, array_pointer, dtype_of
 from .._core.layout import MAX_RANK, contiguous
-from .._dtypes import DType, bfloat16, float16, float64, is_castable
+from .._dtypes import REALS, DType, bfloat16, float16, float64, promoted
 from .._errors import RangeError
 from .conversion import as_operand
 from .python_data import from_python
 from .scalars import as_scalar, held_scalar, is_scalar
 
 LISTS = (list, tuple, range)
-
-_KINDS_THAT_FIT: dict[str, set[type]] = {
-    "f": {bool, int, float},
-    "i": {bool, int},
-    "u": {bool, int},
-    "b": {bool},
-}
 
 
 def _scalar_kinds(x: Any, depth: int = MAX_RANK) -> set[type]:
@@ -35,11 +28,14 @@ def _scalar_kinds(x: Any, depth: int = MAX_RANK) -> set[type]:
     return set().union(*(_scalar_kinds(item, depth - 1) for item in x))
 
 
-def list_operand(op: str, x: Any, dtype: DType) -> Tensor:
-    """The list in `dtype` if a scalar of its kind could take that, and otherwise in its own."""
-    allowed = _KINDS_THAT_FIT.get(dtype.kind, set())
-    if not (is_castable(dtype) and _scalar_kinds(x) <= allowed):
+def list_operand(op: str, x: Any, beside: Sequence[DType]) -> Tensor:
+    """A list, in the dtype that its numbers would take as scalars. Anything else stays as it is."""
+    if not (beside and isinstance(x, LISTS)):
+        return x
+    kinds = _scalar_kinds(x)
+    if object in kinds or not REALS.issuperset(beside):
         return as_operand(x)
+    dtype = promoted(op, [*beside, *kinds])
     is_half = dtype in (float16, bfloat16)
     try:
         array = from_python(x, float64 if dtype == float16 else dtype)
@@ -56,14 +52,11 @@ def list_operand(op: str, x: Any, dtype: DType) -> Tensor:
 
 
 def with_lists_converted(op: str, values: Sequence[Any]) -> list[Any]:
-    """`values`, with each list in the dtype of the first tensor among them, if there is one."""
+    """`values`, with each list in the dtype of the tensors among them, if there are any."""
     for x in values:  # `any` would cost a small op a tenth of its time
         if isinstance(x, LISTS):
             break
     else:
         return list(values)
-    first = next((x for x in values if not (isinstance(x, LISTS) or is_scalar(x))), None)
-    if first is None:
-        return list(values)
-    dtype = dtype_of(as_operand(first))
-    return [list_operand(op, x, dtype) if isinstance(x, LISTS) else x for x in values]
+    tensors = [as_operand(x) for x in values if not (isinstance(x, LISTS) or is_scalar(x))]
+    return [list_operand(op, x, [*map(dtype_of, tensors)]) for x in values]

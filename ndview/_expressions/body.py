@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.handle import Tensor, locate
+from .._core.handle import Constant, Tensor, locate
 from .._core.layout import Layout, broadcast_shapes, contiguous
 from .._core.program import Plan, result_layout
 from .nodes import Node, in_order
@@ -43,6 +43,7 @@ class Body:
         self.nbytes = trace.copied_bytes + operations * _BYTES_PER_OPERATION
         self._derived = trace.derived
         self._sources = [trace.inputs[node] for node in inputs]
+        self.number_inputs = [at for at, node in enumerate(inputs) if node in trace.numbers]
         self._unused_sources = [trace.inputs[node] for node in unused_inputs]
 
     def derive(self, values: list[Any]) -> Hashable | None:
@@ -56,6 +57,11 @@ class Body:
                 return len(values), kind_of(value)
             values.append(value)
         return None
+
+    def number_operand(self, at: int, layout: Layout, numbers: list[Any]) -> Constant | None:
+        """One of the `number_inputs`, or None if these numbers would need another plan."""
+        operand = self._sources[at](numbers) if self.derive(numbers) is None else None
+        return operand if operand and operand.layout is layout else None
 
     def operands(self, values: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
         """The inputs of the kernel, and the attributes of `plan_body`."""

@@ -6,9 +6,11 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+from .guards import Guard
 
 T = TypeVar("T")
 
@@ -23,6 +25,7 @@ _clock = itertools.count()
 @dataclass(slots=True)
 class _Entry(Generic[T]):
     trace: T
+    guard: Guard
     nbytes: int
     own_arrays: dict[int, int]  # the bytes of each array that it is thought to have made, by `id`
     watchers: list[weakref.ref[Any]]  # whose callbacks drop this entry
@@ -44,15 +47,21 @@ class TraceCache(Generic[T]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, key: Hashable) -> T | None:
+    def get(self, key: Hashable, function: object, settings: Sequence[object]) -> T | None:
+        """The trace for this key, if its guard still holds."""
         entry = self._entries.get(key)
-        if entry is None:
+        if entry is None or not entry.guard(function, settings):
             return None
         entry.last_used = next(_clock)
         return entry.trace
 
     def add(
-        self, key: Hashable, trace: T, nbytes: int, arrays: Iterable[tuple[object, int]] = ()
+        self,
+        key: Hashable,
+        trace: T,
+        guard: Guard,
+        nbytes: int,
+        arrays: Iterable[tuple[object, int]] = (),
     ) -> None:
         """`nbytes` is the trace's own size. `arrays` has each array that it holds, and its size."""
         # The callback runs no Python code, in which a Ctrl-C would be printed and then lost.
@@ -61,7 +70,8 @@ class TraceCache(Generic[T]):
         weakly_held = [part() for part in parts if isinstance(part, weakref.ref)]
         watchers = [weakref.ref(x, drop) for x in weakly_held if x is not None]
         nbytes += sum(map(sys.getsizeof, parts))  # a setting may be a long list or string
-        self._entries[key] = _Entry(trace, nbytes, self._own(arrays), watchers, next(_clock))
+        own = self._own(arrays)
+        self._entries[key] = _Entry(trace, guard, nbytes, own, watchers, next(_clock))
 
         newest_first = sorted(self._entries.copy().items(), key=lambda item: -item[1].last_used)
         total = 0

@@ -31,7 +31,7 @@ def round_to_decimals(x: Any, decimals: int) -> Any:
     """Rounds a traced tensor to a multiple of `10 ** -decimals`, with ties to the even one."""
     require_dtype("round", x.dtype, OPS["round"])
     if x.dtype.kind != "f":
-        return +x if decimals >= 0 else _round_integers(x, 10**-decimals)
+        return x._apply("round", x) if decimals >= 0 else _round_integers(x, 10**-decimals)
     if not decimals:
         return x._apply("round", x)
     wide, scale = x.astype(arithmetic_dtype(x.dtype)), 10.0 ** abs(decimals)

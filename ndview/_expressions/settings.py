@@ -1,4 +1,4 @@
-"""Settings: the arguments of a fused or compiled function that are fixed when it is traced."""
+"""Settings: the arguments of a fused or compiled function whose values select a trace."""
 
 import numbers
 import struct
@@ -11,7 +11,8 @@ import numpy as np
 
 from .._errors import TraceError
 
-_TOLD_APART_BY_EQUALITY = frozenset([type(None), bool, int, str, bytes])
+#: The types that equality tells apart, and that have no attributes which could change.
+PLAIN = frozenset([type(None), bool, int, str, bytes])
 
 
 def setting_key(name: str, x: Any) -> Hashable:
@@ -22,7 +23,7 @@ def setting_key(name: str, x: Any) -> Hashable:
     itself, such as a layer of a model, is held weakly, so that its traces do not keep it alive.
     """
     kind: Any = type(x)
-    if kind in _TOLD_APART_BY_EQUALITY:
+    if kind in PLAIN:
         return kind, x
     if kind is float:
         return kind, struct.pack("d", x)

@@ -7,18 +7,24 @@ The inputs of the kernel are taken from that list, here `x` and `1 - s`.
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._core.handle import Constant, Tensor, constant, dtype_of, locate, this_thread
-from .._dispatch.conversion import as_operand
+from .._core.handle import Constant, Handle, Tensor, array_pointer, constant, locate, this_thread
+from .._core.storage import FROZEN, TracedStorage
+from .._dispatch.conversion import as_operand, expose
 from .._dispatch.scalars import Scalar, as_scalar, require_scalar_kind, scalar_rounder
 from .._dtypes import DType
-from .._errors import TraceError
+from .._errors import DTypeError, TraceError
+from .._native import address_of
+from .guards import Observer
+from .interruptions import InterruptionDetector
 from .nodes import Node
+from .reach import has_memory
 from .wide_scalars import wide_operand
 
 T = TypeVar("T")
@@ -57,30 +63,58 @@ def kind_of(value: object) -> object:
 class Trace:
     """One run of a function on stand-ins."""
 
-    def __init__(self, name: str, argument_count: int, snapshot: Snapshot) -> None:
+    def __init__(
+        self, name: str, argument_count: int, observer: Observer, snapshot: Snapshot
+    ) -> None:
         self.name = name
         self.inputs: dict[Node, Source] = {}
+        self.numbers: set[Node] = set()  # the inputs that come from a call's numbers
         self.computed: list[Node] = []  # by every op, whether or not a result needs it
         self.derived: list[Derived] = []
         self.overwrites: list[Overwrite] = []
-        self.copied_bytes = 0  # of the tensors that the function closes over
+        self.copied_bytes = 0  # of the tensors that the function makes
+        #: False once the function has taken values from memory that may differ in the next call.
+        self.is_repeatable = True
         self._argument_count = argument_count
+        self._observer = observer
         self._snapshot = snapshot
         self._known_inputs: dict[Hashable, Node] = {}
         self._uses: dict[Hashable, dict[Use, None]] = {}
-        # That of the compiled function, if any, which is calling this one or an outer fused one.
-        outer = this_thread.trace
-        self._recorder: Any = this_thread.recorder or (outer and outer._recorder)
+        self._detector = InterruptionDetector(Trace.run.__code__)
+        self._outside = [*_spans(observer.reach.objects.values())]
 
     def run(self, function: Callable[..., T], /, *positional: Any, **named: Any) -> T:
         """Calls the function as this thread's current trace. Its ops on real tensors just run."""
-        outer = this_thread.trace, this_thread.recorder
+        outer = this_thread.trace
         try:  # no context manager, whose exit Ctrl-C could skip
-            this_thread.trace, this_thread.recorder = self, None
-            return function(*positional, **named)
+            this_thread.trace = self
+            return self._observer.run(function, *positional, **named)
         finally:
-            this_thread.trace, this_thread.recorder = outer
+            this_thread.trace = outer
             self._known_inputs.clear()
+            if outer and not self.is_repeatable:
+                outer.is_repeatable = False
+
+    def note_real_op(self, read: Sequence[Tensor], written: Sequence[Tensor] = ()) -> None:
+        """Called for each op that the function runs on no stand-in."""
+        if not any(map(self._is_outside, [*read, *written])) or self._detector.is_interrupted():
+            return
+        if any(map(self._is_outside, written)):
+            raise self.stray_write()
+        self.is_repeatable = False
+
+    def stray_write(self) -> TraceError:
+        return TraceError(
+            f"{self.name}: it may write only to its own intermediate values; return the result "
+            "instead"
+        )
+
+    def _is_outside(self, x: Tensor) -> bool:
+        """Whether it lies in memory that was there before the trace, and that can be written."""
+        if not isinstance(x, (Handle, np.ndarray)):
+            return False
+        address = address_of(x._pointer if isinstance(x, Handle) else array_pointer(x))
+        return any(address in span for span in self._outside)
 
     # Operations
 
@@ -106,7 +140,9 @@ class Trace:
 
     def numpy_value(self, place: int, dtype: DType) -> Node:
         """A value that acts as a tensor of its own dtype, as the 0-d result of np.where does."""
-        return self._input(place, dtype, lambda call: constant(as_operand(np.asarray(call[place]))))
+        return self._number(
+            place, dtype, lambda call: constant(as_operand(np.asarray(call[place])))
+        )
 
     def varying_scalar(self, use: Use, place: int, kind: type, dtype: DType) -> Node:
         """A value that is a number, which each call rounds to `dtype`."""
@@ -118,7 +154,7 @@ class Trace:
             value = call[place] if type(call[place]) is kind else as_scalar(call[place])
             return rounded(value) or wide_operand(uses, value, dtype)
 
-        return self._input((place, dtype), dtype, source)
+        return self._number((place, dtype), dtype, source)
 
     def fixed_scalar(self, use: Use, value: Scalar, dtype: DType) -> Node:
         kind: type = type(value)
@@ -126,20 +162,42 @@ class Trace:
         fixed = scalar_rounder(kind, dtype)(value) or wide_operand([use], value, dtype)
         return self._input(fixed.contents(), dtype, lambda call: fixed)
 
-    def fixed_tensor(self, x: Tensor) -> Node:
-        """A tensor that the function closes over, as it is now: the function may yet change it."""
-        if self._recorder and self._recorder.has_written(x):
-            raise TraceError(
-                f"{self.name}: it closes over a view that {self._recorder.name} has written, whose "
-                "values are not known yet; pass that as an argument"
-            )
-        fixed, key = self._snapshot(x)
+    def real_tensor(self, x: Tensor) -> Node:
+        """One that the function closes over, which each call reads, or one that it has made."""
+        layout, pointer = locate(x)
+        if self._is_outside(x):
+            if isinstance(x, np.ndarray):
+                self._observer.watch(x)
+            return self._input((layout, address_of(pointer)), layout.dtype, lambda call: x)
+        if isinstance(x, Handle) and isinstance(x._storage, TracedStorage):
+            self.is_repeatable = False  # it belongs to the compiled function that is calling
+        fixed, key = self._snapshot(x)  # as it is now: the function may yet change it
         if key not in self._known_inputs:
-            self.copied_bytes += locate(fixed)[0].nbytes
-        return self._input(key, dtype_of(fixed), lambda call: fixed)
+            self.copied_bytes += layout.nbytes
+        return self._input(key, layout.dtype, lambda call: fixed)
+
+    def _number(self, key: Hashable, dtype: DType, source: Source) -> Node:
+        self.numbers.add(node := self._input(key, dtype, source))
+        return node
 
     def _input(self, key: Hashable, dtype: DType, source: Source) -> Node:
         if key not in self._known_inputs:
             node = self._known_inputs[key] = Node("input", (), dtype)
             self.inputs[node] = source
         return self._known_inputs[key]
+
+
+def _spans(objects: Iterable[Any]) -> Iterator[range]:
+    """The addresses of each tensor among the objects that is neither frozen nor a stand-in."""
+    for x in filter(has_memory, objects):
+        with contextlib.suppress(DTypeError):  # no op could read it either
+            x = expose(x)
+            if isinstance(x, np.ndarray):
+                yield range(*np.lib.array_utils.byte_bounds(x))
+            elif (
+                x is not None
+                and x._storage.state is not FROZEN
+                and not isinstance(x._storage, TracedStorage)
+            ):
+                start = address_of(x._storage.start)
+                yield range(start, start + x._storage.nbytes)

@@ -11,15 +11,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._core.handle import dtype_of, this_thread
+from .._core.program import out_mismatch
 from .._dispatch.conversion import as_operand
 from .._dispatch.lists import LISTS, list_operand
 from .._dispatch.scalars import as_scalar, is_scalar
-from .._dtypes import NUMBERS_AND_BOOL, DType, DTypeLike, as_dtype, is_castable
+from .._dtypes import DType, DTypeLike, as_dtype, is_castable
 from .._errors import DTypeError, TraceError
 from .composed import as_decimals, clip_as_op, round_to_decimals
-from .nodes import APPROXIMATE, COMPARISONS, Node, build, first_value, op_of_ufunc, scalar_dtypes
+from .nodes import Node, build, first_value, scalar_dtypes
 from .operators import Operators
 from .trace import Overwrite, Trace, Use
+from .ufuncs import keeps_scalar_dtypes, op_of_ufunc
 
 _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
@@ -30,7 +32,6 @@ _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
     "bitwise_left_shift": operator.lshift, "bitwise_right_shift": operator.rshift,
 }  # fmt: skip
-_LEFT_TO_NUMPY = ("bitwise_left_shift", "bitwise_right_shift", "divmod")  # beside its scalars
 
 
 class Symbol(Operators):
@@ -68,25 +69,18 @@ class Symbol(Operators):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and _is_among_numbers(inputs, options):
             return derive(functools.partial(ufunc, **options), inputs)
-        if ufunc is np.divmod and method == "__call__" and not options:
-            return _divmod(*inputs)
-        op = op_of_ufunc(ufunc)
-        if method != "__call__" or options or op is None or op in APPROXIMATE:
-            advice = f"; use nd.{op}" if op in APPROXIMATE else ""
-            raise TraceError(
-                f"{self.trace.name}: this use of np.{ufunc.__name__} cannot be traced{advice}"
-            )
-        _refuse_promotion(op, inputs, by_ufunc=True)
-        return record(op, inputs)
+        if method != "__call__" or options:
+            raise _cannot_be_traced(self.trace, ufunc)
+        if ufunc is np.divmod:
+            return np.floor_divide(*inputs), np.remainder(*inputs)
+        return _record_ufunc(ufunc, inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if _is_among_numbers(arguments, options):
             return derive(_by_position(function, list(options)), [*arguments, *options.values()])
         has_three = len(arguments) == 3 and not options and all(x is not None for x in arguments)
         if function not in (np.where, np.clip) or not has_three:
-            raise TraceError(
-                f"{self.trace.name}: this use of np.{function.__name__} cannot be traced"
-            )
+            raise _cannot_be_traced(self.trace, function)
         return record(function.__name__, arguments)
 
 
@@ -118,7 +112,6 @@ class TracedTensor(Symbol):
         return rounded if out is None else overwrite("round", out, rounded.node)
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
-        _refuse_promotion(op, operands)
         return record(op, operands, self if in_place else None)
 
 
@@ -157,7 +150,8 @@ class TracedScalar(Symbol):
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
         if not _is_among_numbers(operands):
-            _refuse_promotion(op, operands)
+            if _is_from_numpy(operands[0]):  # whose operators call ufuncs
+                return _record_ufunc(getattr(np, op), operands)
             return record(op, operands)
         if not (in_place and isinstance(self._example, np.ndarray)):
             return derive(_PYTHON_OPERATORS[op], operands)
@@ -237,7 +231,7 @@ def as_traced_tensor(trace: Trace, x: Any) -> TracedTensor:
     if isinstance(x, TracedScalar):
         node = trace.numpy_value(x._place, dtype_of(as_operand(np.asarray(x._example))))
     else:
-        node = trace.fixed_tensor(as_operand(x))
+        node = trace.real_tensor(as_operand(x))
     return TracedTensor(trace, node, is_argument=True)
 
 
@@ -271,42 +265,42 @@ def record(op: str, operands: Sequence[Any], out: Any = None) -> TracedTensor:
     return TracedTensor(trace, node) if out is None else overwrite(op, out, node)
 
 
-def _refuse_promotion(op: str, operands: Sequence[Any], by_ufunc: bool = False) -> None:
-    """Refuses what a plain call leaves to NumPy, if NumPy would widen a tensor to suit a scalar.
+def _record_ufunc(ufunc: Any, inputs: Sequence[Any]) -> TracedTensor:
+    trace = current_trace(inputs)
 
-    `np.int64(100) * x` is int64 for a view of uint8, and so must not wrap here.
-    """
-    dtypes = [x.dtype for x in operands if isinstance(x, TracedTensor) and x.dtype.kind in "iu"]
-    scalars = [x for x in map(_example_of, operands) if isinstance(x, np.integer)]
-    if not dtypes or op in COMPARISONS or np.result_type(dtypes[0], *scalars) == dtypes[0]:
-        return
-    reaches_a_ufunc = by_ufunc or _is_from_numpy(operands[0])
-    if op in _LEFT_TO_NUMPY or (reaches_a_ufunc and dtypes[0] not in NUMBERS_AND_BOOL):
-        raise TraceError(
-            f"{current_trace(operands).name}: in {op}, NumPy would widen {dtypes[0]} to suit an "
-            f"np.{scalars[0].dtype}; pass a Python int, or convert the tensor with .astype()"
-        )
+    def kind_of(x: Any) -> DType | type:
+        return x.dtype if isinstance(x, TracedTensor) else _python_type(x)
+
+    values = [
+        x if is_scalar(_example_of(x)) else as_traced_tensor(trace, x)
+        for x in _with_lists_converted(trace, ufunc.__name__, inputs)
+    ]
+    if keeps_scalar_dtypes(ufunc, [x.dtype for x in values if isinstance(x, TracedTensor)]):
+        values = [as_traced_tensor(trace, x) if _is_from_numpy(x) else x for x in values]
+    if op := op_of_ufunc(ufunc, *map(kind_of, values)):
+        return record(op, values)
+    raise _cannot_be_traced(trace, ufunc)
+
+
+def _cannot_be_traced(trace: Trace, function: Any) -> TraceError:
+    return TraceError(f"{trace.name}: this use of np.{function.__name__} cannot be traced")
 
 
 def _divmod(a: Any, b: Any) -> Any:
-    if _is_among_numbers([a, b]):
-        return derive(divmod, [a, b])
-    _refuse_promotion("divmod", [a, b])
-    return record("floor_divide", [a, b]), record("remainder", [a, b])
+    return derive(divmod, [a, b]) if _is_among_numbers([a, b]) else (a // b, a % b)
 
 
 def _with_lists_converted(trace: Trace, op: str, operands: Sequence[Any]) -> list[Any]:
-    """As in an eager op, a list among the values takes the dtype of the first tensor there."""
+    """As in an eager op, a list among the values follows the dtypes of the tensors there."""
     first = first_value(op)
-    tensors = [
-        x for x in operands[first:] if not (isinstance(x, LISTS) or is_scalar(_example_of(x)))
+    if not any(isinstance(x, LISTS) for x in operands[first:]):
+        return list(operands)
+    dtypes = [
+        as_traced_tensor(trace, x).dtype
+        for x in operands[first:]
+        if not (isinstance(x, LISTS) or is_scalar(_example_of(x)))
     ]
-    return [
-        list_operand(op, x, as_traced_tensor(trace, tensors[0]).dtype)
-        if tensors and place >= first and isinstance(x, LISTS)
-        else x
-        for place, x in enumerate(operands)
-    ]
+    return [*operands[:first], *(list_operand(op, x, dtypes) for x in operands[first:])]
 
 
 def _python_type(scalar: Any) -> type:
@@ -326,12 +320,9 @@ def overwrite(op: str, out: Any, node: Node) -> TracedTensor:
     """Records `out=`, or an operator such as `+=`."""
     trace = current_trace([out])
     if not isinstance(out, TracedTensor) or out.is_argument:
-        raise TraceError(
-            f"{trace.name}: it may write only to its own intermediate values; return the result "
-            "instead"
-        )
+        raise trace.stray_write()
     if out.dtype != node.dtype:
-        raise DTypeError(f"{op}: out has dtype {out.dtype}, but the result has dtype {node.dtype}")
+        raise out_mismatch(op, out.dtype, node.dtype)
     trace.overwrites.append(Overwrite(op, out.node, node))
     out.node = node
     return out

@@ -24,7 +24,7 @@ from .._dispatch.scalars import (
     warn_of_overflow,
 )
 from .._dtypes import DType, bool_, float16, float32, float64
-from .nodes import COMPARISONS, Node, in_order
+from .nodes import COMPARISONS, Node, cast, in_order
 
 #: The steps that only choose among their operands. Rounding keeps the order of values, so these
 #: give the same result if the scalar is cast to their dtype first, where an integer saturates.
@@ -81,10 +81,6 @@ def wide_operand(uses: Iterable[tuple[str, int]], value: Scalar, dtype: DType) -
     return Constant(_layout_for(wide, dtype), scalar_operand("", value, wide).pointer)
 
 
-def _cast(node: Node, dtype: DType) -> Node:
-    return node if node.dtype == dtype else Node("astype", (node,), dtype)
-
-
 def widened(
     layouts: Sequence[Layout], inputs: Sequence[Node], results: Sequence[Node]
 ) -> tuple[Sequence[Node], Sequence[Node]]:
@@ -97,14 +93,14 @@ def widened(
     if not wide:
         return inputs, results
 
-    new = {node: _cast(wide[node], node.dtype) if node in wide else node for node in inputs}
+    new = {node: cast(wide[node], node.dtype) if node in wide else node for node in inputs}
     for node in in_order(results):
         dtypes = {wide[x].dtype for x in node.arguments if x in wide}
         if dtypes and node.op not in (*_CHOICES, "astype"):
             dtype = float64 if float64 in dtypes else float32
-            arguments = tuple(_cast(wide.get(x, new[x]), dtype) for x in node.arguments)
+            arguments = tuple(cast(wide.get(x, new[x]), dtype) for x in node.arguments)
             step = Node(node.op, arguments, bool_ if node.dtype == bool_ else dtype)
-            new[node] = _cast(step, node.dtype)
+            new[node] = cast(step, node.dtype)
         elif node.op != "input":
             new[node] = Node(node.op, tuple(new[x] for x in node.arguments), node.dtype)
     return [wide.get(x, x) for x in inputs], [new[x] for x in results]

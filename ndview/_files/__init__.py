@@ -12,13 +12,13 @@ from .._view.weight import Weight
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-def load(path: PathLike, *, mmap: bool = True, strict: bool = True) -> Any:
+def load(path: PathLike, *, mmap: bool = False, strict: bool = True) -> Any:
     """Reads .npy as a view, and .npz, safetensors, GGUF or a model folder as a dict of tensors.
 
-    The views are frozen, and GGUF's quantised tensors are `Weight`s. They map the file, which must
-    not be rewritten in place while they live, unless `mmap=False` reads it into memory. With
-    `strict=False`, members that ndview cannot hold are left out with a warning. Nothing is ever
-    unpickled.
+    The views are frozen, and GGUF's quantised tensors are `Weight`s. `mmap=True` maps the file in
+    place of reading it. That checks no checksum, and the file must not be rewritten in place while
+    the views live. With `strict=False`, members that ndview cannot hold are left out with a
+    warning. Nothing is ever unpickled.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

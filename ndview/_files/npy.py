@@ -48,7 +48,9 @@ def read(reader: Reader) -> SharedView | Unsupported:
     if stored == native:
         view = reader.read_view(layout)
     else:
-        swapped = reader.read_data(layout.nbytes).view(stored).astype(native)
+        data = reader.read_data(layout.nbytes).view(stored)
+        is_own = reader.mapped is None and not stored.fields  # records may mix byte orders
+        swapped = data.byteswap(inplace=True) if is_own else data.astype(native)
         view = frozen_view(swapped, layout, is_mapped=False)
     return view.T if column_major else view
 

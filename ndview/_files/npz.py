@@ -11,7 +11,7 @@ from typing import IO
 from .._core.handle import Array
 from .._errors import ArgumentError, FormatError
 from . import npy
-from .reading import Member, Reader, Unsupported, errors_in
+from .reading import CHUNK_BYTES, Member, Reader, Unsupported, errors_in
 from .writing import Savable
 
 #: An archive starts with a member's header or, if it is empty, with its closing record.
@@ -21,6 +21,7 @@ MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 #: lengths of the other two.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _EXTRA_HEADER = struct.Struct("<HH")  # an extra field's id and length
+_LONGEST_DESCRIPTOR = 24  # the sizes, which a writer that cannot seek puts after the data
 _ZIP64_EXTRA_BYTES = 20  # the extra field in which zipfile puts 64-bit sizes
 _PADDING_ID = 0xD935  # the extra field that Android's zipalign pads with
 _ENCRYPTED = 1  # a bit of a member's flags
@@ -52,7 +53,7 @@ def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
     members = {}
     unclaimed_bytes = whole.size
     for info in archive.infolist():
-        if info.filename.endswith("/"):
+        if info.filename.endswith("/") and not info.file_size:
             continue
         name = info.filename.removesuffix(".npy")
         with errors_in(f"member {info.filename!r:.100}"):
@@ -65,7 +66,22 @@ def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
             if unclaimed_bytes < 0:
                 raise FormatError("it overlaps another member")
             members[name] = _read_member(archive, info, whole.mapped)
+    _require_all_listed(archive, whole)
     return members
+
+
+def _require_all_listed(archive: _Archive, whole: Reader) -> None:
+    """The directory has no checksum, and damage to it can hide members from zipfile."""
+    ends, listed = [0], {info.header_offset for info in archive.infolist()}
+    for info in archive.infolist():
+        whole.seek(max(info.header_offset, 0))
+        lengths = _LOCAL_HEADER.unpack(whole.read(_LOCAL_HEADER.size, "a member's header"))
+        ends.append(whole.position + sum(lengths) + info.compress_size)
+    for end in ends:
+        whole.seek(end)
+        found = whole.file.read(_LONGEST_DESCRIPTOR + len(MAGICS[0])).find(MAGICS[0])
+        if found >= 0 and end + found not in listed and end + found < archive.start_dir:
+            raise FormatError(f"its directory leaves out the member at byte {end + found:,}")
 
 
 def _read_member(archive: _Archive, info: zipfile.ZipInfo, mapped: Array | None) -> Member:
@@ -77,7 +93,11 @@ def _read_member(archive: _Archive, info: zipfile.ZipInfo, mapped: Array | None)
     with archive.open(info) as file:
         if not file.peek(len(npy.MAGIC)).startswith(npy.MAGIC):  # type: ignore[attr-defined]
             return Unsupported("it is not a .npy file", nbytes=info.file_size)
-        return npy.read(Reader(file, info.file_size, _mapped_data(info, mapped)))
+        reader = Reader(file, info.file_size, _mapped_data(info, mapped))
+        member = npy.read(reader)
+        while reader.mapped is None and file.read(CHUNK_BYTES):
+            pass  # zipfile compares the checksum only at the member's end
+        return member
 
 
 def _mapped_data(info: zipfile.ZipInfo, archive: Array | None) -> Array | None:

@@ -17,12 +17,12 @@ from .._core.layout import (
     resolve_axis,
     resolve_new_axes,
 )
-from .._core.program import Instruction, Operand, Plan, overlap_check, result_layout, variadic_rule
+from .._core.program import Operand, Plan, overlap_check, result_layout, variadic_rule
 from .._dispatch.conversion import as_operand
 from .._dispatch.lists import with_lists_converted
-from .._dtypes import common_dtype
+from .._dtypes import promoted
 from .._errors import DTypeError, ShapeError
-from .._native import lib
+from .copy import casting
 from .overlap import execute_in_steps
 
 
@@ -91,14 +91,14 @@ def _plan(op: str, out: Layout | None, inputs: Sequence[Layout], axis: int) -> P
         if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (len(first), before, after):
             raise ShapeError(f"{op}: shapes {first} and {x.shape} differ off axis {axis}")
     *starts, total = itertools.accumulate((x.shape[axis] for x in inputs), initial=0)
-    dtype = common_dtype(op, [x.dtype for x in inputs])
+    dtype = promoted(op, [x.dtype for x in inputs])
     result = result_layout(op, out, (*before, total, *after), dtype)
 
     instructions = [overlap_check([Operand(len(inputs), result)])]
     for slot, (x, start) in enumerate(zip(inputs, starts, strict=True)):
         layout = layout_of(x.shape, result.strides, dtype)
         part = Operand(len(inputs), layout, start * result.strides[axis])
-        instructions.append(Instruction(lib.NDV_OP_COPY, [part], [Operand(slot, x)]))
+        instructions.append(casting(op, part, Operand(slot, x)))
     return Plan(len(inputs), [result], *instructions)
 
 

@@ -22,7 +22,7 @@ from .._core.handle import (
     this_thread,
 )
 from .._core.layout import Layout, contiguous
-from .._core.program import Plan, rule, single
+from .._core.program import Instruction, Operand, Plan, copying, rule
 from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, expose, leaf_types, wrap
 from .._dispatch.execute import execute, holding
@@ -41,13 +41,19 @@ _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 def plan_copy(op: str, out: Layout | None, x: Layout, dtype: DType | None = None) -> Plan:
     """A copy or a cast of x: into `out`, with broadcasting, or into a new tensor of `dtype`."""
     out = out or contiguous(x.shape, x.dtype if dtype is None else dtype)
-    if out.dtype != x.dtype and not (is_castable(out.dtype) and is_castable(x.dtype)):
-        raise DTypeError(f"{op}: there is no cast from {x.dtype} to {out.dtype}")
     source = x.stretched_for_assignment(op, out.shape)
-    if out.dtype == x.dtype:
-        return single(lib.NDV_OP_COPY, out, [source])
-    code = compile_bytecode([Node("astype", (Node("input", (), x.dtype),), out.dtype)])
-    return single(lib.NDV_OP_ELEMENTWISE, out, [source], code.words)
+    return Plan(1, [out], casting(op, Operand(1, out), Operand(0, source)))
+
+
+def casting(op: str, target: Operand, source: Operand) -> Instruction:
+    """Copies between operands of one shape, and converts if their dtypes differ."""
+    old, new = source.layout.dtype, target.layout.dtype
+    if old == new:
+        return copying(target, source)
+    if not (is_castable(old) and is_castable(new)):
+        raise DTypeError(f"{op}: there is no cast from {old} to {new}")
+    code = compile_bytecode([Node("astype", (Node("input", (), old),), new)])
+    return Instruction(lib.NDV_OP_ELEMENTWISE, [target], [source], code.words)
 
 
 @rule

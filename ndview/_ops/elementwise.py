@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.handle import Handle, Tensor, dtype_of
+from .._core.handle import Handle, Tensor, constant, dtype_of
 from .._core.layout import Layout
 from .._core.program import Plan, rule
 from .._dispatch.conversion import as_operand
@@ -17,11 +17,13 @@ from .._dispatch.execute import execute, holding
 from .._dispatch.lists import LISTS, with_lists_converted
 from .._dispatch.scalars import Rounder, as_scalar, is_scalar, require_scalar_kind, scalar_rounder
 from .._dtypes import DType
-from .._errors import ArgumentError
+from .._errors import ArgumentError, DTypeError
 from .._expressions.composed import as_decimals, clip_as_op
+from .._expressions.floats import TracedFloat, example_of, value_of, varying_operand
 from .._expressions.nodes import Node, build, first_value, scalar_dtypes
 from .._expressions.planning import plan_expressions
 from .._expressions.tracer import Symbol, TracedTensor, record
+from .._expressions.ufuncs import keeps_scalar_dtypes, op_of_ufunc
 from .._expressions.wide_scalars import nominal_dtype, wide_operand
 from .._typing import of_one, of_several
 from .fuse import Fused
@@ -59,6 +61,8 @@ def _apply_to_any(
             kinds.append(type(x))
         elif any(isinstance(y, Symbol) for y in operands):
             return record(op, operands, out)
+        elif type(x) is TracedFloat and not all(map(is_scalar, operands)):
+            kinds.append(float)
         elif isinstance(x, LISTS):
             return apply(op, _without_lists(op, operands), out, for_arrays)
         else:
@@ -67,8 +71,13 @@ def _apply_to_any(
         values.append(x)
     for place, dtype, rounded in _scalar_rounders(op, *kinds):
         x = values[place]
-        values[place] = rounded(x) or wide_operand([(op, place)], x, dtype)
+        operand = varying_operand(x, rounded) if type(x) is TracedFloat else rounded(x)
+        values[place] = operand or _careful_operand(op, place, value_of(x), dtype, rounded)
     return execute(op, _plan, values, (), out, for_arrays)
+
+
+def _careful_operand(op: str, place: int, x: Any, dtype: DType, rounded: Rounder) -> Tensor:
+    return rounded(x) or wide_operand([(op, place)], x, dtype)
 
 
 def _without_lists(op: str, operands: Sequence[Any]) -> list[Any]:
@@ -91,7 +100,7 @@ def _scalar_rounders(op: str, *kinds: DType | type) -> list[tuple[int, DType, Ro
     rounders = []
     for place, (kind, dtype) in enumerate(zip(kinds, scalar_dtypes(op, kinds), strict=True)):
         if isinstance(kind, type):
-            require_scalar_kind(op, kind, dtype)
+            require_scalar_kind(op, kind, dtype)  # of a condition
             rounders.append((place, dtype, scalar_rounder(kind, dtype)))
     return rounders
 
@@ -100,6 +109,21 @@ def _scalar_rounders(op: str, *kinds: DType | type) -> list[tuple[int, DType, Ro
 def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
     nodes = [Node("input", (), nominal_dtype(x)) for x in inputs]
     return plan_expressions(op, [out], inputs, nodes, [build(op, nodes)])
+
+
+def apply_ufunc(ufunc: Any, inputs: Sequence[Any], out: Tensor | None) -> Any:
+    """Runs the op that stands for a ufunc. It raises `DTypeError` if there is none."""
+    values = [
+        x if is_scalar(x) else as_operand(x) for x in with_lists_converted(ufunc.__name__, inputs)
+    ]
+    if keeps_scalar_dtypes(ufunc, [dtype_of(x) for x in values if not is_scalar(x)]):
+        values = [constant(np.asarray(x)) if isinstance(x, np.generic) else x for x in values]
+    kinds: list[Any] = [
+        type(as_scalar(example_of(x))) if is_scalar(x) else dtype_of(x) for x in values
+    ]
+    if op := op_of_ufunc(ufunc, *kinds):
+        return apply(op, values, out)
+    raise DTypeError(f"{ufunc.__name__}: ndview has no kernel for {' and '.join(map(str, kinds))}")
 
 
 def apply_divmod(a: Any, b: Any, for_arrays: type[Handle] | None = None) -> tuple[Any, Any]:
@@ -143,7 +167,7 @@ def _binary(name: str, summary: str, example: str, op: str = "") -> OpOfSeveral:
 add = _binary("add", "a + b.", "[1, 4], 2 -> [3, 6]")
 subtract = _binary("subtract", "a - b.", "[1, 4], 2 -> [-1, 2]")
 multiply = _binary("multiply", "a * b.", "[1, 4], 2 -> [2, 8]")
-divide = _binary("divide", "a / b, for floats.", "[1.0, 4.0], 2 -> [0.5, 2.0]")
+divide = _binary("divide", "a / b. Integers give float64.", "[1.0, 4.0], 2 -> [0.5, 2.0]")
 floor_divide = _binary("floor_divide", "a // b, which rounds down.", "[7, -7], 2 -> [3, -4]")
 remainder = _binary("remainder", "a % b, which has the sign of b.", "[7, -7], 3 -> [1, 2]")
 pow = _binary("pow", "a ** b.", "[2, 3], 3 -> [8, 27]", op="power")
@@ -180,11 +204,11 @@ isnan = _unary("isnan", "Whether x is NaN.", "[np.nan, np.inf] -> [True, False]"
 isinf = _unary("isinf", "Whether x is inf or -inf.", "[np.nan, -np.inf] -> [False, True]")
 isfinite = _unary("isfinite", "Whether x is neither infinite nor NaN.", "[np.nan] -> [False]")
 
-# Masks and bits
-logical_and = _binary("logical_and", "a and b, for masks.", "[True, False], True -> [True, False]")
-logical_or = _binary("logical_or", "a or b, for masks.", "[True, False], True -> [True, True]")
-logical_xor = _binary("logical_xor", "a != b, for masks.", "[True, False], True -> [False, True]")
-logical_not = _unary("logical_not", "not x, for masks.", "[True, False] -> [False, True]")
+# Truth, which any nonzero value has, and bits
+logical_and = _binary("logical_and", "a and b.", "[True, False], True -> [True, False]")
+logical_or = _binary("logical_or", "a or b.", "[True, False], True -> [True, True]")
+logical_xor = _binary("logical_xor", "a or b, not both.", "[True, False], True -> [False, True]")
+logical_not = _unary("logical_not", "not x.", "[True, False] -> [False, True]")
 bitwise_and = _binary("bitwise_and", "a & b.", "[6], 3 -> [2]")
 bitwise_or = _binary("bitwise_or", "a | b.", "[6], 3 -> [7]")
 bitwise_xor = _binary("bitwise_xor", "a ^ b.", "[6], 3 -> [5]")

@@ -9,8 +9,17 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from .._core.handle import Handle, Tensor, constant, device_of, dtype_of, this_thread
+from .._core.handle import (
+    Handle,
+    Tensor,
+    constant,
+    device_of,
+    dtype_of,
+    running_eagerly,
+    this_thread,
+)
 from .._core.program import variadic_rule
+from .._core.storage import TracedStorage
 from .._dispatch.conversion import as_operand, is_tensor
 from .._dispatch.execute import Outputs, each, execute
 from .._dispatch.scalars import is_scalar
@@ -18,6 +27,8 @@ from .._dtypes import DType
 from .._errors import ArgumentError, TraceError
 from .._expressions.body import Body, plan_body
 from .._expressions.cache import TraceCache
+from .._expressions.floats import TracedFloat, example_of, value_of, vary
+from .._expressions.guards import Guard, Observer
 from .._expressions.pickling import reduce_decorated
 from .._expressions.settings import setting_key
 from .._expressions.trace import Trace
@@ -30,7 +41,7 @@ from .._expressions.tracer import (
     overwrite,
     result_node,
 )
-from .copy import constant_on_gpu, copy_to, require_no_loss_of_kind
+from .copy import constant_on_gpu, copy_to, private_copy, require_no_loss_of_kind
 from .overlap import execute_in_steps
 
 _MOST_SIGNATURES = 128
@@ -63,10 +74,15 @@ class Fused:
         if this_thread.trace and any(isinstance(x, Symbol) for x in arguments):
             return self._inline(positional, named, out)
         signature: list[object] = []
+        settings: list[Any] = []
+        numbers: list[Any] = []  # if `compile` is tracing, and some of them are its floats
         for place, x in enumerate(arguments):
             if isinstance(x, Handle):
                 signature.append((x._layout.dtype,))
             elif _is_number_argument(x):
+                if type(x) is TracedFloat:
+                    numbers = numbers or [y if is_scalar(y) else None for y in arguments]
+                    arguments[place] = x = example_of(x) if this_thread.recorder else value_of(x)
                 signature.append(type(x))
             elif isinstance(x, Symbol):
                 current_trace([x])  # raises, since its trace is over
@@ -75,16 +91,19 @@ class Fused:
                 signature.append((dtype_of(x),))
             else:
                 signature.append(setting_key(name, x))
+                settings.append(x)
 
-        body, values = self._body_for((*signature, *named), arguments, named)
+        body, values = self._body_for((*signature, *named), arguments, named, settings)
         inputs, attributes = body.operands(values)
+        for at in body.number_inputs if numbers else ():
+            vary(inputs[at], numbers, functools.partial(body.number_operand, at, inputs[at].layout))
         if not body.returns_tuple:
             return execute(name, self._rule, inputs, attributes, out)
         outs = None if out is None else self._as_outputs(out, len(body.expression.results))
         return tuple(each(execute_in_steps(name, self._rule, inputs, attributes, outs)))
 
     def _body_for(
-        self, key: Hashable, arguments: list[Any], named: dict[str, Any]
+        self, key: Hashable, arguments: list[Any], named: dict[str, Any], settings: list[Any]
     ) -> tuple[Body, list[Any]]:
         """The body for a call, traced if need be, and the call's arguments and derived numbers.
 
@@ -92,25 +111,31 @@ class Fused:
         When one differs from the trace, that difference joins the key, which finds another body.
         """
         while True:
-            body = self._bodies.get(key)
+            body = self._bodies.get(key, self._function, settings)
             if body is None:
-                body = self._trace(arguments, list(named))
-                self._bodies.add(key, body, body.nbytes)
+                body, guard = self._trace(arguments, list(named), settings)
+                if guard:
+                    self._bodies.add(key, body, guard, body.nbytes)
             values = arguments.copy()
             difference = body.derive(values)
             if difference is None:
                 return body, values
             key = key, difference
 
-    def _trace(self, arguments: Sequence[Any], names: list[str]) -> Body:
-        """`names` are those of the last arguments, which were passed by name."""
-        trace = Trace(self.__name__, len(arguments), functools.partial(_snapshot, self.__name__))
+    def _trace(
+        self, arguments: Sequence[Any], names: list[str], settings: list[Any]
+    ) -> tuple[Body, Guard | None]:
+        """`names` are those of the last arguments. With no guard, the body serves one call."""
+        name, observer = self.__name__, Observer(self.__name__, self._function, settings)
+        trace = Trace(name, len(arguments), observer, functools.partial(_snapshot, name))
         given = [_stand_in(trace, place, x) for place, x in enumerate(arguments)]
         split = len(given) - len(names)
         named = dict(zip(names, given[split:], strict=True))
         returned = trace.run(self._function, *given[:split], **named)
         results = [result_node(trace, x) for x in _as_sequence(returned)]
-        return Body(trace, results, returns_tuple=isinstance(returned, (tuple, list)))
+        guard = observer.finish(lambda x: isinstance(x, Symbol) and x.trace is trace)
+        body = Body(trace, results, returns_tuple=isinstance(returned, (tuple, list)))
+        return body, guard if trace.is_repeatable else None
 
     def _inline(self, positional: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:
         """Becomes part of the fused function that is being traced."""
@@ -183,7 +208,10 @@ def _as_sequence(returned: Any) -> Sequence[Any]:
 
 def _snapshot(op: str, x: Tensor) -> tuple[Tensor, Hashable]:
     """A fixed copy that has no say in a result's kind, and a key that is equal for equal copies."""
-    device, on_host = device_of(x), copy_to(op, Handle, x, dtype_of(x), None)
+    if isinstance(x, Handle) and isinstance(x._storage, TracedStorage):
+        return private_copy(op, x, dtype_of(x)), object()
+    with running_eagerly():
+        device, on_host = device_of(x), copy_to(op, Handle, x, dtype_of(x), None)
     key = device, constant(on_host).contents()
     return constant(on_host) if device is None else constant_on_gpu(op, x, device), key
 
@@ -191,8 +219,8 @@ def _snapshot(op: str, x: Tensor) -> tuple[Tensor, Hashable]:
 def fuse(function: Callable[..., Any]) -> Fused:
     """Makes a function of elementwise ops run in one pass over memory, with the same bits.
 
-    It is traced once for each combination of dtypes. Numbers among its arguments are read at each
-    call; whatever it closes over is fixed when it is traced. The result also takes `out=`.
+    Tensors and numbers are read at each call. It is traced again for new dtypes, and for new values
+    of the other arguments, variables and attributes that it reads. The result also takes `out=`.
 
     >>> @nd.fuse
     ... def axpy(a, x, y):

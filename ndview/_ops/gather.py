@@ -38,7 +38,7 @@ from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError, TraceError
 from .._native import lib
 from .axes import reshape
-from .copy import as_assignable, plan_copy, private_copy
+from .copy import as_assignable, casting, private_copy
 from .overlap import execute_in_steps
 from .reduce import reduce
 
@@ -252,10 +252,9 @@ def _plan_casting_scatter(
     for block in _blocks(dense.shape, scratch.size):
         source = _part(0, dense, block)
         cast = contiguous(source.layout.shape, x.dtype)
-        (copy,) = plan_copy(op, cast, source.layout).instructions
         target = _part(x_slot, picking.indexed, (slice(None),) * len(axes) + block[pick_rank:])
         instructions += [
-            copy._replace(outputs=[Operand(scratch_slot, cast)], inputs=[source]),
+            casting(op, Operand(scratch_slot, cast), source),
             scatter_from(cast, target, block[:pick_rank]),
         ]
     return Plan(len(given), outputs, *instructions)

@@ -11,14 +11,13 @@ from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
 from .._dispatch.lists import with_lists_converted
 from .._dispatch.scalars import as_scalar, held_scalar, is_scalar
-from .._dtypes import INTEGERS, bool_, common_dtype, int64, require_dtype
+from .._dtypes import INTEGERS, REALS, bool_, common_dtype, int64, require_dtype
 from .._errors import ArgumentError, ShapeError, TraceError
 from .._native import lib
 from .._typing import of_one
 from .axes import reshape
 from .copy import plan_copy
 from .gather import gather, true_coordinates
-from .reduce import REALS
 
 
 @of_one

@@ -20,9 +20,8 @@ from .._core.program import Instruction, Operand, Plan, result_layout, rule, sin
 from .._dispatch.execute import execute
 from .._dtypes import (
     FLOATS,
-    INTEGERS,
+    REALS,
     DType,
-    bool_,
     dtype_of_code,
     int64,
     native_code,
@@ -33,9 +32,6 @@ from .._native import lib
 from .._typing import of_one
 from .axes import reshape
 from .reals import as_real, real_word
-
-#: The dtypes that can be reduced and ordered.
-REALS: frozenset[DType] = FLOATS | INTEGERS | {bool_}
 
 
 @of_one

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _OP = "Rope"
 _MOST_CHANNELS = 1 << 16
-_PICKLE_FORMAT = 1
+_PICKLE_FORMAT = 1  # its last field, the limit on positions, is optional
 
 
 @final
@@ -48,14 +48,24 @@ class Rope:
     of pairs that follow each axis, and `scheme` says how they are laid out.
 
     `scaling` is a Hugging Face `rope_scaling` dict. The kinds that depend on the sequence's length
-    take it from `length`. `freqs` replaces the frequencies that `theta` gives.
+    take it from `length`, and without that refuse positions past the original length. `freqs`
+    replaces the frequencies that `theta` gives.
 
     >>> rope = nd.Rope(4, pairing="half")
     >>> [round(y, 3) for y in rope(nd.asarray([[[1.0, 2, 3, 4]]]), [1])[0, 0].tolist()]
     [-1.984, 1.96, 2.462, 4.02]
     """
 
-    __slots__ = ("_coordinates", "_freqs", "_gpu_freqs", "_head_dim", "_pairing", "_runs", "_scale")
+    __slots__ = (
+        "_coordinates",
+        "_freqs",
+        "_gpu_freqs",
+        "_head_dim",
+        "_limit",
+        "_pairing",
+        "_runs",
+        "_scale",
+    )
 
     @in_default_float_mode
     def __init__(
@@ -92,6 +102,7 @@ class Rope:
                 f"{_OP}: {scaler.kind} scaling applies only to frequencies theta ** (-j / pairs)"
             )
         frequencies, self._scale = scaler.apply(unscaled)
+        self._limit = scaler.limit
 
         self._head_dim = head_dim
         self._pairing = pairing
@@ -149,7 +160,7 @@ class Rope:
         [[1.0, 2.0]]
         """
         settings = self._head_dim, self._pairing, self._coordinates, self._runs, self._scale
-        return execute(_OP, _plan, (x, pos, self._freqs_beside(x)), settings, out)
+        return execute(_OP, _plan, (x, pos, self._freqs_beside(x)), (*settings, self._limit), out)
 
     def _freqs_beside(self, x: Tensor) -> Tensor:
         """A GPU gets the frequencies once, and not at each call."""
@@ -167,12 +178,13 @@ class Rope:
     def __getstate__(self) -> tuple[Any, ...]:
         """Holds the frequencies, not theta, since another machine's `pow` may round otherwise."""
         geometry = self._head_dim, self._pairing, self._coordinates, self._runs
-        return _PICKLE_FORMAT, *geometry, self._scale, self.freqs
+        return _PICKLE_FORMAT, *geometry, self._scale, self.freqs, *filter(None, [self._limit])
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if state[0] != _PICKLE_FORMAT:
             raise FormatError(f"unpickling: a Rope of format {state[0]} needs a newer ndview")
-        _, self._head_dim, self._pairing, self._coordinates, self._runs, self._scale, freqs = state
+        self._head_dim, self._pairing, self._coordinates, self._runs = state[1:5]
+        self._scale, freqs, self._limit = (*state, 0)[5:8]
         self._freqs = constant(np.array(freqs, float64))
         self._gpu_freqs = {}
 
@@ -269,6 +281,7 @@ def _plan(
     coordinates: int | None,
     runs: tuple[tuple[int, int], ...],
     scale: float,
+    limit: int,
 ) -> Plan:
     if x.ndim < 2 or x.shape[-1] != head_dim:
         raise ShapeError(f"{op}: x must be (..., heads, tokens, {head_dim}), not {x.shape}")
@@ -278,4 +291,4 @@ def _plan(
         raise ShapeError(
             f"{op}: pos must be (tokens{last or ','}) or (batch, tokens{last}), not {pos.shape}"
         )
-    return plan_rotation(op, out, x, by_axis, [freqs], pairing, runs, scale)
+    return plan_rotation(op, out, x, by_axis, [freqs], pairing, runs, scale, limit)

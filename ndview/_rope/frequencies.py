@@ -91,6 +91,14 @@ class Scaling:
         """Whether it assumes the frequencies theta ** (-j / pairs), and fits no others."""
         return self.kind in ("dynamic", "yarn")
 
+    @property
+    def limit(self) -> int:
+        """The first position at which it would need the sequence's length, and has none; or 0."""
+        if self._length or self.kind not in ("dynamic", "longrope"):
+            return 0
+        original = self._context() if self.kind == "dynamic" else self._trained_length()
+        return min(math.ceil(original), 2**62)
+
     def apply(self, frequencies: list[float]) -> Scaled:
         scaled: Scaled = getattr(self, f"_{self.kind}")(frequencies)
         return scaled
@@ -106,6 +114,9 @@ class Scaling:
 
     def _trained_length(self) -> float:
         return self._number("original_max_position_embeddings", "max_position_embeddings")
+
+    def _context(self) -> float:
+        return self._number("max_position_embeddings", "original_max_position_embeddings")
 
     def _extension(self) -> float:
         """How many times longer than the trained length the context is."""
@@ -128,7 +139,7 @@ class Scaling:
     def _dynamic(self, frequencies: list[float]) -> Scaled:
         """Raises theta once the sequence is longer than the context (NTK-aware scaling)."""
         factor, pairs = self._number("factor"), len(frequencies)
-        limit = self._number("max_position_embeddings", "original_max_position_embeddings")
+        limit = self._context()
         growth = factor * max(self._length, limit) / limit - factor + 1
         theta = self._theta * growth ** (pairs / max(pairs - 1, 1))
         return geometric_frequencies(theta, pairs, pairs), 1.0

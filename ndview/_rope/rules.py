@@ -50,12 +50,13 @@ def plan_rotation(
     pairing: str,
     runs: Iterable[tuple[int, int]],
     scale: float = 1.0,
+    limit: int = 0,
 ) -> Plan:
     """Plans the rotation of x, which is (..., heads, tokens, head_dim).
 
     `pos` is (tokens, axes) or (batch, tokens, axes). `angles` is the frequencies alone, or the sine
     and cosine tables. `runs` says which axis each pair follows: [(0, 16), (1, 24)] turns the first
-    16 pairs by axis 0 and the next 24 by axis 1.
+    16 pairs by axis 0 and the next 24 by axis 1. If `limit` is set, positions must be below it.
     """
     require_dtype(op, x.dtype, FLOATS)
     if pos.dtype.kind not in "iu":
@@ -73,6 +74,6 @@ def plan_rotation(
             )
         pos = pos.with_unit_axis(1)
     inputs = [x, pos.broadcast_to(op, x.shape[:-1] + pos.shape[-1:]), *angles]
-    attributes = [_PAIRINGS[pairing], real_word(scale)]
+    attributes = [_PAIRINGS[pairing], real_word(scale), limit]
     attributes += [word for axis, pairs in runs if pairs for word in (axis, pairs)]
     return single(lib.NDV_OP_ROPE, result_layout(op, out, x.shape, x.dtype), inputs, attributes)

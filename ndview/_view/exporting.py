@@ -11,7 +11,7 @@ from .._core.handle import Array, Handle, require_host
 from .._core.layout import Layout, contiguous
 from .._core.locks import Hold, hold_storages
 from .._core.sharing import Export, export_array, export_through
-from .._core.storage import LOCAL, SHARED
+from .._core.storage import SHARED
 from .._dispatch import capsules
 from .._errors import ArgumentError, ExportError
 from .._native import address_of, ffi
@@ -29,7 +29,7 @@ def to_numpy(handle: Handle, copy: bool | None) -> Array:
     if copy:
         return snapshot("numpy", handle)
     if storage.state is not SHARED:
-        return export_array(handle, storage.state is LOCAL and storage.writable)
+        return export_array(handle, storage.lends_writable())
     if copy is not None:
         raise ArgumentError(
             "numpy: an array on shared memory would escape its lock, so copy=False is impossible; "
@@ -86,7 +86,7 @@ def _reason_to_copy(handle: Handle, flags_read_only: bool) -> str | None:
         return f"strides {layout.strides} are negative or split elements"
     if layout.size and address_of(handle._pointer) % layout.dtype.itemsize:
         return "the memory is misaligned"
-    if not flags_read_only and not (storage.state is LOCAL and storage.writable):
+    if not flags_read_only and not storage.lends_writable():
         return "the memory is read-only, and a legacy interface cannot protect it"
     return None
 
@@ -127,7 +127,7 @@ def to_dlpack(
 
 def _capsule_of(handle: Handle, versioned: bool, is_copy: bool) -> object:
     storage, layout, dtype = handle._storage, handle._layout, handle._layout.dtype
-    writable = storage.state is LOCAL and storage.writable
+    writable = storage.lends_writable()
     flags = capsules.COPIED if is_copy else 0
     flags |= 0 if writable and not layout.is_broadcast() else capsules.READ_ONLY
     shape, strides = (ffi.new("int64_t[]", x) for x in (layout.shape, _element_strides(layout)))

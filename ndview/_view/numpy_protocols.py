@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.handle import Array, Handle, dtype_of, require_host, this_thread
+from .._core.handle import (
+    Array,
+    Handle,
+    device_of,
+    dtype_of,
+    require_host,
+    running_eagerly,
+    this_thread,
+)
 from .._core.sharing import export_array
+from .._core.storage import SHARED
 from .._dispatch.execute import each, execute, holding
-from .._dtypes import NUMBERS_AND_BOOL, bfloat16
-from .._expressions.nodes import op_of_ufunc
+from .._dtypes import bfloat16, float32
+from .._errors import DTypeError
 from .._expressions.tracer import Symbol
 from .._native import CData
 from .._ops.copy import assign
-from .._ops.elementwise import apply
+from .._ops.elementwise import apply_ufunc
 from .._ops.matmul import plan_matmul
 from .._ops.snapshots import values
 from .exporting import to_numpy
-from .numpy_tracing import is_traced, record_function, record_ufunc
-
-#: The ops that NumPy's ufuncs run, on views of the dtypes NUMBERS_AND_BOOL. Programs rely on the
-#: bits, the dtype and the kind that every other ufunc gives them, so neither set may grow.
-_ROUTED_OPS = {
-    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "square",
-    "negative", "positive", "abs", "maximum", "minimum", "matmul",
-    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
-    "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
-    "sqrt", "exp", "log", "sin", "cos", "tanh", "erf", "sigmoid",
-}  # fmt: skip
+from .numpy_tracing import is_traced, record_function, refusal
 
 _WRITE_THEIR_FIRST_ARGUMENT = {
     np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal
@@ -54,20 +55,36 @@ _DO_NO_ARITHMETIC = _WRITE_THEIR_FIRST_ARGUMENT | _READ_NO_ELEMENT | {
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    """`__array_ufunc__`: our op for a plain call of one of the routed ufuncs, and else NumPy's."""
+    """`__array_ufunc__`: our op where that gives the ufunc's dtype and values, and else NumPy's."""
     if any(isinstance(x, Symbol) for x in inputs):
         return NotImplemented
-    op = "matmul" if ufunc is np.matmul else op_of_ufunc(ufunc)
-    is_plain_call = method == "__call__" and options.keys() <= {"out"}
-    dtypes = {dtype_of(x) for x in inputs if isinstance(x, Handle)}
-    if op not in _ROUTED_OPS or not is_plain_call or not dtypes <= NUMBERS_AND_BOOL:
-        if this_thread.recorder and _has_traced_view(inputs, options):
-            return record_ufunc(ufunc, method, inputs, options)
-        return call_on_arrays(getattr(ufunc, method), inputs, options, writes_first=method == "at")
-    (out,) = options.get("out", [None])
-    if op == "matmul":
-        return execute(op, plan_matmul, inputs, (), out)
-    return apply(op, inputs, out)
+    # A trace may read frozen views, and so what NumPy makes of those alone.
+    is_known = this_thread.recorder and not _has_traced_view(inputs, options)
+    is_known = is_known and not any(isinstance(x, np.ndarray) for x in inputs)
+    if is_known and "out" not in options:
+        with running_eagerly():
+            result = call_ufunc(ufunc, method, inputs, options)
+            return result.freeze() if hasattr(result, "freeze") else result
+    if method == "__call__" and options.keys() <= {"out"}:
+        try:
+            return _run_our_op(ufunc, inputs, *options.get("out", ()))
+        except DTypeError:  # nothing has been written
+            if any(device_of(x) is not None for x in inputs):
+                raise
+    if this_thread.recorder and _has_traced_view(inputs, options):
+        raise refusal(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
+    return call_on_arrays(getattr(ufunc, method), inputs, options)
+
+
+def _run_our_op(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, *other_outs: Any) -> Any:
+    if ufunc is np.matmul:
+        return execute("matmul", plan_matmul, inputs, (), out)
+    if ufunc is np.divmod and not other_outs:
+        with holding("divmod", inputs, None):
+            return tuple(
+                apply_ufunc(part, inputs, None) for part in (np.floor_divide, np.remainder)
+            )
+    return apply_ufunc(ufunc, inputs, out)
 
 
 def call_function(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -75,12 +92,21 @@ def call_function(function: Any, arguments: Sequence[Any], options: dict[str, An
     needs_values = function not in _READ_NO_ELEMENT
     if this_thread.recorder and needs_values and _has_traced_view(arguments, options):
         return record_function(function, arguments, options)
+    if function is np.may_share_memory and _may_be_a_view_and_its_snapshot(*arguments[:2]):
+        return True
     return call_on_arrays(function, arguments, options)
+
+
+def _may_be_a_view_and_its_snapshot(*pair: Any) -> bool:
+    """Libraries ask this of `np.asarray(x)` and x, to learn whether to copy before they write."""
+    return any(isinstance(x, Handle) and x._storage.state is SHARED for x in pair) and any(
+        isinstance(x, np.ndarray) and not x.flags.writeable for x in pair
+    )
 
 
 def _views_among(arguments: Sequence[Any], options: dict[str, Any]) -> list[Handle]:
     views: list[Handle] = []
-    _substitute([*arguments, *options.values()], views.append)
+    substitute([*arguments, *options.values()], views.append)
     return views
 
 
@@ -88,10 +114,10 @@ def _has_traced_view(arguments: Sequence[Any], options: dict[str, Any]) -> bool:
     return any(map(is_traced, _views_among(arguments, options)))
 
 
-def _substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
+def substitute(value: Any, replace: Callable[[Handle], Any]) -> Any:
     """`value` with `replace(view)` in place of each view, in lists and tuples at any depth."""
     if type(value) in (list, tuple):
-        return type(value)(_substitute(item, replace) for item in value)
+        return type(value)(substitute(item, replace) for item in value)
     return replace(value) if isinstance(value, Handle) else value
 
 
@@ -119,27 +145,34 @@ def _is_widened(function: Any, view: Handle) -> bool:
     return function not in _DO_NO_ARITHMETIC or importlib.util.find_spec("ml_dtypes") is None
 
 
-def _written_views(
-    function: Any, arguments: Sequence[Any], options: dict[str, Any], writes_first: bool
-) -> tuple[Handle, ...]:
-    targets = each(options.get("out"))
-    if writes_first or function in _WRITE_THEIR_FIRST_ARGUMENT:
-        targets += (*arguments[:1], *map(options.get, ["a", "arr", "dst"]))  # its names in NumPy
+@functools.lru_cache(maxsize=1024)
+def _positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # before NumPy 2.4, its C functions have no signatures
+        return ["a", "b", "out"] if function in (np.dot, np.concatenate) else []
+    return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
+
+def _written_views(function: Any, named: dict[str, Any], first: Any) -> tuple[Handle, ...]:
+    targets = each(named.get("out"))
+    in_place = function is np.nan_to_num and not named.get("copy", True)
+    if in_place or function in _WRITE_THEIR_FIRST_ARGUMENT or function.__name__ == "at":
+        targets += (*first, *map(named.get, ["a", "arr", "dst", "x"]))  # its names in NumPy
     return tuple(x for x in targets if isinstance(x, Handle))
 
 
-def call_on_arrays(
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    options: dict[str, Any],
-    writes_first: bool = False,
-) -> Any:
+def call_on_arrays(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """Calls a NumPy function on ndarrays of the views, under all their locks."""
     if any(isinstance(x, Symbol) for x in arguments):
         return NotImplemented
-    op, written = function.__name__, _written_views(function, arguments, options, writes_first)
+    op, named = function.__name__, dict(zip(_positional_names(function), arguments, strict=False))
+    written = _written_views(function, named | options, arguments[:1])
     views = _views_among(arguments, options)
     widened = [x for x in written if _is_widened(function, x)]
+    if function not in _DO_NO_ARITHMETIC and bfloat16 == options.get("dtype"):  # as Dask's sum asks
+        result = call_on_arrays(function, arguments, options | {"dtype": float32})
+        return result if "out" in options else result.astype(options["dtype"])
 
     # One hold covers every view. An ExitStack of several could be interrupted as it unwinds.
     hold = holding(op, views, written)
@@ -153,8 +186,8 @@ def call_on_arrays(
 
         # Without NumPy's dispatch, which a view in some other container would send back here.
         result = getattr(function, "__wrapped__", function)(
-            *_substitute(list(arguments), as_array),
-            **{name: _substitute(value, as_array) for name, value in options.items()},
+            *substitute(list(arguments), as_array),
+            **{name: substitute(value, as_array) for name, value in options.items()},
         )
         for view in widened:
             assign(op, view, lent[id(view)])

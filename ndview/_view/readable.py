@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import operator
+import struct
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core.handle import Array, require_host
-from .._dtypes import DTypeLike
+from .._core.handle import Array, require_host, this_thread
+from .._core.storage import VALUE
+from .._dtypes import REALS, DType, DTypeLike
 from .._errors import ArgumentError, DTypeError, ShapeError, ThreadOwnershipError, TraceError
-from .._native.float_mode import in_default_float_mode
+from .._native import ffi
+from .._native.float_mode import in_default_float_mode, is_default_float_mode
 from .._ops.snapshots import snapshot, values
 from . import exporting, numpy_protocols
 from .printing import describe
 from .strided import Strided
+
+_UNPACKERS: dict[DType, Any] = {
+    x: struct.Struct(x.char).unpack for x in REALS if isinstance(x, np.dtype)
+}
 
 
 @in_default_float_mode
@@ -92,6 +99,11 @@ class Readable(Strided):
         >>> nd.arange(5)[-1].item()
         4
         """
+        storage, layout = self._storage, self._layout
+        if storage.read_only is VALUE and storage.is_host_memory and layout.size == 1:
+            unpack = _UNPACKERS.get(layout.dtype)  # a shortcut, for `v[i].item()`
+            if unpack and self._owner is this_thread.token and is_default_float_mode():
+                return unpack(ffi.buffer(self._pointer, layout.nbytes))[0]
         if self.size != 1:
             raise ShapeError(
                 f"only a view of one element is a single value, not shape {self.shape}"
@@ -135,6 +147,11 @@ class Readable(Strided):
             return repr(self)
 
     def __index__(self) -> int:
+        if self.ndim == 1 and self.dtype.kind in "iu" and self.itemsize > 1:
+            # After a TypeError, bytearray() would go on to take one byte from each element.
+            raise ShapeError(
+                f"a view of shape {self.shape} is not one integer; for its bytes, use .tobytes()"
+            )
         if self.ndim or self.dtype.kind not in "iu":
             raise DTypeError(f"only a 0-d integer view is an index, not {self.dtype} {self.shape}")
         return operator.index(self.item())

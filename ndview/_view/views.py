@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import pickle
 import warnings
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Self, SupportsIndex, TypeVar, cast, final
 
@@ -14,42 +13,31 @@ import numpy as np
 from .._core import sharing
 from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
-from .._core.layout import ShapeLike, contiguous, entry_of, reshaped
+from .._core.layout import ShapeLike, contiguous, reshaped
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
 from .._dispatch.execute import execute
-from .._dispatch.indexing import as_index_tensor, holds_tensors, select, split_off_tensors
 from .._dispatch.lists import with_lists_converted
 from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import ArgumentError, DTypeError, FormatError
 from .._expressions.composed import clip_as_op
-from .._expressions.operators import Operators
-from .._ops import einsum, elementwise, gather, ordering, reduce
+from .._ops import einsum, elementwise, ordering, reduce
 from .._ops.axes import reshape
-from .._ops.copy import assign, copy_to, plan_copy
+from .._ops.copy import copy_to, plan_copy
 from .._ops.matmul import plan_matmul
 from .._ops.repeating import repeat_entries
 from .._ops.softmax import softmax
 from .._typing import as_method, operator_of_two
 from .exporting import borrow
-from .readable import Readable
+from .foreign import Foreign
+from .indexed import Indexed, as_value
 from .strided import varargs
 
 V = TypeVar("V", bound="View")
 
 
-def _unless_numpy_does_it(method: Callable[[Any, Any], Any]) -> Any:
-    """With an operand of NumPy's, released programs get its result for `<<`, `>>` and `divmod`."""
-
-    def special_method(view: View, other: Any) -> Any:
-        is_numpy = isinstance(other, (np.ndarray, np.generic))
-        return NotImplemented if is_numpy and view.device == "cpu" else method(view, other)
-
-    return special_method
-
-
-class View(Readable, Operators):
+class View(Indexed, Foreign):
     """A shape, byte strides and a dtype over a storage: the base of `LocalView` and `SharedView`.
 
     >>> isinstance(nd.zeros(3), nd.View)
@@ -209,70 +197,18 @@ class View(Readable, Operators):
         device = () if self.device == "cpu" else (self.device,)
         return _restore_view, (self.shape, dtype, self.is_frozen, payload, *device)
 
-    # Elements
-
-    def __getitem__(self, index: Any) -> Self:
-        layout = self._layout
-        extent = layout.shape[0] if layout.shape and layout.size else 0
-        if type(index) is int and -extent <= index < extent:  # a shortcut, for one entry
-            return self._with_layout(entry_of(layout), index % extent * layout.strides[0])
-        if not holds_tensors(index):
-            return self._selected(index)
-        view, tensors = self._split_index(index)
-        picked: Self = gather.gather("indexing", view, tensors, None, LocalView)
-        return picked
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if holds_tensors(index):
-            view, tensors = self._split_index(index)
-            gather.scatter("assignment", view, tensors, value)
-        else:
-            assign("assignment", self[index], value)
-
-    def _split_index(self, index: Any) -> tuple[Self, dict[int, Tensor]]:
-        if self._layout.shape and not isinstance(index, tuple):  # a shortcut, for picking rows
-            return self, {0: as_index_tensor(index)}
-        rest, tensors = split_off_tensors(self._layout, index)
-        return self._selected(rest), tensors
-
-    def _selected(self, index: Any) -> Self:
-        layout, offset, shifts = select(self._layout, index)
-        view = self._with_layout(layout, offset)
-        if shifts and this_thread.recorder:
-            view = this_thread.recorder.shifted(view, shifts)
-        return view
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(self.size and value is not None and (self == value).max())
-
-    def fill(self, x: Any) -> None:
-        """Sets every element.
-
-        >>> view = nd.arange(3)
-        >>> view[1:].fill(7)
-        >>> view.tolist()
-        [0, 7, 7]
-        """
-        assign("fill", self, x)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise DTypeError("a 0-d view has no length")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Self]:
-        return map(self.__getitem__, range(len(self)))
-
     # Operations
 
     def _apply(self, op: str, *operands: Any, in_place: bool = False) -> Any:
-        return elementwise.apply(op, operands, self if in_place else None, LocalView)
+        if not in_place:
+            return elementwise.apply(op, operands, None, LocalView)
+        if not self._is_value():
+            return elementwise.apply(op, operands, self)
+        result = elementwise.apply(op, operands, None, LocalView)
+        return result if result.ndim else as_value(result)
 
-    __lshift__ = _unless_numpy_does_it(Operators.__lshift__)
-    __rshift__ = _unless_numpy_does_it(Operators.__rshift__)
-    __ilshift__ = _unless_numpy_does_it(Operators.__ilshift__)
-    __irshift__ = _unless_numpy_does_it(Operators.__irshift__)
-    __divmod__ = _unless_numpy_does_it(lambda a, b: elementwise.apply_divmod(a, b, LocalView))
+    def __divmod__(self, other: Any) -> tuple[View, View]:
+        return elementwise.apply_divmod(self, other, LocalView)
 
     def __rdivmod__(self, other: Any) -> tuple[View, View]:
         return elementwise.apply_divmod(other, self, LocalView)

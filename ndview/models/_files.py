@@ -101,7 +101,7 @@ class ModelFiles:
                 raise ModelNotFoundError(f"{self.name} has no {single}; ndview reads no pickles")
             for shard in sorted(set(self.json(index).get("weight_map", {}).values())):
                 self._repository.fetch(os.path.join(subfolder, shard))
-        tensors: dict[str, Any] = nd.load(self._folder / subfolder)
+        tensors: dict[str, Any] = nd.load(self._folder / subfolder, mmap=True)
         return tensors
 
     def _unreadable(self, name: str, text: str, error: Exception) -> ModelError:

@@ -43,7 +43,7 @@ def test_traced_once_for_each_signature():
         assert_same_bits(scale(argument), argument * 2)
     for argument, by in [(x[::-1], 2), (x.astype("f8"), 2), (x, 2), (x, 2.0), (x, 0.0), (x, -0.0)]:
         assert_same_bits(scale(argument, by), argument * by)
-    assert len(traces) == 7
+    assert len(traces) == 5
 
 
 def test_retracing_warns_once_and_the_cache_is_bounded():
@@ -227,7 +227,6 @@ def test_what_a_replay_could_not_repeat_is_refused(tmp_path):
         (lambda x: nd.exp(x, out=array), [x], "makes or closes over"),
         (lambda x: nd.asarray(np.zeros(2, f32)).fill(x), [x], "makes or closes over"),
         (lambda cache, x: cache.append(x + 1), [[], x], "changes a list"),
-        (lambda y: (x.fill(y), nd.fuse(lambda a: a + x)(y)), [x * 2], "pass that as an argument"),
     ]:
         with pytest.raises(nd.TraceError, match=message):
             nd.compile(function)(*arguments)

@@ -37,7 +37,7 @@ def test_a_dropped_function_is_freed_at_once(decorate):
 def test_a_dropped_fused_function_frees_its_copies():
     function = nd.fuse(lambda x: x * np.ones(3, f32))
     function(nd.ones(1))
-    body = function._bodies.get(((f32,),))
+    body = function._bodies.get(((f32,),), function.__wrapped__, [])
     copy = weakref.ref(body.operands([nd.ones(1)])[0][1].keeps)
     del function, body
     assert copy() is None

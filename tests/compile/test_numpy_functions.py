@@ -33,7 +33,7 @@ ON_FLOATS = [
 ON_INTEGERS = [
     lambda x, y: np.add(x, 100),
     lambda x, y: np.less(x, 300),
-    lambda x, y: x << np.int64(2),
+    lambda x, y: np.left_shift(x, np.int64(2)),
     lambda x, y: np.right_shift(x, 1),
 ]
 
@@ -54,19 +54,16 @@ def test_bfloat16_is_recorded_where_it_is_only_moved():
     x = np.array([1, -2], bf16)
     moved = nd.compile(lambda x: np.concatenate([x, np.where(x > 0, x, -x)]))
     assert_same_bits(moved(x), np.array([1, -2, 1, 2], bf16))
-    with pytest.raises(nd.TraceError, match=r"nd\.floor"):
-        nd.compile(lambda x: np.floor(x))(x)
+    with pytest.raises(nd.TraceError, match=r"nd\.clip"):
+        nd.compile(lambda x: np.clip(x, 0, 1))(x)
 
 
 @pytest.mark.parametrize(
     ("call", "advice"),
     [
         (lambda x: np.sum(x), "np.sum: .* use nd.sum"),
-        (lambda x: np.arctan(x), "np.arctan: .* use nd.atan"),
-        (lambda x: np.log1p(x), "nd.log1p"),
-        (lambda x: np.power(x.astype("u1"), 0.3), "nd.pow"),
-        (lambda x: np.less(x.astype("u8"), x.astype("i8")), "nd.less"),
-        (lambda x: np.logical_and(x, x), "nd.logical_and"),
+        (lambda x: np.arctan(x, dtype="f8"), "np.arctan: .* use nd.atan"),
+        (lambda x: np.rint(x.astype("u1")), "nd.round"),
         (lambda x: np.concatenate([x], dtype="f8"), "nd.concat"),
         (lambda x: np.add.reduce(x), "np.add.reduce: .* the functions of ndview"),
         (lambda x: np.linalg.eig(x), "the functions of ndview"),

@@ -25,23 +25,20 @@ def test_dot_gives_a_list_the_dtype_of_the_view():
     [
         ("u1", lambda x, s: s * x, 8000),
         ("u1", lambda x, s: np.multiply(x, s), 8000),
-        ("i4", lambda x, s: x << s, 200 << 40),
+        ("u1", lambda x, s: x * s, 8000 % 256),
+        ("i4", lambda x, s: np.left_shift(x, s), 200 << 40),
         ("i4", lambda x, s: divmod(x, s)[0], 5),
     ],
 )
-def test_fusing_refuses_what_numpy_would_widen(dtype, function, expected):
-    x = nd.asarray([200], dtype)
-    assert function(x, np.int64(40)).tolist() == [expected]
-    with pytest.raises(nd.TraceError, match="would widen"):
-        nd.fuse(function)(x, np.int64(40))
-    same = np.dtype(dtype).type(1)
-    assert nd.fuse(function)(x, same).tolist() == function(x, same).tolist()
+@pytest.mark.parametrize("decorate", [lambda f: f, nd.fuse, nd.compile])
+def test_numpy_widens_narrow_integers_for_its_scalars(dtype, function, expected, decorate):
+    assert decorate(function)(nd.asarray([200], dtype), np.int64(40)).tolist() == [expected]
 
 
-def test_a_shift_in_place_by_a_numpy_operand_gives_numpys_result():
-    x = nd.asarray([1, 2], "i4").freeze()
-    assert operator.ilshift(x, np.int64(40)).tolist() == [2**40, 2**41]
-    assert operator.irshift(x, np.array([0, 1], "u1")).tolist() == [1, 1]
+def test_a_shift_in_place_by_a_numpy_operand_writes(handle):
+    x = handle(np.array([1, 2], "i4"))
+    assert operator.ilshift(x, np.int64(4)) is x
+    assert operator.irshift(x, np.array([0, 1], "u1")) is x and x.tolist() == [16, 16]
 
 
 def test_rounding_integers_to_a_unit_beyond_their_range():

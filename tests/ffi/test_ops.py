@@ -11,6 +11,8 @@ import pytest
 
 import ndview as nd
 from ndview._core.formats import FORMATS
+from ndview._dtypes import as_dtype
+from ndview._expressions.nodes import OPS, working_dtype
 
 from ..support import bf16, f16, f32, f64
 from ..weights import random_weight
@@ -46,8 +48,17 @@ def with_special_values(c, dtype):
     return c.of(c.rng.permuted(values, axis=1))
 
 
+def python_converts(name, dtype):
+    if name.startswith("logical"):
+        return dtype.kind != "b"
+    if dtype.kind == "b" and name in ("add", "multiply", "abs", "round", "floor", "ceil", "trunc"):
+        return True
+    op, dtype = {"pow": "power", "bitwise_invert": "invert"}.get(name, name), as_dtype(dtype)
+    return op in OPS and working_dtype(op, [dtype]) != dtype
+
+
 @pytest.mark.parametrize("name", ELEMENTWISE)
-def test_an_elementwise_function_takes_the_dtypes_that_python_does(c, name):
+def test_an_elementwise_function_takes_the_dtypes_that_python_need_not_convert(c, name):
     python = (lambda x: nd.gelu(x, "tanh")) if name == "gelu_tanh" else getattr(nd, name)
     arity = dict(DECLARED)[name].count("ndv_view") - 1
     for dtype in DTYPES:
@@ -57,6 +68,8 @@ def test_an_elementwise_function_takes_the_dtypes_that_python_does(c, name):
         try:
             expected = python(*inputs)
         except nd.DTypeError:
+            expected = None
+        if expected is None or python_converts(name, dtype):
             for out in (c.like(inputs[0]), c.new(2, 9, dtype=bool)):
                 c.assert_refuses("DTYPE", str(dtype), name, out, *inputs)
         else:

@@ -145,7 +145,7 @@ def test_mapping_gigabytes_takes_no_memory(tmp_path):
         file.seek(size, os.SEEK_END)
         file.write(PAIR.tobytes())
     before = resident_bytes()
-    loaded = nd.load(path)
+    loaded = nd.load(path, mmap=True)
     assert resident_bytes() - before < 8 << 20
     assert (loaded["w"].dtype, loaded["w"][-1].item()) == (nd.bfloat16, 0)
     assert_loaded(loaded["x"], PAIR)
@@ -155,7 +155,7 @@ def test_mapping_gigabytes_takes_no_memory(tmp_path):
 def test_a_mapping_holds_no_descriptor_and_lasts_as_long_as_its_arrays(tmp_path, suffix):
     path, descriptors = tmp_path / f"x.{suffix}", len(os.listdir("/proc/self/fd"))
     nd.save(path, {"x": PAIR})
-    array = nd.load(path)["x"].numpy()
+    array = nd.load(path, mmap=True)["x"].numpy()
     assert (mappings_of(path), len(os.listdir("/proc/self/fd"))) == (1, descriptors)
     assert array.tolist() == PAIR.tolist()
     del array

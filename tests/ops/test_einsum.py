@@ -217,3 +217,7 @@ def test_bad_subscripts_are_shown_with_the_shapes(subscripts, message):
 def test_other_errors_name_the_op(call, message):
     with pytest.raises(nd.Error, match=message):
         call(nd.zeros((2, 3)))
+
+
+def test_a_batch_as_long_as_another_axis_takes_linear_memory():
+    assert steps("id,jd,je->ie", *[(20000, 256)] * 3) == (2, 256 * 256 * 4)

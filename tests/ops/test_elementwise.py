@@ -195,13 +195,12 @@ def test_scalars_beyond_an_unsigned_dtype(dtype):
             misuse(x, -1)
 
 
-def test_logic_is_for_masks(isa):
+def test_logic(isa):
     a, b = np.array([[False], [True]]), np.array([False, True])
     for name in ("logical_and", "logical_or", "logical_xor"):
         assert_same_bits(getattr(nd, name)(a, b), getattr(np, name)(a, b))
     assert_same_bits(nd.logical_not(b), ~b)
-    with pytest.raises(nd.DTypeError, match="logical_and: takes bool, not int64"):
-        nd.logical_and(nd.arange(2), 1)
+    assert nd.logical_and(nd.asarray([0, 0.5, np.nan]), 2).tolist() == [False, True, True]
 
 
 def test_shifts_and_divmod_in_every_form(handle):
@@ -254,16 +253,12 @@ def test_a_list_takes_the_dtype_that_a_scalar_would(dtype):
 
 def test_lists_that_take_no_dtype():
     x = nd.asarray([1, 2], nd.uint8)
-    for misuse in [
-        lambda: x - [0.5, 1],
-        lambda: x - [np.ones(2, i64)],
-        lambda: (x > 1) & [1, 0],
-        lambda: nd.where([1, 0], x, x),
-        lambda: nd.add([1, 2], [0.5, 1]),
-        lambda: nd.concat([x, [0.5]]),
-    ]:
-        with pytest.raises(nd.DTypeError):
-            misuse()
+    assert_same_bits(x - [0.1, 1], np.array([0.9, 1.0]))
+    assert_same_bits(x - [np.ones(2, i64)], np.array([[0, 1]]))
+    assert_same_bits((x > 1) & [1, 1], np.array([0, 1]))
+    assert_same_bits(nd.concat([x, [0.1]]), np.array([1, 2, 0.1]))
+    with pytest.raises(nd.DTypeError, match="must be bool"):
+        nd.where([1, 0], x, x)
     with pytest.raises(OverflowError, match="256"):
         x - [256, 0]
 
@@ -321,12 +316,12 @@ def test_transposed_inputs_give_a_transposed_result():
         (lambda x: op.iadd(x, np.ones(3, i32)), nd.ShapeError, r"\(2,\) and \(3,\)"),
         (lambda x: op.iadd(x, np.ones((2, 2), i32)), nd.ShapeError, "out has shape"),
         (lambda x: op.iadd(x, np.ones(2, i64)), nd.DTypeError, "astype"),
-        (lambda x: op.imul(x, 0.5), nd.DTypeError, "float does not mix with int32"),
+        (lambda x: op.imul(x, 0.5), nd.DTypeError, "result has dtype float64"),
         (lambda x: op.iadd(x, 2**31), OverflowError, "does not fit int32"),
-        (lambda x: op.itruediv(x, x), nd.DTypeError, "not int32"),
-        (lambda x: nd.exp(x, out=x), nd.DTypeError, "not int32"),
+        (lambda x: op.itruediv(x, x), nd.DTypeError, "result has dtype float64"),
+        (lambda x: nd.exp(x, out=x), nd.DTypeError, "result has dtype float64"),
         (lambda x: nd.where(x, x, 0, out=x), nd.DTypeError, "must be bool"),
-        (lambda x: (x > 0) + (x > 0), nd.DTypeError, "not bool"),
+        (lambda x: (x > 0) - (x > 0), nd.DTypeError, "not bool"),
         (lambda x: nd.gelu(x, "fast"), ValueError, "'none' or 'tanh'"),
         (lambda x: op.iadd(x.freeze(), 1), nd.ReadOnlyError, "frozen"),
         (lambda x: bool(x > 0), nd.ShapeError, "one element"),

@@ -10,7 +10,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import assert_same_bits, f16, f32, f64, in_threads, random_values
+from ..support import assert_same_bits, f16, f32, f64, random_values
 
 
 def test_traced_once_per_dtype_signature():
@@ -40,15 +40,6 @@ def test_arithmetic_among_scalars_is_pythons():
         assert_same_bits(nd.fuse(scale)(x, *arguments), scale(x, *arguments))
 
 
-def test_what_it_closes_over_is_fixed():
-    weights, offset = nd.ones(2), 1
-    shift = nd.fuse(lambda x: x * weights + offset)
-    assert shift(nd.ones(2)).tolist() == [2, 2]
-    weights.fill(5)
-    offset = 7
-    assert in_threads(lambda: shift(np.ones(2, f32)).tolist()) == [[2, 2]]
-
-
 def test_numpy_functions_nesting_and_in_place_updates():
     inner = nd.fuse(lambda x: np.exp(x) + np.float32(1))
 
@@ -70,7 +61,7 @@ def test_numpy_functions_nesting_and_in_place_updates():
         (lambda x, s: nd.sum(x), "elementwise"),
         (lambda x, s: x[0], "elementwise"),
         (lambda x, s: x.T, r"\.T cannot be traced"),
-        (lambda x, s: np.arctan(x), "arctan"),
+        (lambda x, s: np.cbrt(x), "cbrt"),
         (lambda x, s: nd.exp(x, out=x), "intermediate"),
         (lambda x, s: s, "must return"),
         (lambda x, s: sum(x + i for i in range(100)), "the limit is 64"),
@@ -87,13 +78,6 @@ def test_what_cannot_be_traced_leaves_out_unchanged(body, message):
 
 def test_a_long_chain_needs_no_recursion():
     assert nd.fuse(lambda x: sum([x] * 5000))(nd.ones(3)).tolist() == [5000] * 3
-
-
-def test_a_traced_value_cannot_escape():
-    kept = []
-    nd.fuse(lambda x: kept.append(x) or x)(nd.ones(1))
-    with pytest.raises(nd.TraceError, match="outside"):
-        kept[0] + 1
 
 
 def test_outputs_of_different_shapes_may_not_overlap():
@@ -141,8 +125,7 @@ def test_numpys_functions_on_scalars_give_numpys_types():
     assert [scale(x, s).item() for s in (0.1, 7.0)] == [0.1, 1]
     choose = nd.fuse(lambda x, s: x * np.where(s > 0, s, 0.0))
     assert [choose(x, s).item() for s in (0.1, -1.0)] == [0.1, 0]
-    with pytest.raises(nd.DTypeError, match="float32 and float64"):  # np.where gives a 0-d array
-        choose(nd.ones(1), 0.1)
+    assert choose(nd.ones(1), 0.1).dtype == f64  # np.where gives a 0-d array
     assert_same_bits(nd.fuse(nd.exp)(np.float64(0.1)), nd.exp(np.float64(0.1)))
 
 
@@ -150,8 +133,7 @@ def test_the_type_of_a_derived_number_may_depend_on_values():
     scale, x = nd.fuse(lambda x, n: x * 2**n), nd.arange(2)
     for _ in range(2):
         assert scale(x, 3).tolist() == [0, 8]
-        with pytest.raises(nd.DTypeError, match="float does not mix"):
-            scale(x, -1)
+        assert scale(x, -1).tolist() == [0, 0.5]
     assert [scale(nd.ones(1), n).item() for n in (3, -1, 2)] == [8, 0.5, 4]
 
 
@@ -170,3 +152,10 @@ def test_an_update_in_place_cannot_change_a_shape(body):
     for function in (body, fused):
         with pytest.raises(nd.ShapeError, match="out has shape"):
             function(nd.ones(3), nd.ones((2, 3)))
+
+
+def test_a_write_to_a_view_that_it_closes_over_is_refused():
+    count = nd.zeros(1)
+    with pytest.raises(nd.TraceError, match="only to its own intermediate"):
+        nd.fuse(lambda x: count.fill(1) or x + count)(nd.ones(1))
+    assert count.item() == 0

@@ -138,7 +138,7 @@ def test_concat_and_split_refusals():
     with pytest.raises(nd.ShapeError, match="differ off axis 0"):
         nd.concat([nd.ones((1, 2)), nd.ones((1, 3))])
     with pytest.raises(nd.DTypeError, match="do not mix"):
-        nd.concat([nd.ones(1), nd.ones(1, f64)])
+        nd.concat([nd.ones(1), nd.zeros(1, "M8[s]")])
     with pytest.raises(nd.ShapeError, match="overlaps itself"):
         nd.concat([nd.ones(1), nd.ones(1)], out=out.broadcast_to(2))
     assert out.item() == 0
@@ -147,8 +147,17 @@ def test_concat_and_split_refusals():
 def test_a_0d_tensor_acts_as_an_int():
     x = nd.arange(24).reshape(2, 3, 4)
     assert x[nd.argmax(nd.asarray([0, 1])), :, [0, 1]].tolist() == x[1, :, [0, 1]].tolist()
-    with pytest.raises(nd.BoundsError):
-        x[np.array(True)]
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+@pytest.mark.parametrize("form", [bool, np.bool_, np.array, nd.asarray])
+def test_a_0d_mask_picks_from_a_new_axis(handle, chosen, form):
+    array = np.arange(6).reshape(2, 3)
+    for before, after in [((), ()), ((slice(None),), ()), ((...,), ()), ((), (slice(1, None),))]:
+        view, expected = handle(array), array.copy()
+        assert_same_bits(view[*before, form(chosen), *after], array[*before, chosen, *after])
+        view[*before, form(chosen), *after] = expected[*before, chosen, *after] = -1
+        assert_same_bits(view, expected)
 
 
 def test_a_foreign_array_is_an_index_tensor():

@@ -1,5 +1,6 @@
 """`nd.Rope`."""
 
+import pickle
 import platform
 from functools import partial
 
@@ -198,3 +199,22 @@ def test_angles_of_any_size_and_sign(isa, dtype, pairing):
     rope = nd.Rope(22, pairing=pairing, freqs=freqs)
     assert_rotated(rope(x, pos), x, np.outer(pos, freqs), pairing == "half")
     assert_same_bits(rope(x[:, :4], pos[:4]), rope(x, pos)[:, :4])
+
+
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        {"rope_type": "dynamic", "factor": 2},
+        {"rope_type": "longrope", "factor": 2, "short_factor": [1, 1], "long_factor": [2, 2]},
+    ],
+)
+def test_a_scaling_that_needs_the_length_refuses_to_go_without(scaling):
+    scaling, x = {**scaling, "original_max_position_embeddings": 16}, nd.ones((1, 1, 4))
+    rope = nd.Rope(4, pairing="half", scaling=scaling)
+    for turn in rope, pickle.loads(pickle.dumps(rope)), nd.compile(rope):
+        assert_same_bits(
+            turn(x, np.array([15])), nd.Rope(4, pairing="half", scaling=scaling, length=16)(x, [15])
+        )
+        with pytest.raises(nd.BoundsError, match=r"position 16 .* length="):
+            turn(x, np.array([16]))
+    assert nd.Rope(4, pairing="half", scaling=scaling, length=32)(x, [31]).shape == x.shape

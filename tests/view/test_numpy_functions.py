@@ -22,51 +22,37 @@ def test_ufuncs_that_we_have_run_our_kernels(handle):
     target = array.copy()
     target -= view
     assert type(target) is np.ndarray and not target.any()
-    with pytest.raises(nd.DTypeError):
-        np.ones(9) + view
+    target += view.astype("f8")  # only NumPy casts into `out`
+    assert_same_bits(target, array)
 
 
 def test_other_functions_still_give_the_right_answer(handle):
     array = np.arange(6.0).reshape(2, 3)
     view = handle(array)
     for function in [
-        np.arctan, np.mean, np.median, np.sort, np.add.reduce, np.linalg.norm, np.shape,
+        np.cbrt, np.mean, np.median, np.sort, np.add.reduce, np.linalg.norm, np.shape,
         lambda x: np.stack([x, x]), lambda x: np.sum(x, 0, f32), lambda x: np.add(x, 1, dtype=f32),
         lambda x: np.add(x.astype("u1"), 1), lambda x: np.einsum("ij,kj", x, x),
     ]:  # fmt: skip
         np.testing.assert_array_equal(function(view), function(array))
 
 
-#: What the first release ran on its own kernels, for views of its seven dtypes.
-ROUTED = {
-    "absolute", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "cos", "divide", "equal", "exp",
-    "fabs", "floor_divide", "greater", "greater_equal", "invert", "less", "less_equal", "log",
-    "matmul", "maximum", "minimum", "multiply", "negative", "not_equal", "positive", "power",
-    "remainder", "sin", "sqrt", "square", "subtract", "tanh",
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("dtype", ["f4", "i8", "?", "i1", "i2", "u1", "u2", "u4", "u8"])
-def test_every_other_ufunc_is_still_numpys(dtype):
-    array = np.array([0.3, 1, 2.7, 100]).astype(dtype)
-    view, is_routed = nd.asarray(array), dtype in ("f4", "i8", "?")
+@pytest.mark.parametrize("other", [None, "i1", "u8", "f4", 3, 0.5])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "?", "i1", "i2", "i8", "u1", "u4", "u8"])
+def test_every_ufunc_gives_numpys_dtype_and_values(dtype, other):
+    array = np.array([0.3, 1, 2.7, 9]).astype(dtype)
+    second = array[::-1].astype(other or dtype) if not isinstance(other, (int, float)) else other
     for ufunc in {x for x in vars(np).values() if isinstance(x, np.ufunc)}:
-        if is_routed and ufunc.__name__ in ROUTED:
-            continue
+        rest = [second] * (ufunc.nin - 1)
         with np.errstate(all="ignore"):
             try:
-                expected = ufunc(*[array] * ufunc.nin)
+                expected = np.asarray(ufunc(array, *rest))
             except (TypeError, ValueError):
                 continue
-            result = ufunc(*[view] * ufunc.nin)
-        assert type(result) is type(expected), ufunc
-        np.testing.assert_array_equal(result, expected, strict=True)
-
-
-def test_shifts_and_divmod_with_an_operand_of_numpys_are_still_numpys():
-    view = nd.asarray([1, 5], nd.int32)
-    for result in (view << np.int64(1), view >> np.ones(2, "i8"), *divmod(view, np.int64(2))):
-        assert (type(result), result.dtype) == (np.ndarray, np.int64)
+            result = np.asarray(ufunc(nd.asarray(array), *rest))
+        assert result.dtype == expected.dtype, ufunc
+        slack = 4 * np.finfo(result.dtype).eps if result.dtype.kind == "f" else 0
+        np.testing.assert_allclose(result, expected, slack, err_msg=ufunc.__name__)
 
 
 def test_a_ufunc_that_only_has_the_name_of_an_op_runs_itself():
@@ -108,9 +94,29 @@ def test_numpy_computes_on_bfloat16_in_float32(handle):
     assert np.cumsum(view, out=view) is view and view[-1].item() == 2000  # 1999, rounded
 
 
-def test_a_write_to_the_widened_copy_is_refused(handle):
+@pytest.mark.parametrize("dtype", [f32, bf16], ids=str)
+def test_a_target_may_be_positional(handle, dtype):
+    view = handle(np.array([np.nan, 5], dtype))
+    np.nan_to_num(view, False)
+    assert np.clip(view, 1, 2, view) is view and np.cumsum(view, 0, None, view) is view
+    assert view.tolist() == [1, 3]
+
+
+def test_a_write_that_is_not_foreseen_is_refused(handle):
     with pytest.raises(ValueError, match="read-only"):
-        np.nan_to_num(handle(np.full(2, np.nan, bf16)), copy=False)
+        np.median(handle(np.ones(3, bf16)), overwrite_input=True)
+
+
+def test_a_sum_in_bfloat16_is_rounded_once(handle):
+    total = np.sum(handle(np.ones(1000, bf16)), dtype=bf16)
+    assert (total, total.dtype) == (1000, bf16)
+
+
+def test_a_snapshot_may_share_memory_with_its_view():
+    """So a library that asks knows to copy before it writes."""
+    shared = nd.ones(2).share()
+    assert np.may_share_memory(np.asarray(shared), shared)
+    assert not np.may_share_memory(np.array(shared), shared)
 
 
 def test_functions_that_only_move_data_keep_bfloat16(handle):

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import ndview as nd
 
-from ..support import ROOT, bf16, f32, python_output, unpickled
+from ..support import bf16, f32, unpickled
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
@@ -47,27 +48,16 @@ def test_the_first_format_of_bfloat16_itself_still_opens():
     assert unpickled("bfloat16-1.pickle") is nd.bfloat16
 
 
-def test_released_pickles_of_methods_and_of_cuda_functions_still_open():
-    """They name the private modules of release 0.1.0, and must open before ndview is imported."""
-    code = f"""
-        import pickle
-        with open({str(ROOT / "tests/fixtures/names-1.pickle")!r}, "rb") as file:
-            saved = pickle.load(file)
-        import ndview as nd
-        for expression, thing in saved["things"].items():
-            assert thing is eval(expression), expression
-        print(len(saved["things"]), saved["bound"](), saved["error"].args)
-    """
-    assert python_output(code) == "41 [0, 1, 2] ('saved',)"
-
-
-def test_a_released_pickle_of_a_graph_still_opens():
-    graph = unpickled("names-1.pickle")["graph"]
-    assert [op.name for op in graph.ops] == ["exp"] and "exp" in graph.to_dot()
-
-
-def test_new_pickles_of_cuda_functions_name_the_public_module():
-    assert b"_core" not in pickle.dumps([getattr(nd.cuda, name) for name in nd.cuda.__all__])
+@pytest.mark.parametrize("module", [nd, nd.cuda])
+def test_public_names_pickle_under_their_public_module(module):
+    things = [x for name in module.__all__ if callable(x := getattr(module, name))]
+    for cls in [x for x in things if isinstance(x, type)]:
+        things += [
+            x for name, x in inspect.getmembers(cls, inspect.isfunction) if name != "__exit__"
+        ]
+    for thing in things:
+        saved = pickle.dumps(thing)
+        assert b"ndview._" not in saved and pickle.loads(saved) is thing
 
 
 def test_copies_keep_their_kind(handle):

@@ -24,7 +24,7 @@ def test_a_0d_view_formats_as_its_value():
     view = nd.asarray([3.0, 0.5])
     assert (f"{view[0]}", f"{view[1]:.2f}", f"{view.argmax()}") == ("3.0", "0.50", "0")
     assert f"{view[:1]}" == repr(view[:1])
-    assert "another thread" in in_threads(lambda: f"{view[0]}")[0]
+    assert "another thread" in in_threads(lambda: f"{view[0, ...]}")[0]
 
 
 def test_a_complex_view_is_a_complex_number():

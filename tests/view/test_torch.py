@@ -1,5 +1,6 @@
 """PyTorch's tensors as operands and as `out`, and views as its tensors."""
 
+import operator
 import weakref
 
 import numpy as np
@@ -204,3 +205,33 @@ def test_bfloat16_needs_no_ml_dtypes_and_the_exit_is_clean():
         print(y, nd.linear(torch.ones(2), x).tolist())
     """
     assert python_output(code) == "tensor([3., 3.], dtype=torch.bfloat16) [4.0, 4.0]"
+
+
+@pytest.mark.parametrize(
+    "name", ["iadd", "isub", "imul", "ifloordiv", "imod", "ipow", "ior", "ilshift"]
+)
+def test_an_update_of_a_tensor_by_a_view_writes(handle, name):
+    tensor, update = torch.tensor([5, 6]), getattr(operator, name)
+    assert update(tensor, handle([2, 3])) is tensor
+    assert tensor.tolist() == update(np.array([5, 6]), np.array([2, 3])).tolist()
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt"]
+)
+def test_a_tensors_other_operators_give_views(handle, name):
+    view = handle([2.0, 3.0])
+    assert type(getattr(operator, name)(torch.ones(2), view)) is type(view)
+
+
+def test_a_view_is_a_size_or_an_index_to_torch(handle):
+    assert torch.zeros(handle([2])[0]).shape == (2,)
+    assert torch.arange(3)[handle([True, False, True]),].tolist() == [0, 2]
+
+
+def test_autograd_sees_a_write():
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * x).sum()
+    nd.exp(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

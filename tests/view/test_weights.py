@@ -231,7 +231,7 @@ def test_packing_a_file_does_not_hold_it_twice(name, format, tmp_path):
         import re, ndview as nd
         def peak():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
-        loaded, before = nd.load("{tmp_path / name}")["x"], peak()
+        loaded, before = nd.load("{tmp_path / name}", mmap=True)["x"], peak()
         weight = nd.pack(loaded)
         print((peak() - before) / weight.nbytes, loaded[5].min().item() == weight[-1].max().item())
     """

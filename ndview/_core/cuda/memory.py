@@ -19,18 +19,17 @@ _HOST = -1  # as a stream's device; see ndv_gpu_lend in cuda/buffers.c
 class GpuStorage(Storage):
     """Memory on a GPU. Its `buffer` is the library's record of the streams that have used it."""
 
-    __slots__ = ("buffer", "device", "writable")
+    __slots__ = ("buffer", "device")
 
     device: int
 
     def __init__(
         self, start: CData, nbytes: int, device: int, buffer: CData, writable: bool = True
     ) -> None:
-        super().__init__(start, nbytes)
+        super().__init__(start, nbytes, writable)
         self.device = device
         self.is_host_memory = False
         self.buffer = buffer  # releases the memory when it is collected
-        self.writable = writable
 
 
 def allocate_on_gpu(op: str, device: int, nbytes: int, zeroed: bool = False) -> GpuStorage:

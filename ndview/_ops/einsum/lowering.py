@@ -20,7 +20,7 @@ from ..._dtypes import HALVES, NUMBERS, DType, arithmetic_dtype, common_dtype, i
 from ..._expressions.bytecode import compile_bytecode
 from ..._expressions.nodes import Node
 from ..._native import lib
-from ..copy import plan_copy
+from ..copy import casting
 from .order import choose_order
 from .subscripts import Labels
 
@@ -119,8 +119,7 @@ class _Program:
 
     def _copy(self, target: _Term, x: _Term) -> _Term:
         to, source = (self._operand(y, [[at] for at in target.strides]) for y in (target, x))
-        (copy,) = plan_copy(self.op, to.layout, source.layout).instructions
-        self.instructions.append(copy._replace(outputs=[to], inputs=[source]))
+        self.instructions.append(casting(self.op, to, source))
         return target
 
     def _summed_to(self, labels: Sequence[int], x: _Term) -> _Term:

@@ -18,6 +18,9 @@ from .subscripts import Labels
 #: Every batch axis is costed at this size. That is enough for the batch to outweigh small axes, and
 #: it bounds what a batch of one can lose.
 _NOMINAL_BATCH = 64
+#: But a batch may be as long as another axis, as the queries of "id,jd,je->ie" are beside its keys.
+#: An order that would then lose this many times over is quadratic, and gives way.
+_MOST_LOSS = 8
 #: Writing an element and reading it again takes about as long as this many multiply-adds.
 _MULTIPLY_ADDS_PER_ELEMENT = 16
 #: Five tensors have 180 orders, and all are tried. With more, each step is chosen by itself.
@@ -32,14 +35,30 @@ class Step(NamedTuple):
     first: int
     second: int
     kept: _Term  # the product's labels: those that the result or another tensor still needs
-    cost: int
+    labels: _Term  # of the two factors
+
+    def cost(self, extents: Mapping[int, int]) -> int:
+        written = _MULTIPLY_ADDS_PER_ELEMENT * _size(self.kept, extents)
+        return _size(self.labels, extents) + written
+
+
+def _size(labels: _Term, extents: Mapping[int, int]) -> int:
+    return math.prod(map(extents.__getitem__, labels))
+
+
+def _cost(order: list[Step], extents: Mapping[int, int]) -> int:
+    return sum(step.cost(extents) for step in order)
 
 
 def choose_order(terms: Sequence[Labels], result: Labels, extents: Mapping[int, int]) -> list[Step]:
     """The batch is the result's first axis, its `...`, and its labels that operands share."""
     sets = [frozenset(term) for term in terms]
     batch = [x for x in result if x == result[0] or x < 0 or sum(x in term for term in sets) > 1]
-    return _search(sets, frozenset(result), {**extents, **dict.fromkeys(batch, _NOMINAL_BATCH)})
+    longest = max([_NOMINAL_BATCH, *(n for label, n in extents.items() if label not in batch)])
+    few, many = ({**extents, **dict.fromkeys(batch, n)} for n in (_NOMINAL_BATCH, longest))
+    for_few = _search(sets, frozenset(result), few)
+    for_many = _search(sets, frozenset(result), many) if many != few else for_few
+    return for_many if _cost(for_few, many) > _MOST_LOSS * _cost(for_many, many) else for_few
 
 
 def _search(terms: list[_Term], result: _Term, extents: Mapping[int, int]) -> list[Step]:
@@ -47,16 +66,14 @@ def _search(terms: list[_Term], result: _Term, extents: Mapping[int, int]) -> li
         return []
     users = Counter(itertools.chain(result, *terms))
 
-    def size(labels: _Term) -> int:
-        return math.prod(map(extents.__getitem__, labels))
-
     def step_for(first: int, second: int) -> Step:
         a, b = terms[first], terms[second]
         kept = frozenset(x for x in a | b if users[x] > (x in a) + (x in b))
-        return Step(first, second, kept, size(a | b) + _MULTIPLY_ADDS_PER_ELEMENT * size(kept))
+        return Step(first, second, kept, a | b)
 
     def growth(step: Step) -> tuple[int, int]:
-        return size(step.kept) - size(terms[step.first]) - size(terms[step.second]), step.cost
+        freed = sum(_size(terms[place], extents) for place in step[:2])
+        return _size(step.kept, extents) - freed, step.cost(extents)
 
     def with_the_best_rest(step: Step) -> list[Step]:
         others = [term for place, term in enumerate(terms) if place not in step[:2]]
@@ -65,4 +82,4 @@ def _search(terms: list[_Term], result: _Term, extents: Mapping[int, int]) -> li
     steps = [step_for(*pair) for pair in itertools.combinations(range(len(terms)), 2)]
     if len(terms) > _MOST_FOR_FULL_SEARCH:
         return with_the_best_rest(min(steps, key=growth))
-    return min(map(with_the_best_rest, steps), key=lambda order: sum(x.cost for x in order))
+    return min(map(with_the_best_rest, steps), key=lambda order: _cost(order, extents))

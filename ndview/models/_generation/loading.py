@@ -82,7 +82,7 @@ def _folder_templates(files: ModelFiles, settings: Json) -> dict[str, str]:
 
 
 def _load_gguf(path: Path, format: str | None, device: str, context: int | None) -> Model:
-    name, tensors = str(path), nd.load(path)
+    name, tensors = str(path), nd.load(path, mmap=True)
     config, tokenizer = _read_gguf_keys(name, nd.load_metadata(path), tensors)
     context = context or config.context
     ropes = config.ropes(context, config.architecture.gguf_pairing)

@@ -1,0 +1,136 @@
+"""The float arguments of a compiled function, which each call reads anew.
+
+Tracing passes a stand-in for each. Elementwise ops take that as an operand which varies, and
+arithmetic among numbers is redone at each call. Anything else gets the real value, which *pins* the
+argument: from then on its value is part of the signature.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._core.handle import Constant, Handle, this_thread
+from .._dispatch.scalars import Rounder
+
+#: From the floats of a call, gives a number or an operand. None if this trace cannot serve them.
+Compute: TypeAlias = Callable[[Sequence[float]], Any]
+
+
+class Floats:
+    """Those of one trace."""
+
+    def __init__(self) -> None:
+        self.pinned: set[int] = set()
+        self.operands: dict[Constant, Compute] = {}  # each has its value in the traced call
+
+    def stand_in(self, place: int, example: float) -> TracedFloat:
+        return TracedFloat(self, frozenset([place]), operator.itemgetter(place), example)
+
+
+def _method(function: Callable[..., Any], reflected: bool = False, pins: bool = False) -> Any:
+    def method(self: TracedFloat, *others: Any, **options: Any) -> Any:
+        if any(isinstance(x, Handle) for x in others):
+            return NotImplemented
+        operands = [*others, self] if reflected else [self, *others]
+        if pins or not all(type(x) in (int, float) or self._is_beside(x) for x in others):
+            return function(*map(value_of, operands), **options)
+        places = self._places.union(*(x._places for x in others if type(x) is TracedFloat))
+        compute = _at_each_call(operands, lambda numbers: function(*numbers))
+        return TracedFloat(self._floats, places, compute, function(*map(example_of, operands)))
+
+    return method
+
+
+def _at_each_call(numbers: Sequence[Any], function: Callable[[list[Any]], Any]) -> Compute:
+    parts = [(x._compute, None) if type(x) is TracedFloat else (None, x) for x in numbers]
+    return lambda call: function([compute(call) if compute else x for compute, x in parts])
+
+
+class TracedFloat:
+    __slots__ = ("_compute", "_example", "_floats", "_places")
+
+    def __init__(
+        self, floats: Floats, places: frozenset[int], compute: Compute, example: float
+    ) -> None:
+        self._floats = floats
+        self._places = places  # of the arguments that it comes from
+        self._compute = compute
+        self._example = example
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` takes it for a float. A real subclass would let C read the value unseen."""
+        return type(self._example)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(value_of(self), name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, Handle) for x in inputs):
+            return NotImplemented
+        return getattr(ufunc, method)(*map(value_of, inputs), **options)
+
+    def _is_beside(self, x: Any) -> bool:
+        return type(x) is TracedFloat and x._floats is self._floats
+
+    __neg__, __abs__ = _method(operator.neg), _method(abs)
+    __add__, __radd__ = _method(operator.add), _method(operator.add, True)
+    __sub__, __rsub__ = _method(operator.sub), _method(operator.sub, True)
+    __mul__, __rmul__ = _method(operator.mul), _method(operator.mul, True)
+    __truediv__, __rtruediv__ = _method(operator.truediv), _method(operator.truediv, True)
+
+
+def _add_pinning_methods() -> None:
+    """Python looks for special methods on the class, so `__getattr__` cannot serve them."""
+    of_two: dict[str, Any] = {
+        "pow": pow,
+        "divmod": divmod,
+        "mod": operator.mod,
+        "floordiv": operator.floordiv,
+    }
+    functions: dict[str, Any] = {
+        **{x.__name__: x for x in (float, int, bool, complex, str, repr, format, hash, round)},
+        **{x.__name__: x for x in (math.floor, math.ceil, math.trunc, np.array)},
+        **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "pos")},
+        "reduce_ex": lambda value, protocol: (type(value), (float(value),)),
+    }
+    for name, function in (functions | of_two).items():
+        setattr(TracedFloat, f"__{name}__", _method(function, pins=True))
+    for name, function in of_two.items():
+        setattr(TracedFloat, f"__r{name}__", _method(function, reflected=True, pins=True))
+
+
+_add_pinning_methods()
+
+
+def example_of(x: Any) -> Any:
+    """The value of a stand-in in the traced call, which only a type may be taken from."""
+    return x._example if type(x) is TracedFloat else x
+
+
+def value_of(x: Any) -> Any:
+    """The same, for any use."""
+    if type(x) is TracedFloat:
+        x._floats.pinned |= x._places
+    return example_of(x)
+
+
+def vary(operand: Constant, numbers: Sequence[Any], compute: Callable[[list[Any]], Any]) -> None:
+    """Makes each call replace `operand` by `compute(numbers)`, with that call's floats in them."""
+    floats = next(x._floats for x in numbers if type(x) is TracedFloat)
+    floats.operands[operand] = _at_each_call(numbers, compute)
+
+
+def varying_operand(x: TracedFloat, rounded: Rounder) -> Constant | None:
+    """The stand-in as an operand, or None if the op must have its value."""
+    operand = rounded(x._example) if this_thread.recorder else None
+    if operand:
+        vary(operand, [x], lambda numbers: rounded(*numbers))
+    return operand

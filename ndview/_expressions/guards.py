@@ -1,0 +1,219 @@
+"""When a trace may stand in for its function. `fuse` and `compile` share this one rule.
+
+A trace holds while the globals, closure variables and attributes that the function read are what
+they were before it ran. Its *guard* checks that at each call. It is generated Python, since a loop
+over the checks would cost more than a small op does. For a method that reads `self.w`:
+
+    def guard(function, settings):
+        v1 = function.__self__
+        if v1 is not c0(): return False      # a weak reference, so the instance can still be freed
+        v2 = v1.__dict__["w"]
+        if v2 is not c1: return False
+        return True
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import operator
+import sys
+import types
+import weakref
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from .._core.handle import Array
+from .._errors import TraceError
+from .reach import Names, Reach, has_memory, loads_of, merge, reads_any_attribute
+from .settings import setting_key
+
+T = TypeVar("T")
+
+#: Takes a call's function, and those of its settings that have attributes.
+Guard: TypeAlias = Callable[[Any, Sequence[Any]], bool]
+
+_GUARD = """
+def guard(function, settings):
+    try:
+{}
+    except (AttributeError, LookupError, TypeError, ValueError):  # something has gone
+        return False
+"""
+_CHECKSUM_CHUNK = 1 << 16
+_FEW_ITEMS = 16  # more plain values or tensors than this are checked in one loop
+
+
+class Observer:
+    """Watches one run of a function on stand-ins."""
+
+    def __init__(self, name: str, function: Callable[..., Any], settings: Sequence[Any]) -> None:
+        self._name = name
+        self._roots = [function, *settings]
+        self.reach = Reach(self._roots)
+        self._ran: set[int] | None = None  # the `id` of each code object, if that is known
+        self._checksums: list[tuple[Array, int]] = []
+
+    def run(self, function: Callable[..., T], /, *positional: Any, **named: Any) -> T:
+        """Also notes which code runs, so that the guard can ignore what only other code reads."""
+        # Not sys.settrace: its hook would be Python code, in which a Ctrl-C could be lost.
+        import cProfile
+
+        if _is_being_profiled():
+            return function(*positional, **named)
+        profile = cProfile.Profile(builtins=False)
+        try:
+            with contextlib.suppress(ValueError):  # another thread has just started one
+                profile.enable()
+            return function(*positional, **named)
+        finally:
+            profile.disable()
+            self._ran = {id(entry.code) for entry in profile.getstats()} or None
+
+    def watch(self, array: Array) -> None:
+        """Notes that a recorded op reads an array, which each call will read only later."""
+        self._checksums.append((array, _checksum(array)))
+
+    def finish(self, is_stand_in: Callable[[Any], bool]) -> Guard:
+        """Refuses what later calls could not repeat."""
+        if any(_checksum(array) != before for array, before in self._checksums):
+            raise TraceError(
+                f"{self._name}: NumPy changed an array that an earlier op had used, which later "
+                "calls could not repeat; use a new array, or change a view with ndview's ops"
+            )
+        if any(map(is_stand_in, Reach(self._roots, with_stores=True).objects.values())):
+            raise TraceError(
+                f"{self._name}: it stores a traced view outside itself, which later calls could "
+                "not repeat; return it, or write it into an existing view with view[...] = value"
+            )
+        return _GuardWriter(self.reach, self._ran).guard(self._roots)
+
+
+def _is_being_profiled() -> bool:
+    """By the user, or by an outer trace. From Python 3.12 on, a profiler takes a tool's place."""
+    monitoring = getattr(sys, "monitoring", None)
+    return bool(sys.getprofile() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID)))
+
+
+def _checksum(array: Array) -> int:
+    chunks: Any = np.nditer(
+        array.view(f"V{array.itemsize}"),
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly", "contig"]],  # type: ignore[list-item]
+        buffersize=_CHECKSUM_CHUNK,
+    )
+    return functools.reduce(lambda total, chunk: zlib.crc32(chunk, total), chunks, 0)
+
+
+def _is_same_value(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and setting_key("", a) == setting_key("", b)
+
+
+class _GuardWriter:
+    def __init__(self, reach: Reach, ran: set[int] | None) -> None:
+        self._reach = reach
+        self._ran = ran
+        self._lines: list[str] = []
+        self._constants: dict[str, Any] = {"is_": operator.is_, "is_same": _is_same_value}
+        self._variables: dict[int, str] = {}  # for the objects that are checked in full
+        self._unopened: list[tuple[str, Any]] = []
+        self._names: Names = {}
+        self._reads_all = False
+        for function in itertools.filterfalse(self._is_idle, reach.functions.values()):
+            loads = loads_of(function.__code__)
+            self._reads_all |= reads_any_attribute(loads)
+            for name, keys in loads.attributes.items():
+                merge(self._names, name, keys)
+
+    def guard(self, roots: Sequence[Any]) -> Guard:
+        # The key of the trace has told which function and settings these are.
+        for place, x in enumerate(roots):
+            variable = self._assign(f"settings[{place - 1}]") if place else "function"
+            self._open(self._variables.setdefault(id(x), variable), x)
+        while self._unopened:
+            self._open(*self._unopened.pop())
+        body = "".join(f"        {line}\n" for line in [*self._lines, "return True"])
+        exec(_GUARD.format(body), self._constants)
+        guard: Guard = self._constants.pop("guard")
+        return guard
+
+    def _is_idle(self, x: Any) -> bool:
+        """Whether it is a user's function that the trace is known not to have called."""
+        is_known = self._ran is not None and id(x) in self._reach.functions
+        return is_known and id(x.__code__) not in (self._ran or ())
+
+    def _constant(self, x: object) -> str:
+        name = f"c{len(self._constants)}"
+        self._constants[name] = x
+        return name
+
+    def _assign(self, path: str) -> str:
+        self._lines.append(f"{(variable := f'v{len(self._lines)}')} = {path}")
+        return variable
+
+    def _require(self, condition: str) -> None:
+        self._lines.append(f"if not ({condition}): return False")
+
+    def _check(self, path: str, x: Any, keys: frozenset[Any] | None = None) -> None:
+        """Adds the lines which check that `path` still gives x, or as good as x."""
+        reach, kind = self._reach, cast(Any, type(x))
+        if has_memory(x) or x is None or (kind is types.ModuleType and not reach.edges[id(x)]):
+            return self._require(f"{path} is {self._constant(x)}")
+        if id(x) in self._variables:
+            return self._require(f"{path} is {self._variables[id(x)]}")
+        variable = self._assign(path)
+        if keys is not None and kind is dict and keys <= set(items := reach.items[id(x)]):
+            for key in keys:
+                self._check(f"{variable}[{key!r}]", items[key])
+            return None
+
+        has_parts = reach.edges.get(id(x)) or id(x) in reach.items or id(x) in reach.attributes
+        if kind.__eq__ is object.__eq__ and kind.__weakrefoffset__:
+            self._require(f"{variable} is {self._constant(weakref.ref(x))}() is not None")
+        elif has_parts:
+            self._require(f"type({variable}) is {self._constant(kind)}")
+        else:
+            old = self._constant(x)
+            self._require(f"{variable} is {old} or is_same({variable}, {old})")
+        if has_parts:
+            self._variables[id(x)] = variable
+            self._unopened.append((variable, x))
+        return None
+
+    def _open(self, variable: str, x: Any) -> None:
+        reach, names = self._reach, self._names
+        edges, reads_all = reach.edges.get(id(x), []), self._reads_all
+        if id(x) in reach.functions:
+            names, reads_all = loads_of(x.__code__).variables, False
+            edges = [] if self._is_idle(x) else edges
+        for name, path, value in edges:
+            is_read = reads_all or name in names if name else not self._is_idle(value)
+            if is_read:
+                keys = names.get(name) if name and not reads_all else None
+                self._check(path.format(variable), value, keys)
+        if (own := reach.attributes.get(id(x))) is not None:  # a new one may hide the class's
+            absent = self._constant(frozenset(names).difference(own))
+            is_harmless = "False" if reads_all else f"{absent}.isdisjoint({variable}.__dict__)"
+            self._require(f"len({variable}.__dict__) == {len(own)} or {is_harmless}")
+        if (items := reach.items.get(id(x))) is not None:
+            if isinstance(items, dict):
+                self._require_identical(variable, list(items))
+                variable, items = f"{variable}.values()", list(items.values())
+            self._check_items(variable, items)
+
+    def _check_items(self, path: str, items: list[Any]) -> None:
+        if len(items) > _FEW_ITEMS and not any(id(x) in self._reach.edges for x in items):
+            return self._require_identical(path, items)
+        variable = self._assign(f"[*{path}]")
+        self._require(f"len({variable}) == {len(items)}")
+        for place, x in enumerate(items):
+            self._check(f"{variable}[{place}]", x)
+        return None
+
+    def _require_identical(self, path: str, items: list[Any]) -> None:
+        same = f"all(map(is_, {path}, {self._constant(items)}))"
+        self._require(f"len({path}) == {len(items)} and {same}")
