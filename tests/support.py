@@ -154,7 +154,7 @@ def assert_same_bits_everywhere(compute):
     """`compute()` gives the same bits for any thread count and vector instruction set."""
     expected = None
     for isa in VECTOR_ISAS or ISAS:
-        for threads in (1, 2, 3, 6):
+        for threads in (1, 2, 3, 64):
             with using(isa, threads):
                 result = np.asarray(compute())
             expected = result if expected is None else expected

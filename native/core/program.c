@@ -1,5 +1,6 @@
 /* Binds the packed instructions of ndv_run to pointers. ndview_private.h gives the format. */
 #include "core/instruction.h"
+#include "cpu/runtime/pool.h"
 
 /* Long enough for most ops to finish, short enough that Ctrl-C feels prompt. */
 static const double LOCK_WAIT_SECONDS = 0.02;
@@ -71,8 +72,13 @@ int ndv_run_placed(const int64_t *program, void *const *pointers, const ndv_plac
     NDV_TRY(check_header(program, pointers));
     reader r = {program + NDV_WRITTEN + program[NDV_SLOTS], pointers, program[NDV_SLOTS],
                 placement};
-    for (int64_t left = program[NDV_INSTRUCTIONS]; left > 0; left--) NDV_TRY(run_instruction(&r));
-    return NDV_OK;
+    if (program[NDV_INSTRUCTIONS] == 1) return run_instruction(&r);
+    int status = NDV_OK;
+    ndv_begin_jobs();
+    for (int64_t left = program[NDV_INSTRUCTIONS]; left > 0 && status == NDV_OK; left--)
+        status = run_instruction(&r);
+    ndv_end_jobs();
+    return status;
 }
 
 int ndv_run(const int64_t *program, void *const *pointers) {

@@ -18,7 +18,7 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The most threads that one op uses. It starts as the number of cores the process may use.
+    """The most threads that one op uses. At first, the physical cores that the process may use.
 
     >>> nd.get_num_threads() >= 1
     True

@@ -19,12 +19,8 @@ $(EMULATED)/%.cu.o: %.cu Makefile
 $(EMULATED)/libndview.so: $(EMULATED_OBJECTS) $(filter-out $(CUDA_OBJECTS),$(OBJECTS))
 	@$(CXX) -shared -pthread -Wl,-z,nodelete,-z,defs,-Bsymbolic -o $@ $^
 
-# It has its own headers and cffi declarations, so it needs no other build, and no nvcc.
-PACKAGE := $(EMULATED)/ndview
 emulated: $(EMULATED)/libndview.so
-	@rm -rf $(PACKAGE); mkdir -p $(PACKAGE)/_native
-	@ln -sr $(filter-out %.so %__pycache__ %/include %/_native,$(wildcard ndview/*)) native/include $< $(PACKAGE)
-	@ln -sr $(filter-out %/_declarations.py,$(wildcard ndview/_native/*.py)) $(PACKAGE)/_native
+	@$(call link_package,$<)
 
 GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions --ignore-glob="*transformers*"
 

@@ -7,23 +7,39 @@
 #include "core/base.h"
 #include "cpu/runtime/pool.h"
 
-enum { CALLERS = 6, ROUNDS = 1500, LOCKS = 3, TASKS = 24 };
+enum { CALLERS = 12, ROUNDS = 400, LOCKS = 3, MOST_THREADS = 64, MOST_TASKS = 150 };
 
 static ndv_lock locks[LOCKS];
 static int64_t counters[LOCKS]; /* guarded only by those locks */
 static atomic_int increments, faults, deadlocks;
 
+typedef struct {
+    int *runs;
+    int64_t mark; /* which a task leaves in its scratch, where no other job's may show */
+} tally;
+
 static void run_task(const void *context, int64_t task, char *scratch) {
-    *scratch = 1;
-    (*(int *const *)context)[task] += *scratch;
+    const tally *t = context;
+    int64_t *note = (int64_t *)scratch;
+    faults += *note != 0 && *note != t->mark;
+    *note = t->mark, t->runs[task]++;
 }
 
-static void use_pool(int threads) {
-    int *runs = (int *)ndv_allocate(TASKS * sizeof(int), true);
-    faults +=
-        ndv_run_job(&(ndv_job){run_task, &runs, TASKS, threads, .scratch_bytes = 1}) != NDV_OK;
-    for (int task = 0; task < TASKS; task++) faults += runs[task] != 1;
-    ndv_free(runs);
+static void run_a_job(unsigned *seed) {
+    static _Atomic int64_t jobs;
+    const int tasks = rand_r(seed) % MOST_TASKS, threads = 1 + rand_r(seed) % MOST_THREADS;
+    const tally t = {(int *)ndv_allocate(tasks * sizeof(int), true), ++jobs};
+    faults += ndv_run_job(&(ndv_job){run_task, &t, tasks, threads, 8 << rand_r(seed) % 16}) != 0;
+    for (int task = 0; task < tasks; task++) faults += t.runs[task] != 1;
+    ndv_free(t.runs);
+}
+
+/* One job alone, and then a few on one team, as in a compiled program. */
+static void use_pool(unsigned *seed) {
+    run_a_job(seed);
+    ndv_begin_jobs();
+    for (int left = rand_r(seed) % 4; left > 0; left--) run_a_job(seed);
+    ndv_end_jobs();
 }
 
 static int take(ndv_hold *hold, int lock, bool write) {
@@ -39,7 +55,7 @@ static void use_locks(unsigned *seed) {
     ndv_hold outer = {0}, inner = {0};
     faults += take(&outer, read, false) != NDV_OK;
     int64_t seen = counters[read];
-    use_pool(1 + rand_r(seed) % 8);
+    use_pool(seed);
     int status = take(&inner, written, true);
     if (status == NDV_OK) counters[written]++, increments++;
     deadlocks += status == NDV_ERROR_DEADLOCK;
@@ -62,7 +78,7 @@ static void use_many_locks(void) {
 static void *caller(void *number) {
     unsigned seed = (unsigned)(uintptr_t)number;
     for (int round = 0; round < ROUNDS; round++) {
-        if (round % 16 == 0) ndv_set_num_threads(1 + rand_r(&seed) % 12);
+        if (round % 16 == 0) ndv_set_num_threads(1 + rand_r(&seed) % MOST_THREADS);
         if (round % 16 == 1) use_many_locks();
         use_locks(&seed);
     }

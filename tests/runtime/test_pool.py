@@ -58,6 +58,52 @@ def test_cgroup_quotas(count_cores, tmp_path, groups, files, expected):
     assert count_cores(tmp_path) == expected
 
 
+def test_the_hardware_threads_of_a_core_count_as_one(count_cores, tmp_path):
+    """48 of the 64 are in pairs, as on a CPU with two kinds of core."""
+    for cpu in range(48):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu{cpu}/topology"
+        folder.mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{cpu % 24},{cpu % 24 + 24}\n")
+    assert count_cores(tmp_path) == 40
+
+
+@pytest.fixture(scope="module")
+def sharing(tmp_path_factory):
+    program, library = tmp_path_factory.mktemp("sharing") / "sharing", ROOT / "ndview/libndview.so"
+    sources = [ROOT / f"native/cpu/runtime/{name}.c" for name in ("pool", "team", "scratch")]
+    flags = ["-D_GNU_SOURCE", "-pthread", f"-I{ROOT / 'native'}", f"-Wl,-rpath,{library.parent}"]
+    command = ["cc", *flags, ROOT / "tests/native/sharing.c", *sources, library, "-o", program]
+    subprocess.run(command, check=True)
+    return program
+
+
+@pytest.mark.parametrize("threads", [2, 8, 64])
+def test_callers_share_the_workers_evenly_and_inherit_them(sharing, threads):
+    seen = subprocess.check_output([sharing, str(threads)], text=True).splitlines()
+    assert seen == [f"{threads} and 0", f"{threads // 2} and {threads // 2}", f"0 and {threads}"]
+
+
+@pytest.mark.parametrize(("threads", "callers"), [(64, 5), (7, 80)])
+def test_many_callers_get_the_bits_of_one_thread(threads, callers):
+    rng = np.random.default_rng(0)
+    x = random_values(rng, (90, 256), f32)
+    weight = nd.pack(random_values(rng, (256, 256), f32), "q8_0")
+
+    def layer(x):
+        y = nd.rms_norm(nd.gelu(nd.linear(x, weight)) + x)
+        return nd.attention(y[None, -1:], y[None], y[None])[0] + nd.softmax(nd.matmul(y.T, y))
+
+    compiled = nd.compile(layer)
+    with using(threads=1):
+        expected = layer(x).tobytes()
+
+    def call():
+        return all(each(x).tobytes() == expected for each in [layer, compiled] * 3)
+
+    with using(threads=threads):
+        assert in_threads(*[call] * callers) == [True] * callers
+
+
 def test_resizing_while_in_use():
     x, done = random_values(np.random.default_rng(0), (150, 150), f32), threading.Event()
     expected = nd.matmul(x, x)

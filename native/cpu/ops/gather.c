@@ -24,6 +24,7 @@ enum {
 
 /* For each element. A run is copied in vectors, but single items are loaded one by one. */
 static const double RUN_CYCLES = 0.25, ITEM_CYCLES = 2;
+static const double CYCLES_TO_START_A_RUN = 40;
 
 /* `picks` runs over the indices, with the dense tensor as operand 0 and the index tensors after it.
  * `rest` runs over what each pick selects, in the dense and in the indexed tensor. */
@@ -111,14 +112,21 @@ static void move_chunk(const void *context, int64_t task, char *scratch) {
     }
 }
 
+/* Two picks may write one place, and the later must win. So a task takes all of the picks in
+ * order, and threads share out only the runs within each pick. */
+static void scatter_runs(const void *context, int64_t run_part, char *scratch) {
+    const move_job *job = context;
+    for (int64_t chunk = 0; chunk < ndv_axes_volume(&job->picks) * job->chunks_across; chunk++)
+        move_chunk(job, chunk * job->run_parts + run_part, scratch);
+}
+
 /* The axes of a tensor from `first` on. */
 static ndv_tensor trailing(ndv_tensor t, int first) {
     t.rank -= first, t.shape += first, t.strides += first;
     return t;
 }
 
-/* Chooses between runs and items, and runs the tasks. A scatter stays on one thread, because two
- * picks may write one place. */
+/* Chooses between runs and items, and runs the tasks. */
 static int share_out(move_job *job, int64_t elements) {
     const ndv_axis *inner = ndv_axis_at(&job->rest, job->rest.rank - 1);
     const bool nearly_contiguous = abs64(inner->strides[INDEXED]) <= 2 * job->dense->item_size;
@@ -126,16 +134,21 @@ static int share_out(move_job *job, int64_t elements) {
         inner->extent >= LONG_RUN && (job->pick.extent < LONG_RUN || nearly_contiguous);
     job->run = ndv_take_axis(&job->rest, by_runs ? job->rest.rank - 1 : -1);
 
-    const double cycles = (double)elements * (by_runs ? RUN_CYCLES : ITEM_CYCLES);
-    const int threads = job->scatter ? 1 : ndv_threads_for(cycles);
+    const double each =
+        by_runs ? RUN_CYCLES + CYCLES_TO_START_A_RUN / job->run.extent : ITEM_CYCLES;
+    const double cycles = (double)elements * each;
+    const int threads = job->scatter && !by_runs ? 1 : ndv_threads_for(cycles);
+    const int64_t scratch_bytes = by_runs ? COPY_ELEMENTS * sizeof(double) : 0;
     job->runs = ndv_axes_volume(&job->rest);
-    job->runs_per_task = min64(job->runs, CHUNK);
+    job->runs_per_task = min64(ceil_div(job->runs, job->scatter ? threads : 1), CHUNK);
     job->run_parts = ceil_div(job->runs, job->runs_per_task);
-    job->chunk = by_runs ? min64(ceil_div(job->pick.extent, threads), CHUNK) : CHUNK;
+    const bool shares_picks = by_runs && !job->scatter;
+    job->chunk = shares_picks ? min64(ceil_div(job->pick.extent, threads), CHUNK) : CHUNK;
     job->chunks_across = ceil_div(job->pick.extent, job->chunk);
+    if (job->scatter && threads > 1)
+        return ndv_run_job(&(ndv_job){scatter_runs, job, job->run_parts, threads, scratch_bytes});
     const int64_t tasks = ndv_axes_volume(&job->picks) * job->chunks_across * job->run_parts;
-    return ndv_run_job(
-        &(ndv_job){move_chunk, job, tasks, threads, by_runs ? COPY_ELEMENTS * sizeof(double) : 0});
+    return ndv_run_job(&(ndv_job){move_chunk, job, tasks, threads, scratch_bytes});
 }
 
 static int move(const ndv_instruction *in, bool scatter) {

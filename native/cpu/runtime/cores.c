@@ -11,11 +11,6 @@
 #define NDV_SYSTEM_ROOT ""
 #endif
 
-static int cores_in_affinity_mask(void) {
-    cpu_set_t mask[8]; /* 8192 CPUs */
-    return sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask) : 1;
-}
-
 /* Leaves the numbers alone if the file is missing or says "max". */
 static void read_numbers(const char *folder, const char *name, long *first, long *second) {
     char path[PATH_MAX + 64];
@@ -24,6 +19,22 @@ static void read_numbers(const char *folder, const char *name, long *first, long
     if (!file) return;
     if (fscanf(file, "%ld", first) == 1 && second && fscanf(file, "%ld", second) != 1) *second = 0;
     fclose(file);
+}
+
+/* The hardware threads of a core share its vector units, so they count as one. Each core goes by
+ * the first in the list of its threads. */
+static int cores_in_affinity_mask(void) {
+    cpu_set_t mask[8], cores[8] = {0}; /* 8192 CPUs */
+    if (sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
+    for (long cpu = 0; cpu < CHAR_BIT * (long)sizeof mask; cpu++) {
+        if (!CPU_ISSET_S(cpu, sizeof mask, mask)) continue;
+        char folder[64];
+        snprintf(folder, sizeof folder, NDV_SYSTEM_ROOT "/sys/devices/system/cpu/cpu%ld", cpu);
+        long first = cpu;
+        read_numbers(folder, "topology/thread_siblings_list", &first, NULL);
+        CPU_SET_S(first, sizeof cores, cores);
+    }
+    return (int)max64(CPU_COUNT_S(sizeof cores, cores), 1);
 }
 
 static int64_t cores_in_quota(const char *folder) {

@@ -1,8 +1,10 @@
 /* What code outside the kernels needs from the processor: the floating-point mode, a pause for
- * spin loops (ndv_relax), a fence after non-temporal stores (ndv_finish_stores), and its maker. */
+ * spin loops (ndv_relax), a fence after non-temporal stores (ndv_finish_stores), its maker, and a
+ * clock. */
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 #if defined(__x86_64__)
 
@@ -53,4 +55,10 @@ static inline uint64_t ndv_enter_default_fp_mode(void) {
 
 static inline void ndv_restore_fp_mode(uint64_t mode) {
     if ((mode & ~(uint64_t)NDV_FP_FLAGS) != NDV_DEFAULT_FP_MODE) ndv_set_fp_mode(mode);
+}
+
+static inline int64_t ndv_nanoseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }

@@ -16,5 +16,5 @@ int64_t ndv_l2_bytes(void);
 enum { NDV_ZEN_5 = 0x1a };
 int ndv_amd_family(void);
 
-/* The cores that the affinity mask and the cgroup's quota allow. */
+/* The physical cores that the affinity mask and the cgroup's quota allow. */
 int ndv_usable_cores(void);
