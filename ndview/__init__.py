@@ -1,9 +1,14 @@
 """Fast kernels on strided memory, through handles that are safe to share between threads."""
 
-from . import cuda
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
+
+from . import cuda, linalg
 from ._compile import compile
 from ._dtypes import (
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -34,6 +39,7 @@ from ._files import load, load_metadata, save
 from ._ops.attention import attention
 from ._ops.axes import (
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     expand_dims,
     flip,
@@ -102,7 +108,6 @@ from ._ops.elementwise import (
     not_equal,
     positive,
     pow,
-    real,
     reciprocal,
     relu,
     remainder,
@@ -135,6 +140,7 @@ from ._ops.reduce import (
     argmax,
     argmin,
     count_nonzero,
+    cumprod,
     cumsum,
     logsumexp,
     max,
@@ -154,8 +160,35 @@ from ._public import publish as _publish
 from ._rope.embedding import Rope
 from ._rope.tables import pos_2d_qwen2vl_vit, pos_nd, rope_m, rope_nd, rope_permute, sin_cos_nd
 from ._runtime.info import __version__, get_include, info, library_path
-from ._runtime.threadpoolctl import register_when_imported as _register_when_imported
+from ._runtime.plugins import register_when_imported as _register_when_imported
 from ._runtime.threads import get_num_threads, set_num_threads
+from ._standard.counting import add_at, bincount
+from ._standard.dtypes import (
+    __array_namespace_info__,
+    astype,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
+from ._standard.matrices import diagonal, matrix_transpose, outer, trace
+from ._standard.nans import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from ._standard.parts import imag, real
+from ._standard.running import cumulative_prod, cumulative_sum, diff
+from ._standard.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from ._view.creation import (
     arange,
     asarray,
@@ -172,10 +205,14 @@ from ._view.creation import (
     zeros_like,
 )
 from ._view.locking import locked
+from ._view.views import API_VERSIONS as _API_VERSIONS
 from ._view.views import LocalView, SharedView, View
 from ._view.views import _restore_view as _restore_view
 from ._view.weight import Weight, pack
 from ._view.weight import _restore_weight as _restore_weight
+
+__array_api_version__ = _API_VERSIONS[-1]
+newaxis = None
 
 __all__ = [
     "BorrowError",
@@ -194,11 +231,14 @@ __all__ = [
     "TraceError",
     "View",
     "Weight",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "__version__",
     "abs",
     "acos",
     "acosh",
     "add",
+    "add_at",
     "all",
     "any",
     "arange",
@@ -208,12 +248,14 @@ __all__ = [
     "asarray",
     "asin",
     "asinh",
+    "astype",
     "atan",
     "atan2",
     "atanh",
     "attention",
     "avg_pool2d",
     "bfloat16",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -222,10 +264,14 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "compile",
+    "complex64",
+    "complex128",
     "concat",
     "conj",
     "conv1d",
@@ -235,8 +281,14 @@ __all__ = [
     "cosh",
     "count_nonzero",
     "cuda",
+    "cumprod",
     "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diagonal",
+    "diff",
     "divide",
+    "e",
     "einsum",
     "elementwise",
     "empty",
@@ -247,6 +299,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "finfo",
     "flip",
     "float16",
     "float32",
@@ -264,18 +317,24 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
+    "imag",
+    "inf",
     "info",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "layer_norm",
     "less",
     "less_equal",
     "library_path",
+    "linalg",
     "linear",
     "linspace",
     "load",
@@ -294,6 +353,7 @@ __all__ = [
     "logsumexp",
     "matmul",
     "matmul_shape",
+    "matrix_transpose",
     "max",
     "max_pool2d",
     "maximum",
@@ -303,15 +363,30 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "negative",
+    "newaxis",
     "nextafter",
     "nonzero",
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
     "pack",
     "pad",
     "permute_dims",
+    "pi",
     "pos_2d_qwen2vl_vit",
     "pos_nd",
     "positive",
@@ -323,6 +398,7 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "rms_norm",
     "roll",
     "rope_m",
@@ -357,6 +433,7 @@ __all__ = [
     "tensordot",
     "tile",
     "topk",
+    "trace",
     "tril",
     "triu",
     "trunc",
@@ -364,6 +441,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",
@@ -372,6 +453,12 @@ __all__ = [
     "zeros_like",
 ]
 
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    from ._runtime.plugins import numpy_name as __getattr__  # noqa: F401
+
+del TYPE_CHECKING
+
 _register_when_imported()
 
 _publish(globals())
+_publish(vars(linalg))  # second, so that a function which both have belongs to the top level

@@ -63,6 +63,8 @@ uint16: np.dtype[np.uint16] = np.dtype(np.uint16)
 uint32: np.dtype[np.uint32] = np.dtype(np.uint32)
 uint64: np.dtype[np.uint64] = np.dtype(np.uint64)
 bool_: np.dtype[np.bool_] = np.dtype(np.bool_)
+complex64: np.dtype[np.complex64] = np.dtype(np.complex64)
+complex128: np.dtype[np.complex128] = np.dtype(np.complex128)
 
 HALVES: frozenset[DType] = frozenset({float16, bfloat16})
 FLOATS: frozenset[DType] = HALVES | {float32, float64}

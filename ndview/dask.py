@@ -9,8 +9,6 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import ndview as nd
 
 from ._core.handle import Tensor
@@ -21,7 +19,6 @@ from ._errors import DTypeError, ShapeError
 
 try:
     import dask.array as da
-    from dask.array import reductions
     from dask.array.core import normalize_chunks, slices_from_chunks
     from dask.array.dispatch import concatenate_lookup
     from dask.array.utils import meta_from_array
@@ -34,18 +31,6 @@ except ModuleNotFoundError as error:
 __all__ = ["from_view", "matmul", "rope", "softmax"]
 
 
-def _on_ndarrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)  # so it pickles under Dask's name, and needs no ndview on a worker
-    def converting(chunk: Any, *arguments: Any, **options: Any) -> Any:
-        chunk = np.asarray(chunk) if isinstance(chunk, nd.View) else chunk
-        return function(chunk, *arguments, **options)
-
-    return converting
-
-
-# The first step of Dask's var, std and moment subtracts a float64 mean from a chunk of any dtype.
-# A view refuses to mix dtypes, and Dask has no dispatch for this step, so it is wrapped.
-reductions.moment_chunk = _on_ndarrays(reductions.moment_chunk)
 da.register_chunk_type(nd.SharedView)
 concatenate_lookup.register(nd.SharedView, nd.concat)
 sizeof.register(nd.View, lambda view: view.nbytes)

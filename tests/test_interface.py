@@ -47,6 +47,7 @@ def described(name, thing):
 
 THINGS = {
     **{name: getattr(nd, name) for name in nd.__all__},
+    **{f"linalg.{name}": getattr(nd.linalg, name) for name in nd.linalg.__all__},
     **{f"cuda.{name}": getattr(nd.cuda, name) for name in nd.cuda.__all__},
     **{f"{name}.{x}": getattr(cls, x) for name, cls in CLASSES.items() for x in public(cls)},
     "Rope.__call__": nd.Rope.__call__,
@@ -63,12 +64,12 @@ def test_the_python_names_and_signatures():
 
 
 def test_nothing_else_is_public():
-    assert set(public(nd)) - {"dask", "models"} == set(nd.__all__) - {"__version__"}
-    assert public(nd.cuda) == nd.cuda.__all__
+    assert set(public(nd)) - {"dask", "models"} == {x for x in nd.__all__ if x[0] != "_"}
+    assert public(nd.cuda) == nd.cuda.__all__ and public(nd.linalg) == nd.linalg.__all__
     assert public(nd.LocalView) == public(nd.SharedView) == public(nd.View)
     modules = {path.stem for path in PACKAGE.iterdir() if path.suffix in ("", ".py")}
     public_modules = {name for name in modules if name[0] != "_"}
-    assert public_modules == {"cuda", "dask", "include", "models"}
+    assert public_modules == {"cuda", "dask", "include", "linalg", "models"}
 
 
 DOCUMENTED = {
@@ -116,4 +117,4 @@ def c_declarations():
 
 def test_the_other_c_functions_and_the_structs_and_constants():
     assert c_declarations() == (ROOT / "tests/fixtures/c_interface.txt").read_text().splitlines()
-    assert "\n#define NDV_API_LEVEL 1\n" in HEADER
+    assert "\n#define NDV_API_LEVEL 2\n" in HEADER

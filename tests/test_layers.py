@@ -13,8 +13,8 @@ PACKAGE = pathlib.Path(nd.__file__).parent
 
 #: From top to bottom. A module may import from its own layer and from those below it.
 LAYERS = [
-    {"__init__", "__main__", "_commands", "cuda", "dask", "models"},
-    {"_compile", "_files", "_rope", "_runtime"},
+    {"__init__", "__main__", "_commands", "cuda", "dask", "linalg", "models"},
+    {"_compile", "_files", "_rope", "_runtime", "_standard"},
     {"_view"},
     {"_ops"},
     {"_expressions"},

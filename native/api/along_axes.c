@@ -41,11 +41,20 @@ int ndv_std(const ndv_view *out, const ndv_view *x, uint32_t axes, double correc
     return reduce(__func__, out, x, (ndv_reduce){NDV_STD, axes, correction}, stream);
 }
 
-int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+static int scan(const char *function, ndv_opcode opcode, const ndv_view *out, const ndv_view *x,
+                int axis, void *stream) {
     ndv_call call;
-    NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(x)));
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(x)));
     NDV_TRY(ndv_resolve_axis(&call, &axis));
-    return ndv_finish(&call, NDV_OP_CUMSUM, (int64_t[]){axis}, 1, stream);
+    return ndv_finish(&call, opcode, (int64_t[]){axis}, 1, stream);
+}
+
+int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+    return scan(__func__, NDV_OP_CUMSUM, out, x, axis, stream);
+}
+
+int ndv_cumprod(const ndv_view *out, const ndv_view *x, int axis, void *stream) {
+    return scan(__func__, NDV_OP_CUMPROD, out, x, axis, stream);
 }
 
 /* ---- Ordering ---- */

@@ -2,7 +2,7 @@
  * one op: casts to a dtype that has steps, the op's step, and a cast to out's dtype. */
 #include "api/call.h"
 
-/* The longest is ndv_clip on a narrow integer: three casts, two steps, and a cast. */
+/* The longest is ndv_clip on bools: three casts, two steps, and a cast. */
 enum { MOST_STEPS = 6 };
 
 /* An ndv_bytecode as it is written. Each step writes a new register, until the last one is pointed
@@ -42,10 +42,8 @@ static int finish(ndv_call *call, bytecode *code, value result, void *stream) {
     return ndv_finish(call, NDV_OP_ELEMENTWISE, code, words, stream);
 }
 
-/* The dtype whose steps compute on `dtype`. Steps on a half type widen and round it themselves. */
-static ndv_dtype working_dtype(ndv_dtype dtype) {
-    return ndv_is_half(dtype) || dtype == NDV_UINT64 ? dtype : ndv_arithmetic_type(dtype);
-}
+/* The dtype whose steps compute on `dtype`. Bools have only logic of their own. */
+static ndv_dtype working_dtype(ndv_dtype dtype) { return dtype == NDV_BOOL ? NDV_UINT8 : dtype; }
 
 /* Whether the operands from place `first` on all have this dtype. */
 static bool all_have(const ndv_call *call, int first, ndv_dtype dtype) {

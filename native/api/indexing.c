@@ -21,12 +21,22 @@ int ndv_gather(const ndv_view *out, const ndv_view *x, const ndv_view *indices, 
     return ndv_finish(&call, NDV_OP_GATHER, NULL, 0, stream);
 }
 
+static int scatter(const char *function, ndv_opcode opcode, const ndv_view *out,
+                   const ndv_view *values, const ndv_view *indices, int count, void *stream) {
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, function, OUTPUT(out), INPUT(values)));
+    NDV_TRY(add_indices(&call, indices, count));
+    return ndv_finish(&call, opcode, NULL, 0, stream);
+}
+
 int ndv_scatter(const ndv_view *out, const ndv_view *values, const ndv_view *indices, int count,
                 void *stream) {
-    ndv_call call;
-    NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(values)));
-    NDV_TRY(add_indices(&call, indices, count));
-    return ndv_finish(&call, NDV_OP_SCATTER, NULL, 0, stream);
+    return scatter(__func__, NDV_OP_SCATTER, out, values, indices, count, stream);
+}
+
+int ndv_scatter_add(const ndv_view *out, const ndv_view *values, const ndv_view *indices, int count,
+                    void *stream) {
+    return scatter(__func__, NDV_OP_SCATTER_ADD, out, values, indices, count, stream);
 }
 
 /* The driver trusts the count, and would find it wrong only after it has written. */

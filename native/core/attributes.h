@@ -78,6 +78,10 @@ static inline int64_t ndv_section_count(const ndv_instruction *in) {
     return (in->attribute_count - NDV_WORDS(ndv_rope_attributes)) / NDV_WORDS(ndv_section);
 }
 
+static inline bool ndv_topk_takes_least(const ndv_instruction *in) {
+    return in->attribute_count > 0 && in->attributes[0];
+}
+
 static inline bool ndv_rope_has_tables(const ndv_instruction *in) {
     return in->count > NDV_ROPE_COS;
 }

@@ -83,7 +83,7 @@ ndv_dtype ndv_reduced_dtype(ndv_reduction reduction, ndv_dtype dtype) {
     }
 }
 
-int ndv_check_cumsum(const ndv_instruction *in) {
+int ndv_check_scan(const ndv_instruction *in) {
     NDV_TRY(check_along_axis(in, 1));
     ndv_dtype dtype = in->operands[1].dtype;
     return require_dtypes(can_reduce(dtype) &&
@@ -176,7 +176,7 @@ static bool step_exists(int64_t code, int64_t dtype) {
     if (code == NDV_STEP_CAST) return within(dtype, 0, NDV_OPAQUE - 1);
     if (dtype == NDV_BOOL)
         return within(code, NDV_STEP_BITWISE_AND, NDV_STEP_LOGICAL_NOT) && code != NDV_STEP_INVERT;
-    if (dtype == NDV_INT32 || dtype == NDV_INT64 || dtype == NDV_UINT64)
+    if (within(dtype, 0, NDV_OPAQUE - 1) && ndv_is_integer(dtype))
         return within(code, NDV_STEP_BITWISE_AND, NDV_STEP_WHERE) ||
                within(code, NDV_STEP_SIGN, NDV_STEP_BITWISE_RIGHT_SHIFT);
     return within(dtype, 0, NDV_OPAQUE - 1) && ndv_is_float(dtype) &&
@@ -243,7 +243,8 @@ int ndv_check_gather(const ndv_instruction *in) {
 }
 
 int ndv_check_scatter(const ndv_instruction *in) {
-    return check_indexing(in, &in->operands[1], &in->operands[0]);
+    NDV_TRY(check_indexing(in, &in->operands[1], &in->operands[0]));
+    return require_dtypes(in->opcode == NDV_OP_SCATTER || in->operands[0].dtype != NDV_OPAQUE);
 }
 
 int ndv_check_nonzero(const ndv_instruction *in) {

@@ -121,6 +121,18 @@ DEVICE void compute_floats(Registers file, Step step) {
         dtype, [&](auto stored) { file.set(step.target, convert<decltype(stored)>(result)); });
 }
 
+/* On an integer that is narrower than int64, which holds all of its values. */
+__device__ __noinline__ void compute_narrow(Registers file, Step step) {
+    const auto dtype = ndv_dtype(step.dtype);
+    const Quad<int64_t> result = evaluate(step, [&](int number) {
+        return with_integer_type(dtype, [&](auto stored) {
+            return convert<int64_t>(file.get<decltype(stored)>(number));
+        });
+    });
+    with_integer_type(
+        dtype, [&](auto stored) { file.set(step.target, convert<decltype(stored)>(result)); });
+}
+
 DEVICE void combine_masks(Registers file, Step step) {
     const auto a = convert<int32_t>(file.get<Bool>(step.sources[0]));
     const auto b = convert<int32_t>(file.get<Bool>(step.sources[1]));
@@ -138,8 +150,10 @@ DEVICE void run_other_step(Registers file, Step step) {
         compute<int64_t>(file, step);
     else if (step.dtype == NDV_UINT64)
         compute<uint64_t>(file, step);
-    else
+    else if (step.dtype == NDV_BOOL)
         combine_masks(file, step);
+    else
+        compute_narrow(file, step);
 }
 
 /* Where a thread's quad lies in each operand. */

@@ -1,4 +1,4 @@
-/* Gather and scatter.
+/* Gather, scatter and scatter-add.
  *
  * A pick is one position in the index tensors, and its place is the byte offset in the indexed
  * tensor that the indices there name. In x[i, j], pick p has the place i[p] * row stride + j[p] *
@@ -104,6 +104,43 @@ __global__ void move_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT L
     }
 }
 
+/* Sums must not depend on the order in which threads run. So the picks are sorted by place, and the
+ * thread of the first pick of each place adds all of them, in their own order. */
+template <class T>
+__global__ void add_picks(Move move, GRID_CONSTANT Picks picks, GRID_CONSTANT LoopNest<2> rest,
+                          const int64_t *places, const int64_t *order) {
+    FOR_EACH_ITEM (item, picks.nest.volume * rest.volume) {
+        int64_t at = item / uint64_t(rest.volume);
+        const int64_t place = places[order[at]];
+        if (place == NOWHERE || (at > 0 && places[order[at - 1]] == place)) continue;
+        const auto inside = rest.offsets(item - at * rest.volume);
+        T *target = (T *)(move.indexed + place + inside[INDEXED]);
+        using Sum = std::conditional_t<is_float<T>, Wide<T>, uint64_t>;
+        T sum = *target;
+        for (; at < picks.nest.volume && places[order[at]] == place; at++) {
+            const char *value = move.dense + picks.nest.offsets(order[at])[DENSE] + inside[DENSE];
+            sum = narrow<T>(Sum(widen(sum)) + Sum(widen(*(const T *)value)));
+        }
+        *target = sum;
+    }
+}
+
+static int add(const Move &job, const Picks &picks, const ndv_tensor *rest, int64_t *places,
+               const ndv_queue *queue) {
+    const int64_t count = picks.nest.volume, size = sizeof(int64_t), ascending = 0;
+    Scratch<int64_t> order(queue);
+    NDV_TRY(order.allocate(count));
+    ndv_tensor sides[] = {{(char *)order.data, NDV_INT64, 1, size, &count, &size},
+                          {(char *)places, NDV_INT64, 1, size, &count, &size}};
+    const ndv_instruction sort = {NDV_OP_ARGSORT, 1, 2, sides, 1, &ascending};
+    NDV_TRY(ndv_gpu_argsort(&sort, queue));
+    const LoopNest<2> nest(rest, 2, 0);
+    return with_any_type(rest->dtype, [&](auto item) {
+        return launch(queue, thread_per_item(count * nest.volume), add_picks<decltype(item)>, job,
+                      picks, nest, (const int64_t *)places, (const int64_t *)order.data);
+    });
+}
+
 static ndv_tensor axes_after(ndv_tensor x, int first) {
     x.rank -= first, x.shape += first, x.strides += first;
     return x;
@@ -124,6 +161,7 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
     const ndv_tensor &dense = in->operands[scatter], &indexed = in->operands[!scatter];
     const int axes = in->count - NDV_FIRST_INDEX, pick_rank = in->operands[NDV_FIRST_INDEX].rank;
     const bool only_checks = ndv_element_count(&dense) == 0; /* the indices, as nothing moves */
+    const bool adds = in->opcode == NDV_OP_SCATTER_ADD;
     uint64_t address_bits = uintptr_t(dense.data) | uintptr_t(indexed.data);
 
     Picks picks = {};
@@ -137,11 +175,13 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
             address_bits |= picks.strides[i] = indexed.strides[first + i];
         }
         picks.nest = {sides, INDEX + picks.count, axes_from(pick_rank), false};
-        if (first + picks.count == axes && !only_checks) break;
+        if (first + picks.count == axes && !only_checks && !adds) break;
         if (!places.data) NDV_TRY(places.allocate(picks.nest.volume));
         NDV_TRY(launch(queue, thread_per_item(picks.nest.volume), sum_places, picks, places.data));
     }
     if (only_checks) return NDV_OK;
+    const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};
+    if (adds) return add({dense.data, indexed.data}, picks, rest, places.data, queue);
 
     Scratch<LastWriters::Entry> entries(queue);
     LastWriters last_writers = {};
@@ -149,7 +189,6 @@ static int move(const ndv_instruction *in, bool scatter, const ndv_queue *queue)
         NDV_TRY(build_table(last_writers, entries, picks, queue));
 
     for (int i = 0; i < picks.nest.rank; i++) address_bits |= picks.nest.axes[i].strides[DENSE];
-    const ndv_tensor rest[] = {axes_after(dense, pick_rank), axes_after(indexed, axes)};
     const WordLayout words(rest, address_bits);
     const bool picks_fastest =
         abs64(picks.nest.axis(0).strides[DENSE]) < abs64(words.nest.axis(0).strides[DENSE]);

@@ -1,4 +1,4 @@
-/* Running sums, and the coordinates of a mask, which follow from its running count.
+/* Running sums and products, and the coordinates of a mask, which follow from its running count.
  *
  * A thread takes a segment of a line. The first launch sums each segment. Those totals are scanned
  * in the same way, and the last launch starts each segment from the total of those before it. With
@@ -16,6 +16,7 @@ struct Scan {
     char *data[2];
     int64_t length, steps[2], segments;
     LoopNest<2> lines;
+    bool multiplies;
 };
 
 /* The first launch, without `writes`, fills `totals`. The last one reads them, scanned, and writes
@@ -27,9 +28,12 @@ __global__ void scan_segments(GRID_CONSTANT Scan scan, Total<T> *totals, bool wr
         const int64_t first = item / lines * SEGMENT;
         const auto line = scan.lines.offsets(item % lines);
         /* -0 is the true identity of floats: -0 + -0 is -0. */
-        Total<T> sum = writes && first > 0 ? totals[item - lines] : Total<T>(-0.0);
+        const Total<T> identity = scan.multiplies ? Total<T>(1) : Total<T>(-0.0);
+        Total<T> sum = writes && first > 0 ? totals[item - lines] : identity;
         for (int64_t i = first; i < lesser(first + SEGMENT, scan.length); i++) {
-            sum += widen(*(const T *)(scan.data[FROM] + line[FROM] + i * scan.steps[FROM]));
+            const Total<T> x =
+                widen(*(const T *)(scan.data[FROM] + line[FROM] + i * scan.steps[FROM]));
+            sum = scan.multiplies ? sum * x : sum + x;
             if (writes)
                 *(Result<T> *)(scan.data[TO] + line[TO] + i * scan.steps[TO]) =
                     narrow<Result<T>>(sum);
@@ -48,19 +52,21 @@ template <class T> static int run_scan(Scan scan, const ndv_queue *queue) {
         NDV_TRY(launch(queue, grid, scan_segments<T>, scan, totals.data, false));
         char *data = (char *)totals.data;
         Scan of_totals = {{data, data}, scan.segments, {lines * size, lines * size}};
+        of_totals.multiplies = scan.multiplies;
         of_totals.lines.add_outer({lines, {size, size}});
         NDV_TRY((run_scan<std::conditional_t<is_float<T>, double, int64_t>>(of_totals, queue)));
     }
     return launch(queue, grid, scan_segments<T>, scan, totals.data, true);
 }
 
-int ndv_gpu_cumsum(const ndv_instruction *in, const ndv_queue *queue) {
+int ndv_gpu_scan(const ndv_instruction *in, const ndv_queue *queue) {
     const ndv_tensor sides[] = {in->operands[1], in->operands[0]};
     const int64_t axis = in->attributes[0];
     Scan scan = {{sides[FROM].data, sides[TO].data},
                  sides->shape[axis],
                  {sides[FROM].strides[axis], sides[TO].strides[axis]}};
     scan.lines = LoopNest<2>(sides, 2, UINT64_C(1) << axis);
+    scan.multiplies = in->opcode == NDV_OP_CUMPROD;
     return with_any_type(sides[FROM].dtype,
                          [&](auto item) { return run_scan<decltype(item)>(scan, queue); });
 }

@@ -21,6 +21,7 @@ struct Selection {
     int64_t steps[3], length, k;
     int64_t room; /* k, rounded up to a power of two */
     LoopNest<3> lines;
+    bool takes_least;
 };
 
 /* A bitonic network, which puts the greatest first. */
@@ -50,7 +51,9 @@ __global__ void __launch_bounds__(1024)
         };
         auto for_each_at_least = [&](Entry threshold, auto f) {
             for (int64_t i = threadIdx.x; i < job.length; i += blockDim.x) {
-                const Entry entry = {tying_key_of(*(const T *)at(X, i)), uint64_t(job.length - i)};
+                const auto key = tying_key_of(*(const T *)at(X, i));
+                const Entry entry = {job.takes_least ? decltype(key)(~key) : key,
+                                     uint64_t(job.length - i)};
                 if (entry.at_least(threshold)) f(entry);
             }
         };
@@ -95,6 +98,7 @@ int ndv_gpu_topk(const ndv_instruction *in, const ndv_queue *queue) {
     Selection job = {{}, {}, in->operands[X].shape[last], in->operands[VALUES].shape[last], 1};
     for (int i = 0; i < in->count; i++)
         job.data[i] = in->operands[i].data, job.steps[i] = in->operands[i].strides[last];
+    job.takes_least = ndv_topk_takes_least(in);
     while (job.room < job.k) job.room *= 2;
     job.lines = LoopNest<3>(in->operands, in->count, axes_from(last));
 

@@ -35,7 +35,7 @@ enum { NDV_ABI_VERSION = 1 };
 
 /* Rises when functions or options are added. Level 1 has everything that takes an ndv_view. A
  * header or a library with only the flat functions has neither this macro nor ndv_api_level. */
-#define NDV_API_LEVEL 1
+#define NDV_API_LEVEL 2
 
 typedef enum {
     NDV_OK = 0,
@@ -149,6 +149,10 @@ NDV_API int ndv_gather(const ndv_view *out, const ndv_view *x, const ndv_view *i
  * A bad index on a GPU writes nothing. */
 NDV_API int ndv_scatter(const ndv_view *out, const ndv_view *values, const ndv_view *indices,
                         int count, void *stream);
+
+/* The same with +=. Where an index is repeated, its values are added in order. */
+NDV_API int ndv_scatter_add(const ndv_view *out, const ndv_view *values, const ndv_view *indices,
+                            int count, void *stream);
 
 /* The coordinates of the true elements, in row-major order. ndv_count_nonzero gives their count.
  *   out      (count, the rank of mask) int64
@@ -292,10 +296,11 @@ NDV_API int ndv_count_nonzero(const ndv_view *out, const ndv_view *x, uint32_t a
 NDV_API int ndv_any(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 NDV_API int ndv_all(const ndv_view *out, const ndv_view *x, uint32_t axes, void *stream);
 
-/* Running sums along an axis.
+/* Running sums, or products, along an axis.
  *   out      (...), of the dtype that ndv_sum gives
  *   x        (...), of any dtype */
 NDV_API int ndv_cumsum(const ndv_view *out, const ndv_view *x, int axis, void *stream);
+NDV_API int ndv_cumprod(const ndv_view *out, const ndv_view *x, int axis, void *stream);
 
 /* ==== Ordering ====
  *

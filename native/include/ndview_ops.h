@@ -73,11 +73,12 @@ typedef enum {
      *   attributes  an ndv_reduce, from core/attributes.h */
     NDV_OP_REDUCE,
 
-    /* Running sums along one axis.
+    /* Running sums, or products, along one axis.
      *   out         (...), of the dtype of x's sum
      *   x           (...), of any dtype but NDV_OPAQUE
      *   attributes  the axis */
     NDV_OP_CUMSUM,
+    NDV_OP_CUMPROD,
 
     /* The next four compare elements, of any dtype but NDV_OPAQUE. To them -0 equals 0, and NaN is
      * greater than any number and equal to any other NaN. */
@@ -85,7 +86,8 @@ typedef enum {
     /* The k greatest elements of each row, greatest first.
      *   values      output; (..., k), of x's dtype
      *   indices     output; (..., k) int64, the places of the values in their row
-     *   x           (..., n), with n >= k */
+     *   x           (..., n), with n >= k
+     *   attributes  optional; whether to take the least, least first */
     NDV_OP_TOPK,
 
     /* Sorts each row. Equal elements keep their order.
@@ -114,6 +116,9 @@ typedef enum {
      *   values      (P, R), of x's dtype
      *   i, j, ...   as for a gather */
     NDV_OP_SCATTER,
+
+    /* The same with +=, for any dtype but NDV_OPAQUE. The picks are added in row-major order. */
+    NDV_OP_SCATTER_ADD,
 
     /* The coordinates of a mask's true elements, in row-major order.
      *   out         (count, the mask's rank) int64; the caller has counted the true elements

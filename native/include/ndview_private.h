@@ -26,8 +26,7 @@ enum { NDV_OPAQUE = NDV_UINT64 + 1 };
 
 /* The operations of the elementwise bytecode. All but the cast read and write a single type, so a
  * comparison of floats gives 1.0 or 0.0, which a cast then turns into a bool. And, or, xor and
- * logical not also work on bools. The integers are int32, int64 and uint64; any other is cast to
- * one of those first. Each group is tested as a range. */
+ * logical not also work on bools. Each group is tested as a range. */
 typedef enum {
     NDV_STEP_CAST,
     NDV_STEP_BITWISE_AND, /* for integers only, down to logical not */

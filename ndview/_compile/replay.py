@@ -6,6 +6,7 @@ included. So a call costs no more for closing over hundreds of frozen weights.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ _BYTES = ffi.typeof("char[]")
 _SHIFTS = ffi.typeof("int64_t[]")
 #: For so few, an allocation from cffi saves more time than alignment to a cache line would.
 _UNALIGNED_BYTES = 1024
+#: cffi converts a list of so few quicker than we can copy a table that holds them already.
+_FEW_POINTERS = 12
 #: The graph's Python objects, which a replay keeps, measure about twice its packed program.
 _BYTES_PER_PROGRAM_BYTE = 3
 
@@ -100,6 +103,7 @@ class Replay:
         self._kind_with_no_inputs = SharedView if has_frozen else LocalView
 
         pointers = [locate(x)[1] for x in self._closure]
+        self._few_pointers = pointers if len(pointers) <= _FEW_POINTERS else None
         varying = [ffi.NULL] * (len(program.slots) - len(pointers) - 1)
         self._table = bytearray(ffi.buffer(ffi.new(_POINTERS, [*varying, *pointers, ffi.NULL])))
 
@@ -133,7 +137,7 @@ class Replay:
         for slot, low, high in self._reaches:
             _require_inside(arguments[slot], low, high)
 
-        made = [_allocate(nbytes, device) for nbytes, device in self._allocations]
+        made = list(itertools.starmap(_allocate, self._allocations))
         shifts = ffi.new(_SHIFTS, self._shift_count) if self._shift_count else ffi.NULL
         operands = arguments + numbers if numbers else arguments
         if self._program.device is None:
@@ -157,6 +161,11 @@ class Replay:
         for pair in self._captured_storages:
             if pair[1].lock is not None:
                 lockable.append(pair)
+
+        if not lockable and self._few_pointers is not None:
+            pointers += self._few_pointers
+            pointers.append(shifts)
+            return run_without_locks(self._name, self._program.words, pointers)
 
         # With locks, the table goes on with a lock or a null pointer for each slot.
         slots = len(self._program.slots)

@@ -73,15 +73,26 @@ def written_flags(program: CData) -> list[int]:
 
 
 class Plan:
-    """Everything about a call that follows from its layouts and attributes."""
+    """Everything about a call that follows from its layouts and attributes.
 
-    __slots__ = ("instructions", "only_result", "program", "results")
+    Its slots are the inputs, the results, and then any `temporaries`, which each call allocates.
+    """
 
-    def __init__(self, inputs: int, results: Sequence[Layout], *instructions: Instruction) -> None:
+    __slots__ = ("instructions", "only_result", "program", "results", "temporaries")
+
+    def __init__(
+        self,
+        inputs: int,
+        results: Sequence[Layout],
+        *instructions: Instruction,
+        temporaries: Sequence[Layout] = (),
+    ) -> None:
         self.results = tuple(results)
-        self.only_result = results[0] if len(results) == 1 else None
+        self.temporaries = temporaries
+        self.only_result = results[0] if len(results) == 1 and not temporaries else None
         self.instructions = instructions
-        self.program = pack([False] * inputs + [True] * len(results), instructions)
+        written = len(results) + len(temporaries)
+        self.program = pack([False] * inputs + [True] * written, instructions)
 
     def index_slots(self) -> set[int]:
         """The slots of indices, positions and lengths, which may stay on the host."""

@@ -26,13 +26,14 @@ from .._core.handle import (
     local_view,
     locate,
     make_handle,
+    new_handle,
     new_storage,
     this_thread,
 )
-from .._core.layout import Layout, contiguous
+from .._core.layout import Layout
 from .._core.locks import Hold, hold_storages
 from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, written_flags
-from .._core.storage import FROZEN, LOCAL, SHARED, Storage, TracedStorage, allocate, new_lock
+from .._core.storage import FROZEN, LOCAL, SHARED, VALUE, Storage, TracedStorage, allocate, new_lock
 from .._dtypes import bfloat16, numpy_dtype
 from .._errors import DeviceError, DTypeError, ReadOnlyError
 from .._native import CData, check, ffi, lib
@@ -42,6 +43,7 @@ from .kinds import kind_of_result
 _NULL = ffi.NULL
 _BYTES = ffi.typeof("char[]")
 _allocate_small = ffi.new_allocator(should_clear_after_alloc=False)
+_copy_bytes = ffi.memmove
 _new = object.__new__
 _run = lib.ndv_run
 _run_locked = lib.ndv_run_locked
@@ -84,15 +86,35 @@ def execute(
     if not on_host:
         return _execute_elsewhere(op, plan, inputs, kind if owner is None else None)
 
-    if plan.only_result is not None:
-        result = _new_result(plan.only_result, kind, owner, pointers)
-    else:
+    if plan.only_result is None:
         result = _new_results(plan, kind, owner, pointers, locks)
+    else:
+        result = _new_result(plan.only_result, kind, owner, pointers)
     if locks:
         run_under_locks(op, plan.program, pointers + locks)
     elif status := _run(plan.program, pointers):
         check(status, op)
     return result
+
+
+def execute_on_two(op: str, rule: Rule, a: Handle, b: Handle | Constant) -> Any:
+    """`execute` for a view's operator. The commonest call, with no lock, takes a shortcut."""
+    thread, storage = this_thread.__dict__, a._storage
+    me = thread["token"]
+    if isinstance(b, Handle):
+        other, layout, pointer = b._storage, b._layout, b._pointer
+        is_plain = b._owner is me and other.is_host_memory and other.lock is None
+    else:
+        is_plain, layout, pointer = True, b.layout, b.pointer
+    is_plain = is_plain and a._owner is me and storage.is_host_memory and storage.lock is None
+    if is_plain and not (thread["recorder"] or thread["trace"]):
+        plan, pointers = rule(op, None, a._layout, layout), [a._pointer, pointer]
+        if plan.only_result is not None:
+            result = _new_result(plan.only_result, type(a), me, pointers)
+            if status := _run(plan.program, pointers):
+                check(status, op)
+            return result
+    return execute(op, rule, (a, b), (), None, a._local_class)
 
 
 def _execute_into(
@@ -112,7 +134,7 @@ def _execute_into(
         key[1] = key.pop()
     plan = rule(*key, *attributes)
 
-    if not on_host:
+    if not on_host or plan.temporaries:
         _record_or_launch(op, plan, operands, count, common_device(op, plan, operands))
     elif locks:
         run_under_locks(op, plan.program, pointers + locks)
@@ -201,12 +223,16 @@ def _new_result(
     return view
 
 
-def copy_of_element(view: H, offset: int) -> H:
-    """A 0-d copy of what lies `offset` bytes into a view on the host that needs no lock."""
-    layout, pointers = contiguous((), view._layout.dtype), list[CData]()
-    copy: H = _new_result(layout, type(view), view._owner, pointers)
-    ffi.memmove(pointers[0], view._pointer + offset, layout.nbytes)
-    return copy
+def value_at(view: H, layout: Layout, offset: int) -> H | None:
+    """The 0-d `layout` that is `offset` bytes into a view, as a value; None if that takes an op."""
+    thread, storage = this_thread.__dict__, view._storage
+    is_plain = view._owner is thread["token"] and storage.is_host_memory and storage.lock is None
+    if not is_plain or thread["recorder"] or thread["trace"]:
+        return None
+    value: H = _new_result(layout, type(view), view._owner, [])
+    _copy_bytes(value._pointer, view._pointer + offset, layout.nbytes)
+    value._storage.read_only = VALUE
+    return value
 
 
 def _new_results(
@@ -215,13 +241,16 @@ def _new_results(
     owner: object,
     pointers: list[CData],
     locks: list[CData] | None,
-) -> tuple[Any, ...]:
+) -> Any:
+    """For a plan with several results, or with temporaries, which `pointers` then keeps alive."""
     if locks:
-        locks += [_NULL] * (len(plan.results) - 1)
+        locks += [_NULL] * (len(plan.results) + len(plan.temporaries) - 1)
     results: tuple[Any, ...] = ()
     for layout in plan.results:  # a comprehension would cost a call
         results += (_new_result(layout, kind, owner, pointers),)
-    return results
+    for layout in plan.temporaries:
+        pointers.append(allocate(layout.nbytes))
+    return results if len(results) > 1 else results[0]
 
 
 def run_without_locks(op: str, program: CData, pointers: Sequence[CData]) -> None:
@@ -281,6 +310,8 @@ def _execute_elsewhere(
 def _record_or_launch(
     op: str, plan: Plan, operands: Sequence[Tensor], input_count: int, device: Device
 ) -> None:
+    if plan.temporaries:
+        operands = [*operands, *(new_handle(Handle, x, device=device) for x in plan.temporaries)]
     if recorder := this_thread.recorder:
         return recorder.record(op, plan, operands[:input_count], operands[input_count:])
     storages = [x._storage if isinstance(x, Handle) else None for x in operands]

@@ -41,7 +41,7 @@ class Body:
         self.returns_tuple = returns_tuple
         operations = len(trace.computed) + len(trace.derived)
         self.nbytes = trace.copied_bytes + operations * _BYTES_PER_OPERATION
-        self._derived = trace.derived
+        self.derived = trace.derived
         self._sources = [trace.inputs[node] for node in inputs]
         self.number_inputs = [at for at, node in enumerate(inputs) if node in trace.numbers]
         self._unused_sources = [trace.inputs[node] for node in unused_inputs]
@@ -51,7 +51,7 @@ class Body:
 
         If one has another type than it had in the trace, this stops and gives its place and type.
         """
-        for compute, traced_kind in self._derived:
+        for compute, traced_kind in self.derived:
             value = compute(values)
             if type(value) is not traced_kind and kind_of(value) != traced_kind:
                 return len(values), kind_of(value)
@@ -65,7 +65,9 @@ class Body:
 
     def operands(self, values: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
         """The inputs of the kernel, and the attributes of `plan_body`."""
-        inputs = [source(values) for source in self._sources]
+        inputs = []
+        for source in self._sources:  # a comprehension would cost a call
+            inputs.append(source(values))
         if not self._unused_sources:
             return inputs, (self.expression,)
         unused = tuple([locate(source(values))[0] for source in self._unused_sources])

@@ -15,21 +15,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._dtypes import (
-    HALVES,
-    DType,
-    arithmetic_dtype,
-    bool_,
-    dtype_of_code,
-    int8,
-    int16,
-    int32,
-    int64,
-    native_code,
-    uint8,
-    uint16,
-    uint32,
-)
+from .._dtypes import HALVES, DType, bool_, dtype_of_code, float32, native_code, uint8
 from .._errors import TraceError
 from .._native import ffi, lib
 from .nodes import Node, in_order
@@ -40,9 +26,6 @@ _STEP_NAMES = {
     for code, name in ffi.typeof("ndv_step_code").elements.items()
 }
 _STEP_WORDS = 6
-
-#: The integers that have no steps of their own, and the dtype whose steps they use.
-_WIDER: dict[DType, DType] = {int8: int32, int16: int32, uint8: int32, uint16: int32, uint32: int64}
 
 
 class Bytecode(NamedTuple):
@@ -57,15 +40,14 @@ def _working_dtype(node: Node, sources: Sequence[Node]) -> DType:
     gives_a_half = dtype in HALVES and node.dtype != bool_  # the kernel widens and rounds these
     if is_logic_on_masks or gives_a_half:
         return dtype
-    return _WIDER.get(dtype, arithmetic_dtype(dtype))
+    return float32 if dtype in HALVES else uint8 if dtype == bool_ else dtype
 
 
 def _lower(results: Sequence[Node]) -> list[Node]:
     """The results again, as steps that each work in one dtype, and casts between those.
 
     A comparison gives 1 or 0 in the dtype that it compared. That becomes a bool only if it is
-    stored, so `where(x > 0, x, y)` needs no cast. A narrow integer is cast back after each step,
-    which makes it wrap as it would if it were stored.
+    stored, so `where(x > 0, x, y)` needs no cast.
     """
 
     @functools.cache
@@ -80,8 +62,7 @@ def _lower(results: Sequence[Node]) -> list[Node]:
             steps[node] = cast(steps[node.arguments[0]], node.dtype)
         else:
             dtype = _working_dtype(node, [steps[x] for x in node.arguments])
-            step = Node(node.op, tuple(cast(steps[x], dtype) for x in node.arguments), dtype)
-            steps[node] = cast(step, node.dtype) if node.dtype in _WIDER else step
+            steps[node] = Node(node.op, tuple(cast(steps[x], dtype) for x in node.arguments), dtype)
 
     finals = [cast(steps[node], node.dtype) for node in results]
     # An input that is returned as it is still needs a step to copy it.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core import layout as layouts
 from .._core.handle import Handle, Tensor, locate, make_handle
 from .._core.layout import (
     Axes,
@@ -14,7 +15,6 @@ from .._core.layout import (
     as_axes,
     as_int,
     as_ints,
-    broadcast_shapes,
     contiguous,
     reshaped,
     resolve_axes,
@@ -36,13 +36,13 @@ def _in_its_own_memory(x: Tensor) -> Tensor:
     return expose(x) if isinstance(x, np.ndarray) else as_operand(x)
 
 
-def _and_its_layout(x: Tensor) -> tuple[Tensor, Layout]:
+def and_its_layout(x: Tensor) -> tuple[Tensor, Layout]:
     x = _in_its_own_memory(x)
     is_swapped = isinstance(x, np.ndarray) and not x.dtype.isnative
     return x, locate(x.view(x.dtype.newbyteorder("=")) if is_swapped else x)[0]
 
 
-def _seen_as(x: Tensor, layout: Layout) -> Any:
+def seen_as(x: Tensor, layout: Layout) -> Any:
     """x's memory under another layout, as a tensor of x's own kind."""
     if isinstance(x, Handle):
         return make_handle(type(x), x._storage, x._pointer, layout, x._owner)
@@ -59,17 +59,17 @@ def reshape(x: Tensor, shape: ShapeLike, *, copy: bool | None = None) -> Any:
     >>> nd.reshape(nd.arange(4), (2, -1)).tolist()
     [[0, 1], [2, 3]]
     """
-    x, old = _and_its_layout(x)
+    x, old = and_its_layout(x)
     shape = as_ints("reshape", shape)
     if not copy and (new := reshaped(old, shape)):
-        return _seen_as(x, new)
+        return seen_as(x, new)
     extents = resolve_reshape(old.shape, shape)
     if copy is not None and not copy:
         raise ShapeError(
             f"reshape: shape {old.shape} with strides {old.strides} needs a copy to become "
             f"{extents}"
         )
-    return _seen_as(execute("reshape", plan_copy, (x,)), contiguous(extents, old.dtype))
+    return seen_as(execute("reshape", plan_copy, (x,)), contiguous(extents, old.dtype))
 
 
 @of_one
@@ -79,8 +79,8 @@ def permute_dims(x: Tensor, axes: Axes = None) -> Any:
     >>> nd.permute_dims(nd.zeros((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    op, (x, layout) = "permute_dims", _and_its_layout(x)
-    return _seen_as(x, transposed(op, layout, as_axes(op, axes)))
+    op, (x, layout) = "permute_dims", and_its_layout(x)
+    return seen_as(x, transposed(op, layout, as_axes(op, axes)))
 
 
 @of_one
@@ -90,7 +90,7 @@ def moveaxis(x: Tensor, source: ShapeLike, destination: ShapeLike) -> Any:
     >>> nd.moveaxis(nd.zeros((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
     """
-    op, (x, layout) = "moveaxis", _and_its_layout(x)
+    op, (x, layout) = "moveaxis", and_its_layout(x)
     moved = resolve_axes(op, as_ints(op, source, "source"), layout.shape)
     places = resolve_axes(op, as_ints(op, destination, "destination"), layout.shape)
     if len(moved) != len(places):
@@ -98,7 +98,7 @@ def moveaxis(x: Tensor, source: ShapeLike, destination: ShapeLike) -> Any:
     order = [axis for axis in range(layout.ndim) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         order.insert(place, axis)
-    return _seen_as(x, layout.permuted(order))
+    return seen_as(x, layout.permuted(order))
 
 
 @of_one
@@ -108,10 +108,10 @@ def expand_dims(x: Tensor, axis: ShapeLike = 0) -> Any:
     >>> nd.expand_dims(nd.zeros(3), (0, -1)).shape
     (1, 3, 1)
     """
-    op, (x, layout) = "expand_dims", _and_its_layout(x)
+    op, (x, layout) = "expand_dims", and_its_layout(x)
     for place in sorted(resolve_new_axes(op, as_ints(op, axis, "axis"), layout.shape)):
         layout = layout.with_unit_axis(place)
-    return _seen_as(x, layout)
+    return seen_as(x, layout)
 
 
 @of_one
@@ -121,8 +121,8 @@ def squeeze(x: Tensor, axis: Axes = None) -> Any:
     >>> nd.squeeze(nd.zeros((1, 3, 1)), -1).shape
     (1, 3)
     """
-    x, layout = _and_its_layout(x)
-    return _seen_as(x, squeezed(layout, as_axes("squeeze", axis)))
+    x, layout = and_its_layout(x)
+    return seen_as(x, squeezed(layout, as_axes("squeeze", axis)))
 
 
 @of_one
@@ -159,8 +159,8 @@ def broadcast_to(x: Tensor, shape: ShapeLike) -> Any:
     >>> nd.broadcast_to(nd.arange(2), (2, 2)).tolist()
     [[0, 1], [0, 1]]
     """
-    op, (x, layout) = "broadcast_to", _and_its_layout(x)
-    return _seen_as(x, layout.broadcast_to(op, as_ints(op, shape)))
+    op, (x, layout) = "broadcast_to", and_its_layout(x)
+    return seen_as(x, layout.broadcast_to(op, as_ints(op, shape)))
 
 
 def broadcast_arrays(*tensors: Tensor) -> tuple[Any, ...]:
@@ -170,5 +170,15 @@ def broadcast_arrays(*tensors: Tensor) -> tuple[Any, ...]:
     [(2, 3), (2, 3)]
     """
     operands = [_in_its_own_memory(x) for x in tensors]
-    shape = broadcast_shapes("broadcast_arrays", [x.shape for x in operands])
+    shape = layouts.broadcast_shapes("broadcast_arrays", [x.shape for x in operands])
     return tuple(broadcast_to(x, shape) for x in operands)
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> tuple[int, ...]:
+    """The shape that all of these broadcast to.
+
+    >>> nd.broadcast_shapes((2, 1), (3,))
+    (2, 3)
+    """
+    op = "broadcast_shapes"
+    return layouts.broadcast_shapes(op, [as_ints(op, shape) for shape in shapes])

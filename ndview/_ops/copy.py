@@ -27,6 +27,7 @@ from .._core.sharing import freeze
 from .._dispatch.conversion import as_operand, expose, leaf_types, wrap
 from .._dispatch.execute import execute, holding
 from .._dispatch.python_data import from_python
+from .._dispatch.scalars import scalar_rounder
 from .._dtypes import DType, is_castable
 from .._errors import DTypeError
 from .._expressions.bytecode import compile_bytecode
@@ -35,6 +36,7 @@ from .._native import lib
 
 #: Assignment may cast to the same rank or a higher one: bool, then integers, then floats.
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
+_NUMBERS_THAT_FIT: dict[str, tuple[type, ...]] = {"u": (int,), "i": (int,), "f": (int, float)}
 
 
 @rule
@@ -77,6 +79,10 @@ def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
     """A tensor as it is, or Python data as a constant for a target of `dtype`."""
     if isinstance(value, (Handle, np.ndarray)) or expose(value) is not None:
         return value
+    own: type = type(value)
+    fits = own in _NUMBERS_THAT_FIT.get(dtype.kind, ()) and is_castable(dtype)
+    if fits and (rounded := scalar_rounder(own, dtype)(value)):  # a shortcut, for one number
+        return rounded
     # Python numbers go straight to the target's dtype; by way of float32 they would lose digits.
     for kind in leaf_types(value) if is_castable(dtype) else ():
         natural = _natural_dtype(kind)

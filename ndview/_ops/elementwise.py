@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.handle import Handle, Tensor, constant, dtype_of
+from .._core.handle import Constant, Handle, Tensor, constant, dtype_of
 from .._core.layout import Layout
 from .._core.program import Plan, rule
 from .._dispatch.conversion import as_operand
-from .._dispatch.execute import execute, holding
+from .._dispatch.execute import execute, execute_on_two, holding
 from .._dispatch.lists import LISTS, with_lists_converted
 from .._dispatch.scalars import Rounder, as_scalar, is_scalar, require_scalar_kind, scalar_rounder
 from .._dtypes import DType
@@ -25,11 +25,12 @@ from .._expressions.planning import plan_expressions
 from .._expressions.tracer import Symbol, TracedTensor, record
 from .._expressions.ufuncs import keeps_scalar_dtypes, op_of_ufunc
 from .._expressions.wide_scalars import nominal_dtype, wide_operand
-from .._typing import of_one, of_several
+from .._typing import of_one, of_several, operator_of_two
 from .fuse import Fused
+from .ordering import nonzero
 
 if TYPE_CHECKING:
-    from .._typing import OpOfOne, OpOfSeveral
+    from .._typing import Operator, OpOfOne, OpOfSeveral
 
 _TENSORS = (Handle, np.ndarray)
 _NUMBERS = frozenset([bool, int, float])
@@ -46,6 +47,29 @@ def apply(
         if not isinstance(x, _TENSORS):
             return _apply_to_any(op, operands, out, for_arrays)
     return execute(op, _plan, operands, (), out, for_arrays)
+
+
+def as_operator(op: str) -> Operator:
+    """`view <op> other`. It gives what `apply` would, in fewer steps for a view or a number."""
+
+    def method(view: Any, other: Any) -> Any:
+        if isinstance(other, Handle):
+            return execute_on_two(op, _plan, view, other)
+        if type(other) in _NUMBERS and other and (known := _known(op, view._layout.dtype, other)):
+            return execute_on_two(op, _plan, view, known)
+        if other is None:  # so that `view == None` is simply false
+            return NotImplemented
+        return apply(op, (view, other), None, view._local_class)
+
+    return operator_of_two(method)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _known(op: str, dtype: DType, number: Any) -> Constant | None:
+    """A number as a second operand. Zero is never cached, since -0.0 would be the same key."""
+    kind: type = type(number)
+    ((_, _, rounded),) = _scalar_rounders(op, dtype, kind)
+    return rounded(number)
 
 
 def _apply_to_any(
@@ -113,6 +137,9 @@ def _plan(op: str, out: Layout | None, *inputs: Layout) -> Plan:
 
 def apply_ufunc(ufunc: Any, inputs: Sequence[Any], out: Tensor | None) -> Any:
     """Runs the op that stands for a ufunc. It raises `DTypeError` if there is none."""
+    dtypes = [x.dtype for x in inputs if type(x) is np.ndarray or isinstance(x, Handle)]  # type: ignore[union-attr]
+    if len(dtypes) == len(inputs) and (op := op_of_ufunc(ufunc, *dtypes)):  # the usual case
+        return execute(op, _plan, inputs, (), out)
     values = [
         x if is_scalar(x) else as_operand(x) for x in with_lists_converted(ufunc.__name__, inputs)
     ]
@@ -173,8 +200,7 @@ remainder = _binary("remainder", "a % b, which has the sign of b.", "[7, -7], 3 
 pow = _binary("pow", "a ** b.", "[2, 3], 3 -> [8, 27]", op="power")
 negative = _unary("negative", "-x.", "[1, -2] -> [-1, 2]")
 positive = _unary("positive", "+x, which is a copy.", "[1, -2] -> [1, -2]")
-real = _unary("real", "A copy, as no dtype is complex.", "[1, -2] -> [1, -2]", op="positive")
-conj = _unary("conj", "A copy, as no dtype is complex.", "[1, -2] -> [1, -2]", op="positive")
+conj = _unary("conj", "A copy, for a real dtype.", "[1, -2] -> [1, -2]", op="positive")
 square = _unary("square", "x * x.", "[3, -2] -> [9, 4]")
 reciprocal = _unary("reciprocal", "1 / x, for floats.", "[4.0] -> [0.25]")
 sqrt = _unary("sqrt", "The square root.", "[9.0] -> [3.0]")
@@ -272,13 +298,17 @@ def clip(
 
 
 @of_several
-def where(condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """a where the boolean `condition` is true, and b elsewhere.
+def where(
+    condition: Tensor, a: Tensor = None, b: Tensor = None, *, out: Tensor | None = None
+) -> Any:
+    """a where the boolean `condition` is true, and b elsewhere. Alone, it gives `nonzero`.
 
     >>> x = nd.arange(3)
     >>> nd.where(x > 0, x, -1).tolist()
     [-1, 1, 2]
     """
+    if a is None and b is None and out is None:
+        return nonzero(condition)
     return apply("where", (condition, a, b), out)
 
 

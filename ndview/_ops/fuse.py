@@ -116,6 +116,8 @@ class Fused:
                 body, guard = self._trace(arguments, list(named), settings)
                 if guard:
                     self._bodies.add(key, body, guard, body.nbytes)
+            if not body.derived:
+                return body, arguments
             values = arguments.copy()
             difference = body.derive(values)
             if difference is None:

@@ -13,10 +13,7 @@ from .._core.handle import (
     Handle,
     Tensor,
     constant,
-    device_of,
     dtype_of,
-    locate,
-    new_handle,
     running_eagerly,
     this_thread,
 )
@@ -32,13 +29,13 @@ from .._core.program import (
     variadic_rule,
 )
 from .._dispatch.conversion import as_operand
-from .._dispatch.execute import Outputs, execute, holding
+from .._dispatch.execute import execute, holding
 from .._dispatch.indexing import as_index_tensor, select
 from .._dtypes import bool_, int64
 from .._errors import BoundsError, ShapeError, TraceError
 from .._native import lib
 from .axes import reshape
-from .copy import as_assignable, casting, private_copy
+from .copy import as_assignable, casting
 from .overlap import execute_in_steps
 from .reduce import reduce
 
@@ -94,24 +91,20 @@ def gather(
     return execute(op, plan_gather, (x, *indices.values()), (tuple(indices),), out, for_arrays)
 
 
-def scatter(op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any) -> None:
-    """`x[tensors] = value`. Where an index is repeated, its last value stays."""
+def scatter(
+    op: str, x: Handle, tensors: Mapping[int, Tensor], value: Any, opcode: int = lib.NDV_OP_SCATTER
+) -> None:
+    """`x[tensors] = value`, where a repeated index keeps its last value; or the same with `+=`."""
     indices = _as_integers(op, x, tensors)
-    dtype, attributes = dtype_of(x), (tuple(indices),)
+    dtype, attributes = dtype_of(x), (tuple(indices), opcode)
     is_tensor = isinstance(value, Handle) or type(value) is np.ndarray
-    if is_tensor and value.dtype is dtype:  # the usual case, made quick
-        execute(op, _plan_scatter, (value, *indices.values()), attributes, x)
-        return
-    source = as_assignable(op, value, dtype)
-    if dtype_of(source) != dtype and locate(source)[0].size * dtype.itemsize <= _CAST_BLOCK_BYTES:
-        source = private_copy(op, source, dtype)
-    inputs = source, *indices.values()
-    if dtype_of(source) == dtype:
+    if not (is_tensor and value.dtype is dtype):  # the usual case needs no conversion
+        value = as_assignable(op, value, dtype)
+    inputs = value, *indices.values()
+    if dtype_of(value) == dtype:
         execute(op, _plan_scatter, inputs, attributes, x)
     else:
-        block = contiguous((_CAST_BLOCK_BYTES // dtype.itemsize or 1,), dtype)
-        outputs = Outputs([x, new_handle(Handle, block, device=device_of(x))])
-        execute_in_steps(op, _plan_casting_scatter, inputs, attributes, outputs)
+        execute_in_steps(op, _plan_casting_scatter, inputs, attributes, x)
 
 
 def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int, Tensor]:
@@ -220,27 +213,28 @@ def _plan_take_along_axis(
 
 
 @variadic_rule
-def _plan_scatter(op: str, x: Layout, given: Sequence[Layout], axes: Shape) -> Plan:
+def _plan_scatter(op: str, x: Layout, given: Sequence[Layout], axes: Shape, opcode: int) -> Plan:
     value, *indices = given
     picking = _Picking(op, x, indices, axes)
     dense = value.stretched_for_assignment(op, picking.shape).permuted(picking.order)
-    return single(lib.NDV_OP_SCATTER, x, [dense, *picking.indices], seen_as=picking.indexed)
+    return single(opcode, x, [dense, *picking.indices], seen_as=picking.indexed)
 
 
 @variadic_rule
 def _plan_casting_scatter(
-    op: str, outputs: tuple[Layout, Layout], given: Sequence[Layout], axes: Shape
+    op: str, x: Layout, given: Sequence[Layout], axes: Shape, opcode: int
 ) -> Plan:
-    """Casts each block of the values into the second output, and scatters it from there."""
-    (x, scratch), (value, *indices) = outputs, given
+    """Casts each block of the values into a temporary, and scatters it from there."""
+    value, *indices = given
     x_slot, scratch_slot = len(given), len(given) + 1
     picking = _Picking(op, x, indices, axes)
     dense = value.stretched_for_assignment(op, picking.shape).permuted(picking.order)
     pick_rank = picking.indices[0].ndim
+    scratch = contiguous((min(dense.size, _CAST_BLOCK_BYTES // x.dtype.itemsize) or 1,), x.dtype)
 
     def scatter_from(cast: Layout, target: Operand, picks: tuple[slice, ...]) -> Instruction:
         parts = [_part(slot, index, picks) for slot, index in enumerate(picking.indices, 1)]
-        return Instruction(lib.NDV_OP_SCATTER, [target], [Operand(scratch_slot, cast), *parts])
+        return Instruction(opcode, [target], [Operand(scratch_slot, cast), *parts])
 
     # First comes a scatter of no elements, which checks every index before anything is written.
     nowhere = picking.indexed.with_axes([*list(picking.indexed.axes())[: len(axes)], (0, 0)])
@@ -257,7 +251,7 @@ def _plan_casting_scatter(
             casting(op, Operand(scratch_slot, cast), source),
             scatter_from(cast, target, block[:pick_rank]),
         ]
-    return Plan(len(given), outputs, *instructions)
+    return Plan(len(given), [x], *instructions, temporaries=[scratch])
 
 
 def _part(slot: int, layout: Layout, index: tuple[slice, ...]) -> Operand:

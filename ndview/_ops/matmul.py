@@ -17,6 +17,7 @@ from .._dispatch.scalars import (
     scalar_operand,
 )
 from .._dtypes import (
+    INTEGERS,
     NUMBERS,
     DType,
     arithmetic_dtype,
@@ -26,6 +27,7 @@ from .._dtypes import (
 from .._errors import DTypeError, RangeError, ShapeError
 from .._native import lib
 from .._typing import of_several
+from .converting import plan_wrapping
 from .weights import check_linear_shapes, packed_linear
 
 
@@ -165,7 +167,12 @@ def plan_gemm(
 def plan_matmul(
     op: str, out: Layout | None, a: Layout, b: Layout, trans_a: bool = False, trans_b: bool = False
 ) -> Plan:
-    return plan_gemm(op, out, a, b, None, trans_a, trans_b)
+    def product(out: Layout | None, a: Layout, b: Layout) -> Plan:
+        return plan_gemm(op, out, a, b, None, trans_a, trans_b)
+
+    if a.dtype == b.dtype and a.dtype in INTEGERS - NUMBERS:
+        return plan_wrapping(op, out, [a, b], product)
+    return product(out, a, b)
 
 
 @rule

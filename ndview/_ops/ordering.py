@@ -11,11 +11,12 @@ from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
 from .._dispatch.lists import with_lists_converted
 from .._dispatch.scalars import as_scalar, held_scalar, is_scalar
-from .._dtypes import INTEGERS, REALS, bool_, common_dtype, int64, require_dtype
+from .._dtypes import INTEGERS, REALS, bool_, int64, promoted, require_dtype
 from .._errors import ArgumentError, ShapeError, TraceError
 from .._native import lib
 from .._typing import of_one
 from .axes import reshape
+from .converting import plan_converted
 from .copy import plan_copy
 from .gather import gather, true_coordinates
 
@@ -79,7 +80,8 @@ def searchsorted(
     x1, x2 = with_lists_converted(op, [x1, x2])
     x1 = as_operand(x1)
     require_dtype(op, dtype_of(x1), REALS)
-    x2 = held_scalar(op, as_scalar(x2), dtype_of(x1)) if is_scalar(x2) else as_operand(x2)
+    if is_scalar(x2):
+        x2 = held_scalar(op, as_scalar(x2), promoted(op, [dtype_of(x1), type(as_scalar(x2))]))
     if sorter is not None:
         x1 = _in_order(op, x1, as_operand(sorter))
     return execute(op, _plan_searchsorted, (x2, x1), (side == "right",), out)
@@ -94,16 +96,21 @@ def nonzero(x: Tensor) -> tuple[Any, ...]:
     [[0, 1], [1, 0]]
     """
     op, x = "nonzero", as_operand(x)
-    if this_thread.recorder:
-        raise TraceError(
-            f"{op}: the size of its result is not known while {this_thread.recorder.name} is "
-            "traced; use nd.where"
-        )
+    require_untraced(op)
     require_dtype(op, dtype_of(x), REALS)
     if not x.shape:
         raise ShapeError(f"{op}: shape () has no axis to index; reshape it to (1,) first")
     mask = x if dtype_of(x) == bool_ else execute(op, plan_copy, (x,), (bool_,))
     return tuple(true_coordinates(op, mask))
+
+
+def require_untraced(op: str) -> None:
+    """For an op whose result has a size that depends on the data."""
+    if recorder := this_thread.recorder:
+        raise TraceError(
+            f"{op}: the size of its result is not known while {recorder.name} is traced; use "
+            "nd.where"
+        )
 
 
 def _sort(op: str, x: Tensor, axis: int | None, descending: bool, out: Tensor | None) -> Any:
@@ -136,7 +143,16 @@ def _plan_sort(op: str, out: Layout | None, x: Layout, axis: int, descending: bo
 def _plan_searchsorted(
     op: str, out: Layout | None, values: Layout, ordered: Layout, right: bool
 ) -> Plan:
-    require_dtype(op, common_dtype(op, [ordered.dtype, values.dtype]), REALS)
+    dtype = promoted(op, [ordered.dtype, values.dtype])
+    require_dtype(op, dtype, REALS)
+    if ordered.dtype != values.dtype:
+        return plan_converted(
+            op,
+            out,
+            [values, ordered],
+            lambda *layouts: _plan_searchsorted(op, *layouts, right),
+            dtype,
+        )
     if ordered.ndim != 1:
         raise ShapeError(f"{op}: x1 must be a vector, not of shape {ordered.shape}")
     result = result_layout(op, out, values.shape, int64)

@@ -20,7 +20,7 @@ from .overlap import execute_in_steps
 #: For each axis, the entries to add before it and after it.
 Widths: TypeAlias = tuple[tuple[int, int], ...]
 
-_MODES = ("constant", "edge", "reflect")
+_MODES = ("constant", "edge", "reflect", "wrap")
 _X, _VALUES, _RESULT = range(3)  # the slots
 
 
@@ -33,7 +33,7 @@ def pad(
     constant_values: Any = 0,
     out: Tensor | None = None,
 ) -> Any:
-    """x with borders: of a "constant", of its "edge" repeated, or a mirror image, for "reflect".
+    """x with borders: a "constant", its "edge", its image ("reflect") or its far side ("wrap").
 
     `pad_width` is a (before, after) pair for each axis, one pair or one width for them all, or a
     dict from some axes to theirs. `constant_values` is a value, a pair, or a pair for each axis.
@@ -43,7 +43,7 @@ def pad(
     """
     x = as_operand(x)
     if not isinstance(mode, str) or mode not in _MODES:
-        raise ArgumentError(f"pad: mode is 'constant', 'edge' or 'reflect', not {mode!r}")
+        raise ArgumentError(f"pad: mode is 'constant', 'edge', 'reflect' or 'wrap', not {mode!r}")
     if type(constant_values) is int and not constant_values:
         values = zero(dtype_of(x))
     elif mode == "constant":
@@ -103,6 +103,9 @@ def _plan(
         if mode == "reflect" and extent > 1:
             steps += _reflections(part, axis, before, before + extent)
             continue
+        if mode == "wrap":
+            steps += _repetitions(part, axis, before, before + extent)
+            continue
         for side, (start, edge) in enumerate([(0, before), (before + extent, before + extent - 1)]):
             border = part.along(axis, start, width := widths[axis][side])
             if mode == "constant":
@@ -128,4 +131,15 @@ def _reflections(part: Operand, axis: int, start: int, stop: int) -> Iterator[In
         left -= count
     while count := min(part.layout.shape[axis] - right, right - start - 1):
         yield copying(part.along(axis, right, count), part.along(axis, right - 2, count, -1))
+        right += count
+
+
+def _repetitions(part: Operand, axis: int, start: int, stop: int) -> Iterator[Instruction]:
+    """Fills an axis by repeating its entries `start` to `stop`. Each copy doubles its side."""
+    left, right = start, stop
+    while count := min(left, stop - left):
+        yield copying(part.along(axis, left - count, count), part.along(axis, stop - count, count))
+        left -= count
+    while count := min(part.layout.shape[axis] - right, right - start):
+        yield copying(part.along(axis, right, count), part.along(axis, start, count))
         right += count

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from typing import Any
 
 from .._core.handle import Tensor
@@ -20,8 +21,11 @@ from .._core.program import Instruction, Operand, Plan, result_layout, rule, sin
 from .._dispatch.execute import execute
 from .._dtypes import (
     FLOATS,
+    INTEGERS,
     REALS,
     DType,
+    DTypeLike,
+    as_dtype,
     dtype_of_code,
     int64,
     native_code,
@@ -31,37 +35,61 @@ from .._errors import ArgumentError, ShapeError
 from .._native import lib
 from .._typing import of_one
 from .axes import reshape
+from .converting import plan_converted
 from .reals import as_real, real_word
 
 
 @of_one
-def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+def sum(
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Any:
     """The sum. Unsigned integers give uint64, and other integers and masks int64.
+
+    With `dtype`, the elements are converted to that first, and the result has it.
 
     >>> nd.sum(nd.arange(4).reshape(2, 2), axis=1).tolist()
     [1, 5]
     """
-    return reduce("sum", x, axis, keepdims, out)
+    return reduce("sum", x, axis, keepdims, out, 0.0, dtype)
 
 
 @of_one
-def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+def prod(
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Any:
     """The product, in the dtype of `sum`. With floats, only the final result can overflow.
 
     >>> nd.prod(nd.asarray([[1, 2], [3, 4]]), axis=1).tolist()
     [2, 12]
     """
-    return reduce("prod", x, axis, keepdims, out)
+    return reduce("prod", x, axis, keepdims, out, 0.0, dtype)
 
 
 @of_one
-def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
+def mean(
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
+    out: Tensor | None = None,
+) -> Any:
     """The mean. Integers and masks give float64.
 
     >>> nd.mean(nd.arange(4.0).reshape(2, 2), axis=1).tolist()
     [0.5, 2.5]
     """
-    return reduce("mean", x, axis, keepdims, out)
+    return reduce("mean", x, axis, keepdims, out, 0.0, dtype)
 
 
 @of_one
@@ -192,35 +220,62 @@ def argmin(
 
 
 @of_one
-def cumsum(x: Tensor, axis: int | None = None, *, out: Tensor | None = None) -> Any:
+def cumsum(
+    x: Tensor, axis: int | None = None, *, dtype: DTypeLike = None, out: Tensor | None = None
+) -> Any:
     """Running sums along an axis, in the dtype of `sum`. With no axis, x is flattened first.
 
     >>> nd.cumsum(nd.asarray([1, 2, 3]), 0).tolist()
     [1, 3, 6]
     """
+    return scan("cumsum", lib.NDV_OP_CUMSUM, x, axis, dtype, out)
+
+
+@of_one
+def cumprod(
+    x: Tensor, axis: int | None = None, *, dtype: DTypeLike = None, out: Tensor | None = None
+) -> Any:
+    """Running products, as `cumsum` gives sums.
+
+    >>> nd.cumprod(nd.asarray([1, 2, 3]), 0).tolist()
+    [1, 2, 6]
+    """
+    return scan("cumprod", lib.NDV_OP_CUMPROD, x, axis, dtype, out)
+
+
+def scan(op: str, opcode: int, x: Tensor, axis: int | None, dtype: DTypeLike, out: Tensor) -> Any:
     if axis is None:
         x, axis = reshape(x, -1), 0
-    return execute("cumsum", _plan_cumsum, (x,), (as_int("cumsum", axis),), out)
+    wanted = None if dtype is None else as_dtype(dtype)
+    return execute(op, _plan_scan, (x,), (opcode, as_int(op, axis), wanted), out)
 
 
-def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Any, Any]:
-    """The k greatest values along an axis, greatest first, and their indices.
+def topk(x: Tensor, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Any, Any]:
+    """The k greatest values along an axis, greatest first, and their indices; or the k least.
 
     Of equal values the earlier comes first, and NaN counts as the greatest.
 
     >>> [part.tolist() for part in nd.topk(nd.asarray([5, 9, 7]), 2)]
     [[9, 7], [1, 2]]
     """
-    attributes = as_int("topk", k, "k"), as_int("topk", axis)
+    attributes = as_int("topk", k, "k"), as_int("topk", axis), not largest
     values, indices = execute("topk", _plan_topk, (x,), attributes)
     return values, indices
 
 
 def reduce(
-    op: str, x: Tensor, axis: Axes, keepdims: bool, out: Tensor | None, correction: float = 0.0
+    op: str,
+    x: Tensor,
+    axis: Axes,
+    keepdims: bool,
+    out: Tensor | None,
+    correction: float = 0.0,
+    dtype: DTypeLike = None,
 ) -> Any:
     axes = None if axis is None else as_ints(op, axis, "axis")
-    return execute(op, _plan_reduce, (x,), (axes, bool(keepdims), correction), out)
+    if dtype is None:
+        return execute(op, _plan_reduce, (x,), (axes, bool(keepdims), correction), out)
+    return execute(op, _plan_reduce_as, (x,), (axes, bool(keepdims), as_dtype(dtype)), out)
 
 
 def _as_correction(op: str, correction: float, ddof: float) -> float:
@@ -263,13 +318,37 @@ def _plan_reduce(
 
 
 @rule
-def _plan_cumsum(op: str, out: Layout | None, x: Layout, axis: int) -> Plan:
-    result = result_layout(op, out, x.shape, _reduced_dtype(op, lib.NDV_SUM, x.dtype))
-    return single(lib.NDV_OP_CUMSUM, result, [x], [resolve_axis(op, axis, x.shape)])
+def _plan_reduce_as(
+    op: str, out: Layout | None, x: Layout, axes: Shape | None, keepdims: bool, dtype: DType
+) -> Plan:
+    return _in_dtype(
+        op, out, x, dtype, lambda out, x: _plan_reduce(op, out, x, axes, keepdims, 0.0)
+    )
 
 
 @rule
-def _plan_topk(op: str, out: None, x: Layout, k: int, axis: int) -> Plan:
+def _plan_scan(
+    op: str, out: Layout | None, x: Layout, opcode: int, axis: int, dtype: DType | None
+) -> Plan:
+    def plan(out: Layout | None, x: Layout) -> Plan:
+        result = result_layout(op, out, x.shape, _reduced_dtype(op, lib.NDV_SUM, x.dtype))
+        return single(opcode, result, [x], [resolve_axis(op, axis, x.shape)])
+
+    return plan(out, x) if dtype is None else _in_dtype(op, out, x, dtype, plan)
+
+
+def _in_dtype(
+    op: str, out: Layout | None, x: Layout, dtype: DType, plan: Callable[..., Plan]
+) -> Plan:
+    """Skips the copy of x where the op would convert it so anyway, or where integers only wrap."""
+    require_dtype(op, dtype, FLOATS if op == "mean" else FLOATS | INTEGERS)
+    only_wraps = x.dtype not in FLOATS and dtype in INTEGERS
+    is_natural = plan(None, x).results[0].dtype == dtype
+    return plan_converted(op, out, [x], plan, x.dtype if only_wraps or is_natural else dtype, dtype)
+
+
+@rule
+def _plan_topk(op: str, out: None, x: Layout, k: int, axis: int, least: bool) -> Plan:
     require_dtype(op, x.dtype, REALS)
     axis = resolve_axis(op, axis, x.shape)
     if not 0 <= k <= x.shape[axis]:
@@ -280,4 +359,4 @@ def _plan_topk(op: str, out: None, x: Layout, k: int, axis: int) -> Plan:
     source, *outputs = (
         Operand(slot, each.swapped(axis)) for slot, each in enumerate([x, *results])
     )
-    return Plan(1, results, Instruction(lib.NDV_OP_TOPK, outputs, [source]))
+    return Plan(1, results, Instruction(lib.NDV_OP_TOPK, outputs, [source], [least]))

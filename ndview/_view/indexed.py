@@ -8,33 +8,39 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self, TypeVar, cast
 
+import numpy as np
+
 from .._core.handle import Handle, Tensor, running_eagerly, this_thread
 from .._core.layout import entry_of
 from .._core.storage import FROZEN, SHARED, VALUE, TracedStorage
-from .._dispatch.execute import copy_of_element, execute, holding
+from .._dispatch.execute import execute, holding, value_at
 from .._dispatch.indexing import as_index_tensor, holds_tensors, select, split_off_tensors
+from .._dtypes import REALS, require_dtype
 from .._errors import DTypeError
 from .._expressions.operators import Operators
+from .._native import lib
 from .._ops import gather
 from .._ops.copy import assign, plan_copy
 from .readable import Readable
 
 V = TypeVar("V", bound=Handle)
 
+_ELLIPSIS = type(...)
+_ONE_PICK = np.zeros((), np.int64)
+
 
 class Indexed(Readable, Operators):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> Self:
-        layout, storage = self._layout, self._storage
+        layout = self._layout
         extent = layout.shape[0] if layout.shape and layout.size else 0
         if type(index) is int and -extent <= index < extent:  # shortcuts, for one entry
-            offset = index % extent * layout.strides[0]
-            if len(layout.shape) > 1:
-                return self._with_layout(entry_of(layout), offset)
-            is_plain = storage.lock is None and storage.is_host_memory and not this_thread.recorder
-            if is_plain and self._owner is this_thread.token and not this_thread.trace:
-                return as_value(copy_of_element(self, offset))
+            entry, offset = entry_of(layout), index % extent * layout.strides[0]
+            if entry.shape:
+                return self._with_layout(entry, offset)
+            if (value := value_at(self, entry, offset)) is not None:
+                return value
 
         if holds_tensors(index):
             view, tensors = self._split_index(index)
@@ -42,7 +48,7 @@ class Indexed(Readable, Operators):
             view, tensors = self._selected(index), {}
             if view._layout.shape or not _names_an_element(index):
                 return view
-        if storage.state is SHARED and _is_reading_for_an_update(sys._getframe(1)):
+        if self._storage.state is SHARED and _is_reading_for_an_update(sys._getframe(1)):
             return cast(Self, _AtomicUpdate(view, tensors))
         return view._picked(tensors)
 
@@ -54,12 +60,23 @@ class Indexed(Readable, Operators):
         else:
             assign("assignment", self._selected(index), value)
 
+    def _add_at(self, index: Any, values: Any) -> None:
+        op = "add_at"
+        require_dtype(op, self.dtype, REALS)
+        if holds_tensors(index):
+            view, tensors = self._split_index(index)
+        else:  # one pick, from a new axis
+            view, tensors = self._selected(index)[None], {0: _ONE_PICK}
+        gather.scatter(op, view, tensors, values, lib.NDV_OP_SCATTER_ADD)
+
     def _picked(self, tensors: dict[int, Tensor]) -> Self:
         """A copy of what the index tensors pick. With none, the value of this 0-d view."""
         picked: Self
         if tensors:
             picked = gather.gather("indexing", self, tensors, None, self._local_class)
             return picked
+        if (value := value_at(self, self._layout, 0)) is not None:
+            return value
         is_known = self._storage.state is FROZEN and not isinstance(self._storage, TracedStorage)
         if is_known and this_thread.recorder:  # so that the trace may read it
             with running_eagerly():
@@ -124,8 +141,9 @@ def as_value(new: V) -> V:
 
 def _names_an_element(index: Any) -> bool:
     """For an index that leaves no axis. As in NumPy, `...` or a field's name asks for a view."""
-    items = index if isinstance(index, tuple) else (index,)
-    return not any(item is ... or isinstance(item, str) for item in items)
+    if not isinstance(index, tuple):
+        return index is not ... and not isinstance(index, str)
+    return _ELLIPSIS not in map(type, index)
 
 
 # Python runs `shared[index] += x` as a read, an `__iadd__` on what was read, and a write. Where the

@@ -56,24 +56,35 @@ _DO_NO_ARITHMETIC = _WRITE_THEIR_FIRST_ARGUMENT | _READ_NO_ELEMENT | {
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     """`__array_ufunc__`: our op where that gives the ufunc's dtype and values, and else NumPy's."""
-    if any(isinstance(x, Symbol) for x in inputs):
+    if this_thread.trace and any(isinstance(x, Symbol) for x in inputs):
         return NotImplemented
-    # A trace may read frozen views, and so what NumPy makes of those alone.
-    is_known = this_thread.recorder and not _has_traced_view(inputs, options)
-    is_known = is_known and not any(isinstance(x, np.ndarray) for x in inputs)
-    if is_known and "out" not in options:
+    if this_thread.recorder and "out" not in options and _are_all_known(inputs):
         with running_eagerly():
             result = call_ufunc(ufunc, method, inputs, options)
             return result.freeze() if hasattr(result, "freeze") else result
-    if method == "__call__" and options.keys() <= {"out"}:
-        try:
+    try:
+        if method == "__call__" and (not options or options.keys() == {"out"}):
             return _run_our_op(ufunc, inputs, *options.get("out", ()))
-        except DTypeError:  # nothing has been written
-            if any(device_of(x) is not None for x in inputs):
-                raise
+        if method == "at" and ufunc is np.add and _adds_as_we_do(*inputs):
+            return inputs[0]._add_at(*inputs[1:])
+    except DTypeError:  # nothing has been written
+        if any(device_of(x) is not None for x in inputs):
+            raise
     if this_thread.recorder and _has_traced_view(inputs, options):
         raise refusal(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
     return call_on_arrays(getattr(ufunc, method), inputs, options)
+
+
+def _are_all_known(inputs: Sequence[Any]) -> bool:
+    """A trace may read frozen views, and so what NumPy makes of those alone."""
+    return not _has_traced_view(inputs, {}) and not any(isinstance(x, np.ndarray) for x in inputs)
+
+
+def _adds_as_we_do(x: Any, index: Any, values: Any) -> bool:
+    """NumPy gets bfloat16 as float32, and moves picked axes forward past an int."""
+    items = index if isinstance(index, tuple) else ()
+    mixes = any(isinstance(item, (int, np.integer)) for item in items) and len(items) > 2
+    return isinstance(x, Handle) and dtype_of(x) is not bfloat16 and not mixes
 
 
 def _run_our_op(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, *other_outs: Any) -> Any:

@@ -101,8 +101,9 @@ class Readable(Strided):
         """
         storage, layout = self._storage, self._layout
         if storage.read_only is VALUE and storage.is_host_memory and layout.size == 1:
-            unpack = _UNPACKERS.get(layout.dtype)  # a shortcut, for `v[i].item()`
-            if unpack and self._owner is this_thread.token and is_default_float_mode():
+            unpack = _UNPACKERS.get(layout.dtype)  # a shortcut, since a value needs no lock
+            is_readable = self._owner is None or self._owner is this_thread.token
+            if unpack and is_readable and is_default_float_mode():
                 return unpack(ffi.buffer(self._pointer, layout.nbytes))[0]
         if self.size != 1:
             raise ShapeError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import pickle
+import sys
 import warnings
 from contextlib import AbstractContextManager
 from typing import Any, Self, SupportsIndex, TypeVar, cast, final
@@ -15,7 +16,7 @@ from .._core.cuda.devices import as_device, device_count
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
 from .._core.layout import ShapeLike, contiguous, reshaped
 from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
-from .._dispatch.execute import execute
+from .._dispatch.execute import execute, execute_on_two
 from .._dispatch.lists import with_lists_converted
 from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
@@ -36,6 +37,8 @@ from .strided import varargs
 
 V = TypeVar("V", bound="View")
 
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
 
 class View(Indexed, Foreign):
     """A shape, byte strides and a dtype over a storage: the base of `LocalView` and `SharedView`.
@@ -48,6 +51,13 @@ class View(Indexed, Foreign):
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         raise DTypeError("View is only a base class; use ndview.asarray, LocalView or SharedView")
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise ArgumentError(
+                f"ndview follows the Array API up to {API_VERSIONS[-1]}, not {api_version!r}"
+            )
+        return sys.modules["ndview"]
 
     # Threads
 
@@ -139,6 +149,16 @@ class View(Indexed, Foreign):
             return cast(Self, copy.freeze() if self.is_frozen else copy.share())
         return copy
 
+    def to_device(self, device: str, /, *, stream: None = None) -> Self:
+        """The standard's name for `to`. The copy is made on the current stream.
+
+        >>> nd.ones(2).to_device("cpu").device
+        'cpu'
+        """
+        if stream is not None:
+            raise ArgumentError("to_device: takes no stream; call it inside `with stream:`")
+        return self.to(device)
+
     def reshape(self, *shape: ShapeLike, copy: bool | None = None) -> Self:
         """The same elements in another shape, with at most one -1. It copies only if it must.
 
@@ -207,6 +227,14 @@ class View(Indexed, Foreign):
         result = elementwise.apply(op, operands, None, LocalView)
         return result if result.ndim else as_value(result)
 
+    # The commonest operators go straight to their ops.
+    __add__ = elementwise.as_operator("add")
+    __sub__ = elementwise.as_operator("subtract")
+    __mul__ = elementwise.as_operator("multiply")
+    __truediv__ = elementwise.as_operator("divide")
+    __lt__ = elementwise.as_operator("less")
+    __gt__ = elementwise.as_operator("greater")
+
     def __divmod__(self, other: Any) -> tuple[View, View]:
         return elementwise.apply_divmod(self, other, LocalView)
 
@@ -235,6 +263,7 @@ class View(Indexed, Foreign):
     any = as_method(reduce.any)
     all = as_method(reduce.all)
     cumsum = as_method(reduce.cumsum)
+    cumprod = as_method(reduce.cumprod)
     argsort = as_method(ordering.argsort)
 
     def nonzero(self) -> tuple[Self, ...]:
@@ -267,6 +296,8 @@ class View(Indexed, Foreign):
 
     @operator_of_two
     def __matmul__(self, other: Tensor) -> Any:
+        if isinstance(other, Handle):
+            return execute_on_two("matmul", plan_matmul, self, other)
         return execute("matmul", plan_matmul, (self, other), (), None, LocalView)
 
     def __rmatmul__(self, other: Tensor) -> Any:

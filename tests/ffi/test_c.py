@@ -36,7 +36,7 @@ def test_ctypes_with_views():
     lib = ctypes.CDLL(nd.library_path())
     x, out = np.arange(12.0).reshape(3, 4).T[::-1], np.zeros((4, 3))
     views = [View(y.ctypes.data, 1, 0, 2, y.ctypes.shape, y.ctypes.strides) for y in (out, x)]
-    assert lib.ndv_api_level() == 1
+    assert lib.ndv_api_level() == 2
     assert lib.ndv_softmax(*map(ctypes.byref, views), 2, None) == 2 and not out.any()
     assert lib.ndv_softmax(*map(ctypes.byref, views), 0, None) == 0
     assert out.tobytes() == nd.softmax(x, 0).tobytes()

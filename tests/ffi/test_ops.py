@@ -26,6 +26,7 @@ ELEMENTWISE, REDUCTIONS = (
     for title in ("Elementwise functions", "Reductions")
 )
 REDUCTIONS.remove("cumsum")
+REDUCTIONS.remove("cumprod")
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = [f32, f64, f16, bf16, np.dtype(bool), *INTEGERS]
 
@@ -118,6 +119,7 @@ def along_an_axis(name, python, *arguments):
 
 along_an_axis("softmax", lambda x: nd.softmax(x, 1))
 along_an_axis("log_softmax", lambda x: nd.log_softmax(x, 1))
+along_an_axis("cumprod", lambda x: nd.cumprod(x, 1))
 along_an_axis("cumsum", lambda x: nd.cumsum(x, 1))
 along_an_axis("topk", lambda x: nd.topk(x, 4, 1))
 along_an_axis("sort", lambda x: nd.sort(x, axis=1, descending=True), 2)
@@ -288,8 +290,17 @@ def weight_unpack(c):
 
 
 def test_every_function_is_tried(c):
-    tried = {run(c)[0] for run in CASES.values()} | {*ELEMENTWISE, *REDUCTIONS}
+    tried = {run(c)[0] for run in CASES.values()} | {*ELEMENTWISE, *REDUCTIONS, "scatter_add"}
     assert tried == set(dict(DECLARED))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_scatter_add(c, dtype):
+    values, i, out = c.new(4, 3, dtype=dtype), c.of([2, 0, -1, 2]), c.new(3, 3, dtype=dtype)
+    expected = bits_of(out).copy()
+    np.add.at(expected, bits_of(i), bits_of(values))
+    c("scatter_add", out, values, [i], 1)
+    assert bits_of(out).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("label", CASES)

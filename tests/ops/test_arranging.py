@@ -289,7 +289,7 @@ def test_repeats_that_may_change_are_refused_in_a_trace():
         (lambda x: nd.pad(x, (1, 1, 2, 2)), r"pad: pad_width \(1, 1, 2, 2\) .* shape \(2, 3\)"),
         (lambda x: nd.pad(x, -1), "pad: .* negative"),
         (lambda x: nd.pad(x, 0.5), "pad: .* 0.5"),
-        (lambda x: nd.pad(x, 1, "wrap"), "pad: mode .* 'wrap'"),
+        (lambda x: nd.pad(x, 1, "mean"), "pad: mode .* 'mean'"),
         (lambda x: nd.pad(x[:0], 1, "edge"), "pad: axis 0 .* no entries"),
         (lambda x: nd.pad(x, 1, "edge", constant_values=1), "pad: .* no constant_values"),
         (lambda x: nd.pad(x, 1, constant_values=[1, 2, 3]), r"pad: constant_values: shape \(3,\)"),

@@ -99,7 +99,7 @@ def test_shapes(a, b, flags, expected):
         (nd.ones((2, 3)), np.ones((3, 2)), nd.DTypeError, "float32 and float64.*astype"),
         (nd.ones((2, 3), f16), nd.ones((3, 2), bf16), nd.DTypeError, "float16 and bfloat16"),
         (np.ones((2, 3)), np.ones((3, 2)), nd.DTypeError, "out has dtype float32.*float64"),
-        (np.ones((2, 3), "u1"), np.ones((3, 2), "u1"), nd.DTypeError, "not uint8"),
+        (np.ones((2, 3), "?"), np.ones((3, 2), "?"), nd.DTypeError, "not bool"),
         (np.ma.ones((2, 3), f32), nd.ones((3, 2)), nd.DTypeError, "mask"),
         (None, nd.ones((3, 2)), nd.DTypeError, "NoneType"),
     ],

@@ -18,8 +18,6 @@ def reshape(x, shape, allowzero=0):
 
 
 def pad(x, pads, value=0, axes=None, mode=b"constant"):
-    if mode == b"wrap":
-        raise Lacking("wrap")
     if min(pads, default=0) < 0:
         raise Lacking("cropping")
     pairs = zip(range(x.ndim) if axes is None else axes, pads.reshape(2, -1).T, strict=True)
@@ -44,7 +42,7 @@ OPERATORS = {
     "Trilu": lambda x, k=0, upper=1: (nd.triu if upper else nd.tril)(x, k),
     "Unsqueeze": nd.expand_dims,
 }
-LACKING = {"Pad": {"wrap", "cropping"}}
+LACKING = {"Pad": {"cropping"}}
 
 
 def check(case):

@@ -163,7 +163,7 @@ def test_compiled_ops_follow_their_input(op):
         (lambda x: nd.sort(np.array(["a"])), nd.DTypeError, "sort: takes .* not <U1"),
         (lambda x: nd.searchsorted(x, x), nd.ShapeError, r"searchsorted: .* \(2, 3\)"),
         (lambda x: nd.searchsorted(x[0], x, side="up"), ValueError, "searchsorted: .* 'up'"),
-        (lambda x: nd.searchsorted(x[0], x.astype(f64)), nd.DTypeError, "float32 and float64"),
+        (lambda x: nd.searchsorted(x[0], nd.zeros(1, "M8[s]")), nd.DTypeError, "do not mix"),
         (lambda x: nd.searchsorted(x[0], x, sorter=[0]), nd.ShapeError, r"\(3,\) and \(1,\)"),
         (lambda x: nd.searchsorted(x[0], x, sorter=[0, 1, 3]), nd.BoundsError, "searchsorted"),
         (lambda x: x[0, 0].nonzero(), nd.ShapeError, r"nonzero: shape \(\)"),

@@ -48,7 +48,7 @@ def test_the_first_format_of_bfloat16_itself_still_opens():
     assert unpickled("bfloat16-1.pickle") is nd.bfloat16
 
 
-@pytest.mark.parametrize("module", [nd, nd.cuda])
+@pytest.mark.parametrize("module", [nd, nd.cuda, nd.linalg])
 def test_public_names_pickle_under_their_public_module(module):
     things = [x for name in module.__all__ if callable(x := getattr(module, name))]
     for cls in [x for x in things if isinstance(x, type)]:

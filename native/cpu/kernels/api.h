@@ -17,6 +17,8 @@
 
 #include "core/dtype.h"
 
+enum { NDV_MOST_INDICES = 256 }; /* that a kernel reads at a time */
+
 /* The order of a product's sums, which every kernel follows so that all give the same bits. The
  * k terms of an element are cut into chains of this length. Each chain starts from zero, and
  * the chains are added in order: with k = 600, (terms 0..255 + terms 256..511) + terms
@@ -163,7 +165,7 @@ typedef struct {
     int64_t (*count_bytes)(const char *x, int64_t length);
 
     /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
-    void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals);
+    void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals, bool multiplies);
 
     /* Multiplies a vertical segment's rows into `totals`, up to NDV_PRODUCT_ROWS at a time, and
      * returns how many it took. It stops before any that would take a double out of the normal
@@ -181,6 +183,13 @@ typedef struct {
 
     /* Null unless the scalars are integers; see sort_api.h. */
     const struct ndv_sort_kernels *sort;
+
+    /* For int64 only. Each reads one row of up to NDV_MOST_INDICES indices. The first looks for one
+     * outside [least, end), and the second adds each one's byte offset along an axis. */
+    bool (*find_stray)(const ndv_matrix *indices, int64_t count, int64_t least, int64_t end,
+                       int64_t *stray);
+    void (*add_offsets)(int64_t *offsets, bool are_new, const ndv_matrix *indices, int64_t count,
+                        int64_t extent, int64_t stride);
 
     const struct ndv_step_kernels *steps; /* of the elementwise bytecode; see steps.c */
 

@@ -40,9 +40,15 @@ CALLED vec rounded_log_of(double_word x, vec doublings) {
     return log_plus(x.high, &doublings, &tiny);
 }
 
-/* The extra precision makes log2(8) and log10(1000) exactly 3. */
+/* log(x) * factor, with the greater terms kept exact. That makes log2(8) and log10(1000) exactly 3.
+ */
 INLINE vec log_times(vec x, const scalar *factor) {
-    return rounded(double_word_product(log_of(widen(x)), constant(factor)));
+    vec n, f = split_log(x, &n);
+    const double_word whole = double_word_product(widen(n), constant(LN2));
+    const double_word head = exact_sum(whole.high, f);
+    const vec rest = log_excess(f, whole.low + head.low);
+    const double_word product = double_word_product(widen(head.high), constant(factor));
+    return with_log_limits(x, product.high + multiply_add(rest, splat(factor[0]), product.low));
 }
 
 INLINE vec vector_log2(vec x) { return log_times(x, LOG2_OF_E); }

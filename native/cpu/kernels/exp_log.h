@@ -158,14 +158,19 @@ INLINE vec with_log_limits(vec x, vec log) {
     return blend(ordinary, log, blend(x == 0, splat(-INFINITY), blend(x < 0, splat(NAN), x)));
 }
 
-/* log(x * 2^doublings) + tiny, where either of the last two may be null.
- *
- * log(1 + f) = 2 atanh(s) with s = f / (2 + f), arranged so that the exact f carries most of it. */
-INLINE vec log_plus(vec x, const vec *doublings, const vec *tiny) {
-    vec n, f = split_log(x, &n), s = f / (2 + f), z = s * s;
-    if (doublings) n += *doublings;
+/* log(1 + f) - f + tiny. It is 2 atanh(s) with s = f / (2 + f), arranged so that the exact f
+ * carries most of the logarithm. */
+INLINE vec log_excess(vec f, vec tiny) {
+    vec s = f / (2 + f), z = s * s;
     vec series = z * multiply_add(z, SERIES(LOG_SERIES, z), splat(TWO_THIRDS[0]));
-    vec small = multiply_add(s, series - f, tiny ? n * LN2[1] + *tiny : n * LN2[1]);
+    return multiply_add(s, series - f, tiny);
+}
+
+/* log(x * 2^doublings) + tiny, where either of the last two may be null. */
+INLINE vec log_plus(vec x, const vec *doublings, const vec *tiny) {
+    vec n, f = split_log(x, &n);
+    if (doublings) n += *doublings;
+    vec small = log_excess(f, tiny ? n * LN2[1] + *tiny : n * LN2[1]);
     return with_log_limits(x, multiply_add(n, splat(LN2[0]), f + small));
 }
 

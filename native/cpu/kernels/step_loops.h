@@ -11,6 +11,13 @@ enum {
     STEP_AHEAD_BYTES = 4096,    /* how far ahead a slow step prefetches: one page */
 };
 
+/* A loop for the compiler to vectorise, whose output is a source exactly, or is apart from it. */
+#ifdef __clang__
+#define FOR_EACH_ELEMENT _Pragma("clang loop vectorize(assume_safety)") for
+#else
+#define FOR_EACH_ELEMENT _Pragma("GCC ivdep") for
+#endif
+
 /* Reads `vectors` vectors of `count` lanes each, from column j of x's first row on. */
 INLINE void read_source(int vectors, vec *to, ndv_matrix x, int64_t j, int64_t count) {
     if (x.col == 0) {
@@ -187,12 +194,12 @@ static void combine_masks(ndv_step_code code, const ndv_step_tile *t) {
         const char *a = ndv_matrix_at(t->sources[0], row, 0).data,
                    *b = ndv_matrix_at(t->sources[1], row, 0).data;
         if (code == NDV_STEP_BITWISE_AND)
-            for (int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) & (b[i] != 0);
+            FOR_EACH_ELEMENT(int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) & (b[i] != 0);
         if (code == NDV_STEP_BITWISE_OR)
-            for (int64_t i = 0; i < n; i++) out[i] = (a[i] | b[i]) != 0;
+            FOR_EACH_ELEMENT(int64_t i = 0; i < n; i++) out[i] = (a[i] | b[i]) != 0;
         if (code == NDV_STEP_BITWISE_XOR)
-            for (int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) ^ (b[i] != 0);
+            FOR_EACH_ELEMENT(int64_t i = 0; i < n; i++) out[i] = (a[i] != 0) ^ (b[i] != 0);
         if (code == NDV_STEP_LOGICAL_NOT)
-            for (int64_t i = 0; i < n; i++) out[i] = a[i] == 0;
+            FOR_EACH_ELEMENT(int64_t i = 0; i < n; i++) out[i] = a[i] == 0;
     }
 }

@@ -67,6 +67,8 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
     X(RSQRT, 1, 1 / square_root(a))                                                                \
     X(EXP, 1, vector_exp(a))                                                                       \
     X(LOG, 1, vector_log(a))                                                                       \
+    X(LOG2, 1, vector_log2(a))                                                                     \
+    X(LOG10, 1, vector_log10(a))                                                                   \
     X(TANH, 1, vector_tanh(a))                                                                     \
     X(SIN, 1, vector_sin(a))                                                                       \
     X(COS, 1, vector_cos(a))                                                                       \
@@ -87,8 +89,6 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
     X(HYPOT, vector_hypot(a, b))                                                                   \
     X(EXPM1, vector_expm1(a))                                                                      \
     X(LOG1P, vector_log1p(a))                                                                      \
-    X(LOG2, vector_log2(a))                                                                        \
-    X(LOG10, vector_log10(a))                                                                      \
     X(LOGADDEXP, vector_logaddexp(a, b))                                                           \
     X(TAN, vector_tan(a))                                                                          \
     X(ASIN, vector_asin(a))                                                                        \

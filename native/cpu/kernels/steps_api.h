@@ -19,6 +19,14 @@ typedef struct ndv_step_kernels {
     /* For int64 only: the steps for uint64, or null where the signed one serves. */
     void (*unsigned_steps[NDV_STEP_COUNT])(const ndv_step_tile *tile);
 
+    /* By dtype, for the integers that have this arithmetic type. */
+    struct {
+        /* The second source is one scalar, and the first is not. False if it has done nothing. */
+        bool (*divide_by_scalar)(const ndv_step_tile *tile, bool gives_remainder);
+        /* Every step, for a dtype that is narrower than the arithmetic type. */
+        void (*narrow_step)(ndv_step_code code, const ndv_step_tile *tile);
+    } integers[NDV_OPAQUE];
+
     /* The logical steps, on contiguous rows of bools. */
     void (*combine_masks)(ndv_step_code code, const ndv_step_tile *tile);
 } ndv_step_kernels;

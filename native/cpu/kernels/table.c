@@ -18,6 +18,10 @@ extern const struct ndv_convolution_kernels JOIN(NDV_TABLE, _convolution);
 #include "cpu/kernels/sort.h"
 #endif
 
+#ifdef NDV_SCALAR_i64
+#include "cpu/kernels/indices.h"
+#endif
+
 extern const struct ndv_step_kernels JOIN(NDV_TABLE, _steps);
 
 const ndv_kernels NDV_TABLE = {
@@ -42,6 +46,10 @@ const ndv_kernels NDV_TABLE = {
     .count_bytes = count_bytes,
     .accumulate = accumulate,
     .multiply_down = multiply_down,
+#ifdef NDV_SCALAR_i64
+    .find_stray = find_stray,
+    .add_offsets = add_offsets,
+#endif
     .steps = &JOIN(NDV_TABLE, _steps),
     .to_keys = to_keys,
     .from_keys = from_keys,

@@ -101,6 +101,22 @@ static ndv_matrix source(const interpreter *m, const ndv_tile *tile, int64_t num
     return is_usable_in_place(tile, input) && !repeats ? *input : copied_to_slot(m, tile, number);
 }
 
+static void run_step(const ndv_step_kernels *kernels, ndv_step_code code, const ndv_step_tile *t) {
+    const bool divides_by_scalar = within(code, NDV_STEP_FLOOR_DIVIDE, NDV_STEP_REMAINDER) &&
+                                   !t->sources[1].row && !t->sources[1].col && t->sources[0].col;
+    if (divides_by_scalar && ndv_is_integer(t->dtype) &&
+        kernels->integers[t->dtype].divide_by_scalar(t, code == NDV_STEP_REMAINDER))
+        return;
+    if (t->dtype == NDV_BOOL)
+        kernels->combine_masks(code, t);
+    else if (kernels->integers[t->dtype].narrow_step)
+        kernels->integers[t->dtype].narrow_step(code, t);
+    else if (t->dtype == NDV_UINT64 && kernels->unsigned_steps[code])
+        kernels->unsigned_steps[code](t);
+    else
+        kernels->by_code[code](t);
+}
+
 /* Runs one step over the tile. If all of its operands are dense, the tile is one long row. */
 static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *step,
                     ndv_matrix out, bool nontemporal) {
@@ -115,13 +131,29 @@ static void compute(const interpreter *m, const ndv_tile *tile, const ndv_step *
     }
     if (flat) t.cols *= t.rows, t.rows = 1;
     t.nontemporal = nontemporal && t.cols >= SHORTEST_NONTEMPORAL_ROW;
-    const ndv_step_kernels *kernels = m->kernels[ndv_arithmetic_type(step->dtype)]->steps;
-    if (step->dtype == NDV_BOOL)
-        kernels->combine_masks(step->code, &t);
-    else if (step->dtype == NDV_UINT64 && kernels->unsigned_steps[step->code])
-        kernels->unsigned_steps[step->code](&t);
-    else
-        kernels->by_code[step->code](&t);
+    run_step(m->kernels[ndv_arithmetic_type(step->dtype)]->steps, step->code, &t);
+}
+
+/* Between bools and bytes, a cast is one pass of logic. Any other goes by way of scalars. */
+static void run_cast(const interpreter *m, const ndv_tile *tile, const ndv_matrix *to,
+                     const ndv_matrix *from) {
+    const bool are_bytes = ndv_dtype_size(to->dtype) == 1 && ndv_dtype_size(from->dtype) == 1;
+    if (are_bytes && (to->dtype == NDV_BOOL) != (from->dtype == NDV_BOOL) && is_dense(tile, to) &&
+        is_dense(tile, from)) {
+        const ndv_step_tile t = {*to, {*from, *from}, 1, tile->rows * tile->cols};
+        m->kernels[NDV_INT32]->steps->combine_masks(NDV_STEP_BITWISE_OR, &t);
+    } else {
+        cast(m, tile, to, from);
+    }
+}
+
+/* A comparison of bytes gives 1 or 0, so a last cast of that to bool would only copy it. */
+static bool is_mask_already(const interpreter *m, const ndv_step *step) {
+    const ndv_step *next = step + 1;
+    return next == m->code->steps + m->steps - 1 && ndv_dtype_size(step->dtype) == 1 &&
+           within(step->code, NDV_STEP_EQUAL, NDV_STEP_GREATER_EQUAL) &&
+           next->code == NDV_STEP_CAST && next->dtype == NDV_BOOL &&
+           next->sources[0] == step->target && next->target < m->in->outputs;
 }
 
 static void run_tile(const void *context, const ndv_tile *tile) {
@@ -134,11 +166,15 @@ static void run_tile(const void *context, const ndv_tile *tile) {
     for (const ndv_step *step = m->code->steps; step < m->code->steps + m->steps; step++) {
         ndv_matrix own = slot(m, tile, step->target, step->dtype);
         const ndv_matrix *target = step->target < operands ? &tile->operands[step->target] : &own;
+        if (is_mask_already(m, step) && is_usable_in_place(tile, &tile->operands[step[1].target])) {
+            compute(m, tile, step, tile->operands[step[1].target], false);
+            return;
+        }
         if (step->code == NDV_STEP_CAST) {
             const int64_t number = step->sources[0];
             ndv_matrix from =
                 number < operands ? tile->operands[number] : slot(m, tile, number, dtypes[number]);
-            cast(m, tile, target, &from);
+            run_cast(m, tile, target, &from);
         } else {
             bool direct = is_usable_in_place(tile, target);
             if (!direct && ndv_is_half(own.dtype)) own = slot(m, tile, step->target, NDV_FLOAT32);

@@ -1,4 +1,4 @@
-/* Gather, dense = indexed[i, j, ...], and scatter, indexed[i, j, ...] = dense.
+/* Gather, dense = indexed[i, j, ...], and scatter, indexed[i, j, ...] = dense or += dense.
  *
  * A pick is one position in the index tensors. For a table of shape (1000, 64) and indices of
  * shape (8, 30), there are 240 picks, and each selects a run of 64 elements. A task turns a
@@ -8,6 +8,7 @@
 
 #include "core/attributes.h"
 #include "core/axes.h"
+#include "cpu/loops/adding.h"
 #include "cpu/loops/convert.h"
 #include "cpu/ops/indexing.h"
 #include "cpu/ops/ops.h"
@@ -17,9 +18,9 @@
 enum { DENSE, INDEXED };
 
 enum {
-    CHUNK = 256,          /* the most picks in a task, and the most runs */
-    LONG_RUN = 16,        /* elements that repay a call of the copy kernel */
-    COPY_ELEMENTS = 2048, /* of a run, copied at a time */
+    CHUNK = NDV_MOST_INDICES, /* the most picks in a task, and the most runs */
+    LONG_RUN = 16,            /* elements that repay a call of the copy kernel */
+    COPY_ELEMENTS = 2048,     /* of a run, copied at a time */
 };
 
 /* For each element. A run is copied in vectors, but single items are loaded one by one. */
@@ -31,7 +32,7 @@ static const double CYCLES_TO_START_A_RUN = 40;
 typedef struct {
     const ndv_kernels *const *kernels;
     const ndv_tensor *dense, *indexed, *indices;
-    bool scatter;
+    bool scatter, adds;
     ndv_axes picks, rest;
     ndv_axis pick, run;                     /* the innermost of each */
     int64_t chunk, chunks_across;           /* the picks in a task, and the tasks along `pick` */
@@ -42,19 +43,14 @@ typedef struct {
  * innermost axis on. `starts` are the operands' offsets on the outer axes. */
 static void locate(const move_job *job, const int64_t *starts, int64_t first, int64_t count,
                    int64_t *offsets) {
-    int64_t values[CHUNK];
-    memset(offsets, 0, count * sizeof *offsets);
     for (int axis = 0; axis < job->picks.operands - 1; axis++) {
         const ndv_tensor *index = &job->indices[axis];
-        int64_t step = job->pick.strides[axis + 1], extent = job->indexed->shape[axis];
-        ndv_matrix from = {index->data + starts[axis + 1] + first * step, 0, step, index->dtype};
-        job->kernels[NDV_INT64]->load((ndv_rows){(char *)values}, &from, 1, count);
-        for (int64_t i = 0; i < count; i++) {
-            /* Clamped, because a wrapped array can change after it was checked. */
-            uint64_t position = values[i] < 0 ? values[i] + extent : values[i];
-            offsets[i] +=
-                (position < (uint64_t)extent ? (int64_t)position : 0) * job->indexed->strides[axis];
-        }
+        const int64_t step = job->pick.strides[axis + 1];
+        const ndv_matrix from = {index->data + starts[axis + 1] + first * step, 0, step,
+                                 index->dtype};
+        job->kernels[NDV_INT64]->add_offsets(offsets, axis == 0, &from, count,
+                                             job->indexed->shape[axis],
+                                             job->indexed->strides[axis]);
     }
 }
 
@@ -104,7 +100,11 @@ static void move_chunk(const void *context, int64_t task, char *scratch) {
         ndv_axes_offsets(&job->rest, run, inside);
         char *dense = job->dense->data + starts[DENSE] + first * step + inside[DENSE];
         char *indexed = job->indexed->data + inside[INDEXED];
-        if (job->run.extent == 1)
+        if (job->adds)
+            ndv_add_runs(job->kernels, (ndv_matrix){indexed, 0, job->run.strides[INDEXED]}, offsets,
+                         (ndv_matrix){dense, step, job->run.strides[DENSE], job->dense->dtype},
+                         count, job->run.extent);
+        else if (job->run.extent == 1)
             move_items(job, dense, indexed, offsets, count);
         else
             for (int64_t i = 0; i < count; i++)
@@ -154,6 +154,7 @@ static int share_out(move_job *job, int64_t elements) {
 static int move(const ndv_instruction *in, bool scatter) {
     move_job job;
     job.kernels = ndv_current_kernels(), job.scatter = scatter;
+    job.adds = in->opcode == NDV_OP_SCATTER_ADD;
     job.dense = &in->operands[scatter], job.indexed = &in->operands[!scatter];
     job.indices = &in->operands[NDV_FIRST_INDEX];
     const int axes = in->count - NDV_FIRST_INDEX, pick_rank = job.indices->rank;

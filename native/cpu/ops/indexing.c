@@ -6,8 +6,6 @@
 #include "cpu/loops/tiles.h"
 #include "cpu/runtime/settings.h"
 
-enum { CHUNK = 256 }; /* indices that are checked at a time */
-
 typedef struct {
     int64_t least, end;
     bool found;
@@ -16,15 +14,14 @@ typedef struct {
 
 static void check_tile(const void *context, const ndv_tile *tile) {
     range_check *check = *(range_check *const *)context;
-    int64_t values[CHUNK];
-    ndv_current_kernels()[NDV_INT64]->load((ndv_rows){(char *)values, tile->cols * 8},
-                                           tile->operands, tile->rows, tile->cols);
-    const uint64_t least = check->least, count = check->end - check->least;
-    /* This loop has no branch, so it vectorises. The next one runs only if it found something. */
-    uint64_t strays = 0;
-    for (int64_t i = 0; i < tile->rows * tile->cols; i++) strays |= values[i] - least >= count;
-    for (int64_t i = 0; strays && !check->found; i++)
-        if (values[i] - least >= count) check->found = true, check->stray = values[i];
+    const ndv_kernels *kernels = ndv_current_kernels()[NDV_INT64];
+    for (int64_t i = 0; i < tile->rows; i++) {
+        for (int64_t j = 0; j < tile->cols && !check->found; j += NDV_MOST_INDICES) {
+            const ndv_matrix part = ndv_matrix_at(*tile->operands, i, j);
+            check->found = kernels->find_stray(&part, min64(NDV_MOST_INDICES, tile->cols - j),
+                                               check->least, check->end, &check->stray);
+        }
+    }
 }
 
 int ndv_check_indices(const ndv_instruction *in, int operand) {
@@ -41,7 +38,7 @@ int ndv_check_indices(const ndv_instruction *in, int operand) {
     distinct.shape = shape;
     bool is_unsigned = indices->dtype == NDV_UINT64; /* its upper half loads as negative */
     range_check check = {is_unsigned ? 0 : bounds.least, bounds.end}, *pointer = &check;
-    ndv_for_each_tile(&(ndv_tile_job){check_tile, &pointer, CHUNK}, &distinct, 1);
+    ndv_for_each_tile(&(ndv_tile_job){check_tile, &pointer, 64 * NDV_MOST_INDICES}, &distinct, 1);
     if (!check.found) return NDV_OK;
     char text[24];
     snprintf(text, sizeof text, is_unsigned ? "%llu" : "%lld", (long long)check.stray);

@@ -1,4 +1,4 @@
-/* cumsum and prod, which take a line's elements one after another into a running total. */
+/* cumsum, cumprod and prod, which take a line's elements one after another into a running total. */
 #include <math.h>
 #include <string.h>
 
@@ -6,32 +6,37 @@
 #include "cpu/ops/reduce.h"
 #include "cpu/runtime/settings.h"
 
-/* ---- cumsum ---- */
+/* ---- cumsum and cumprod ---- */
 
 enum { CUMSUM_CYCLES_PER_ELEMENT = 2 }; /* each addition waits for the one before it */
 
 static void accumulate_segment(const void *context, const ndv_line_group *group, int64_t start,
                                int64_t length, char *buffer) {
-    (void)context;
+    const bool *multiplies = context;
     ndv_segment segment = ndv_load_segment(group, start, length, buffer);
     ndv_rows target = ndv_segment_target(group, start, length, buffer);
-    group->kernels->accumulate(&segment, target, group->totals[0]);
+    group->kernels->accumulate(&segment, target, group->totals[0], *multiplies);
     ndv_store_segment(group, start, length, target);
 }
 
 static int accumulate_group(const void *context, const ndv_line_group *group) {
-    /* The totals start at zero. For floats these are the bits of -0.0, so that a line that starts
-     * with -0.0 keeps its sign. */
-    const int64_t zero = ndv_is_float(group->x.dtype) ? INT64_MIN : 0;
-    for (int64_t j = 0; j < group->lines; j++) ((int64_t *)group->totals[0])[j] = zero;
+    const bool *multiplies = context;
+    const double first_float = *multiplies ? 1 : -0.0; /* so that a line of -0.0 keeps its sign */
+    for (int64_t j = 0; j < group->lines; j++) {
+        if (ndv_is_float(group->x.dtype))
+            ((double *)group->totals[0])[j] = first_float;
+        else
+            ((int64_t *)group->totals[0])[j] = *multiplies;
+    }
     return ndv_for_each_segment(group, accumulate_segment, context);
 }
 
-int ndv_cpu_cumsum(const ndv_instruction *in) {
+int ndv_cpu_scan(const ndv_instruction *in) {
+    const bool multiplies = in->opcode == NDV_OP_CUMPROD;
     const ndv_tensor *out = &in->operands[0], *x = &in->operands[1];
     return ndv_for_each_group(&(ndv_line_job){
-        accumulate_group, NULL, ndv_current_kernels()[ndv_arithmetic_type(out->dtype)], x, out,
-        UINT64_C(1) << in->attributes[0], .cycles_per_element = CUMSUM_CYCLES_PER_ELEMENT,
+        accumulate_group, &multiplies, ndv_current_kernels()[ndv_arithmetic_type(out->dtype)], x,
+        out, UINT64_C(1) << in->attributes[0], .cycles_per_element = CUMSUM_CYCLES_PER_ELEMENT,
         .sequential = true});
 }
 

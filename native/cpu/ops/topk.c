@@ -4,6 +4,7 @@
  * one comparison with it. Emptying the heap then gives them from last to first. */
 #include <string.h>
 
+#include "core/attributes.h"
 #include "core/axes.h"
 #include "cpu/loops/keys.h"
 #include "cpu/ops/ops.h"
@@ -83,7 +84,7 @@ int ndv_cpu_topk(const ndv_instruction *in) {
     const int last = x->rank - 1;
     const int64_t length = x->shape[last], k = in->operands[VALUES].shape[last];
     topk_job job;
-    job.order = ndv_order_of(x->dtype, false), job.operands = in->operands;
+    job.order = ndv_order_of(x->dtype, ndv_topk_takes_least(in)), job.operands = in->operands;
     ndv_collapse_axes(&job.outer, in->operands, in->count, UINT64_C(1) << last);
     job.lines = ndv_axes_volume(&job.outer);
     job.lines_per_task = ceil_div(ELEMENTS_PER_TASK, length);

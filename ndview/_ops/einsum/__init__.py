@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._core.handle import Handle, Tensor, device_of, locate, new_handle
+from ..._core.handle import Handle, Tensor
 from ..._core.layout import (
     Layout,
     Shape,
@@ -23,12 +23,11 @@ from ..._core.layout import (
     resolve_axes,
     resolve_axis,
 )
-from ..._core.program import Plan, Rule, rule, variadic_rule
-from ..._dispatch.conversion import as_operand
-from ..._dispatch.execute import Outputs, as_target, execute
+from ..._core.program import Plan, rule, variadic_rule
+from ..._dispatch.execute import execute
 from ..._errors import DTypeError, ShapeError
 from ..._typing import of_several
-from .lowering import Out, plan_contraction
+from .lowering import plan_contraction
 from .subscripts import read_subscripts
 
 MAX_OPERANDS = 64
@@ -47,7 +46,7 @@ def einsum(subscripts: str, *operands: Tensor, out: Tensor | None = None) -> Any
             f"einsum: the subscripts come first, as a str such as 'ij,jk->ik', not as "
             f"{type(subscripts).__name__}"
         )
-    return _contract("einsum", _plan_einsum, operands, subscripts, out)
+    return execute("einsum", _plan_einsum, operands, (subscripts,), out)
 
 
 def tensordot(a: Tensor, b: Tensor, axes: Any = 2, *, out: Tensor | None = None) -> Any:
@@ -60,10 +59,11 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2, *, out: Tensor | None = None)
     """
     op = "tensordot"
     if not isinstance(axes, (tuple, list)):
-        return _contract(op, _plan_tensordot, (a, b), as_int(op, axes, "axes"), out)
+        return execute(op, _plan_tensordot, (a, b), (as_int(op, axes, "axes"),), out)
     if len(axes) != 2:
         raise ShapeError(f"{op}: axes is a count, or a pair of a's axes and b's, not {axes}")
-    return _contract(op, _plan_tensordot, (a, b), tuple(as_ints(op, x, "axes") for x in axes), out)
+    pair = tuple(as_ints(op, x, "axes") for x in axes)
+    return execute(op, _plan_tensordot, (a, b), (pair,), out)
 
 
 @of_several
@@ -73,36 +73,17 @@ def vecdot(a: Tensor, b: Tensor, *, axis: int = -1, out: Tensor | None = None) -
     >>> nd.vecdot(nd.arange(6).reshape(2, 3), nd.asarray([1, 0, 1])).tolist()
     [2, 8]
     """
-    return _contract("vecdot", _plan_vecdot, (a, b), as_int("vecdot", axis), out)
+    return execute("vecdot", _plan_vecdot, (a, b), (as_int("vecdot", axis),), out)
 
 
 def dot(a: Tensor, b: Tensor, out: Tensor | None, for_arrays: type[Handle]) -> Any:
     """NumPy's `dot`, for tensors that both have axes."""
     axes = (-1,), (-2 if b.ndim > 1 else -1,)
-    return _contract("dot", _plan_tensordot, (a, b), axes, out, for_arrays)
-
-
-def _contract(
-    op: str,
-    rule: Rule,
-    inputs: Sequence[Tensor],
-    attribute: Any,
-    out: Tensor | None,
-    for_arrays: type[Handle] | None = None,
-) -> Any:
-    """Runs a plan whose first result is the caller's, and whose others are temporaries."""
-    if out is None:
-        results = execute(op, rule, inputs, (attribute,), None, for_arrays)
-        return results[0] if type(results) is tuple else results
-    inputs, target = [*map(as_operand, inputs)], as_target(op, out)
-    _, *layouts = rule(op, None, *(locate(x)[0] for x in inputs), attribute).results
-    temporaries = (new_handle(Handle, layout, device=device_of(target)) for layout in layouts)
-    execute(op, rule, inputs, (attribute,), Outputs([target, *temporaries]))
-    return out
+    return execute("dot", _plan_tensordot, (a, b), (axes,), out, for_arrays)
 
 
 @variadic_rule
-def _plan_einsum(op: str, out: Out, inputs: Sequence[Layout], subscripts: str) -> Plan:
+def _plan_einsum(op: str, out: Layout | None, inputs: Sequence[Layout], subscripts: str) -> Plan:
     if not 0 < len(inputs) <= MAX_OPERANDS:
         raise ShapeError(f"{op}: takes 1 to {MAX_OPERANDS} operands, not {len(inputs)}")
     labels, result = read_subscripts(subscripts, [x.shape for x in inputs])
@@ -111,7 +92,7 @@ def _plan_einsum(op: str, out: Out, inputs: Sequence[Layout], subscripts: str) -
 
 @rule
 def _plan_tensordot(
-    op: str, out: Out, a: Layout, b: Layout, axes: int | tuple[Shape, Shape]
+    op: str, out: Layout | None, a: Layout, b: Layout, axes: int | tuple[Shape, Shape]
 ) -> Plan:
     if isinstance(axes, int):
         if not 0 <= axes <= min(a.ndim, b.ndim):
@@ -130,7 +111,7 @@ def _plan_tensordot(
 
 
 @rule
-def _plan_vecdot(op: str, out: Out, a: Layout, b: Layout, axis: int) -> Plan:
+def _plan_vecdot(op: str, out: Layout | None, a: Layout, b: Layout, axis: int) -> Plan:
     """The summed axis has the label 0, and the others count back from -1, as they broadcast."""
     labels, others, lengths = [], [], set()
     for x in a, b:

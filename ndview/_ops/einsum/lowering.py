@@ -12,20 +12,27 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ..._core.layout import Layout, contiguous, layout_of
 from ..._core.program import Instruction, Operand, Plan, result_layout
-from ..._dtypes import HALVES, NUMBERS, DType, arithmetic_dtype, common_dtype, int64, require_dtype
+from ..._dtypes import (
+    HALVES,
+    INTEGERS,
+    NUMBERS,
+    DType,
+    arithmetic_dtype,
+    common_dtype,
+    int64,
+    require_dtype,
+)
 from ..._expressions.bytecode import compile_bytecode
 from ..._expressions.nodes import Node
 from ..._native import lib
+from ..converting import plan_wrapping
 from ..copy import casting
 from .order import choose_order
 from .subscripts import Labels
-
-#: What a contraction's rule gets for `out`: the layout of the result, and those of the temporaries.
-Out: TypeAlias = tuple[Layout, ...] | None
 
 
 class _Term(NamedTuple):
@@ -45,24 +52,32 @@ def _as_term(slot: int, layout: Layout, labels: Labels) -> _Term:
 
 
 def plan_contraction(
-    op: str, out: Out, inputs: Sequence[Layout], labels: Sequence[Labels], result_labels: Labels
+    op: str,
+    out: Layout | None,
+    inputs: Sequence[Layout],
+    labels: Sequence[Labels],
+    result_labels: Labels,
 ) -> Plan:
-    """The plan's first result is the contraction's, and the rest are temporaries.
-
-    Only its last instruction writes the first, so that may overlap an input.
-    """
+    """Only the last instruction writes the result, so that may overlap an input."""
     dtype = common_dtype(op, [x.dtype for x in inputs], widen_halves=True)
+    if dtype in INTEGERS - NUMBERS:
+        return plan_wrapping(
+            op,
+            out,
+            inputs,
+            lambda out, *wide: plan_contraction(op, out, wide, labels, result_labels),
+        )
     require_dtype(op, dtype, NUMBERS)
     extents: dict[int, int] = {}
     for x, term in zip(inputs, labels, strict=True):
         extents |= {at: n for at, n in zip(term, x.shape, strict=True) if extents.get(at, 1) == 1}
     shape = tuple(extents[label] for label in result_labels)
-    layout = result_layout(op, out[0] if out else None, shape, dtype)
+    layout = result_layout(op, out, shape, dtype)
 
     program = _Program(op, extents, len(inputs), layout)
     terms = [_as_term(slot, x, labels[slot]) for slot, x in enumerate(inputs)]
     program.contract(terms, _as_term(len(inputs), layout, result_labels))
-    return Plan(len(inputs), program.results, *program.instructions)
+    return Plan(len(inputs), [layout], *program.instructions, temporaries=program.results[1:])
 
 
 class _Program:
