@@ -147,7 +147,7 @@ test: all $(VENV)/has-test
 	$(BIN)/pytest -q $(ARGS)
 
 test-peers: all $(VENV)/has-test $(VENV)/has-peers
-	$(BIN)/pytest -q tests/rope/test_rope_transformers.py tests/ops/test_onnx_*.py \
+	SCIPY_ARRAY_API=1 $(BIN)/pytest -q tests/array_api tests/rope/test_rope_transformers.py tests/ops/test_onnx_*.py \
 	    tests/examples tests/models tests/view/test_torch.py tests/view/test_exporting.py tests/view/test_out_of_band.py \
 	    tests/dispatch tests/view/test_weights.py tests/view/test_protocols.py tests/view/test_pandas_and_sklearn.py tests/test_dask.py \
 	    tests/files/test_round_trips.py tests/files/test_gguf_peer.py tests/commands \

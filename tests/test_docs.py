@@ -34,3 +34,8 @@ def test_the_c_example(build_c, tmp_path):
 def test_the_threaded_server():
     output = python_output((ROOT / "docs/examples/threaded_server.py").read_text("utf-8"))
     assert output.splitlines() == ["500 requests, 4000 rows", "mean probabilities sum to 1.000"]
+
+
+def test_the_shared_index():
+    output = python_output((ROOT / "docs/examples/shared_index.py").read_text("utf-8"))
+    assert output == "2000 vectors from 8 threads, and none lost"

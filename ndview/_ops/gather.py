@@ -115,7 +115,8 @@ def _as_integers(op: str, x: Tensor, tensors: Mapping[int, Tensor]) -> dict[int,
             indices[axis] = tensor
             continue
         covered = x.shape[axis : axis + tensor.ndim]
-        if tensor.shape != covered:
+        # As in NumPy, an empty axis of a mask fits any.
+        if tensor.shape != tuple(own and n for own, n in zip(tensor.shape, covered, strict=False)):
             raise BoundsError(
                 f"{op}: a mask of shape {tensor.shape} cannot index axes of shape {covered}"
             )

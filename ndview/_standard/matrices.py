@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from .._core.handle import Tensor
-from .._core.layout import as_int, resolve_axes
+from .._core.layout import Layout, Shape, as_int, resolve_axes
 from .._dispatch.conversion import as_operand
 from .._dispatch.lists import with_lists_converted
 from .._dtypes import DTypeLike
@@ -36,10 +37,17 @@ def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     op, x = "diagonal", as_operand(x)
     pair = resolve_axes(op, (as_int(op, axis1), as_int(op, axis2)), x.shape)
     offset = as_int(op, offset, "offset")
-    corner = axes.moveaxis(x, pair, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    corner, layout = axes.and_its_layout(corner)
-    *batch, (rows, down), (columns, across) = layout.axes()
-    return axes.seen_as(corner, layout.with_axes([*batch, (min(rows, columns), down + across)]))
+    starts = {pair[0]: max(-offset, 0), pair[1]: max(offset, 0)}
+    if offset:
+        x = x[tuple(slice(starts.get(axis), None) for axis in range(x.ndim))]
+    x, layout = axes.and_its_layout(x)
+    return axes.seen_as(x, _along_diagonal(layout, pair))
+
+
+@functools.lru_cache(maxsize=256)
+def _along_diagonal(x: Layout, pair: Shape) -> Layout:
+    step = min(x.shape[axis] for axis in pair), sum(x.strides[axis] for axis in pair)
+    return x.with_axes([*x.without(pair).axes(), step])
 
 
 @of_one

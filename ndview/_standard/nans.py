@@ -24,9 +24,9 @@ def _filled(x: Any, filler: float) -> Any:
 
 def _extreme(plain: Callable[..., Any], filler: float) -> Callable[..., Any]:
     def body(x: Any, axis: Axes, *, keepdims: bool = False) -> Any:
-        found = plain(_filled(x, filler), axis, keepdims=keepdims)
         if x.dtype not in FLOATS:
-            return found
+            return plain(x, axis, keepdims=keepdims)
+        found = plain(_filled(x, filler), axis, keepdims=keepdims)
         return where(isnan(x).all(axis, keepdims=keepdims), math.nan, found)
 
     return body

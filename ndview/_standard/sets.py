@@ -19,6 +19,7 @@ from .._view.creation import empty, full, ones, zeros
 from .composing import compose
 from .running import diff
 
+_FIT_INT64 = INTEGERS - {uint64} | {bool_}
 _LONGEST_TABLE = 16 << 20
 
 
@@ -132,8 +133,8 @@ def isin(x1: Tensor, x2: Tensor, /, *, invert: bool = False) -> Any:
     def body(x: Any, members: Any) -> Any:
         if not members.size:
             return (ones if invert else zeros)(x.shape, bool_, device=x.device)
-        if {x.dtype, members.dtype} <= INTEGERS - {uint64} and not this_thread.recorder:
-            least, most = members.min().item(), members.max().item()
+        if {x.dtype, members.dtype} <= _FIT_INT64 and not this_thread.recorder:
+            least, most = int(members.min()), int(members.max())
             if most - least < min(_LONGEST_TABLE, 8 * (x.size + members.size)):
                 return _looked_up(x, members, least, most, invert)
         dtype = promoted("isin", [x.dtype, members.dtype])

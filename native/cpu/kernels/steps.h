@@ -62,6 +62,9 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
     X(FLOOR, 1, vector_floor(a))                                                                   \
     X(CEIL, 1, vector_ceil(a))                                                                     \
     X(TRUNC, 1, vector_trunc(a))                                                                   \
+    X(ISFINITE, 1, truth(is_finite(a)))                                                            \
+    X(ISINF, 1, truth(magnitude(a) == INFINITY))                                                   \
+    X(SIGNBIT, 1, truth((mask)a < 0))                                                              \
     X(DIVIDE, 2, a / b)                                                                            \
     X(SQRT, 1, square_root(a))                                                                     \
     X(RSQRT, 1, 1 / square_root(a))                                                                \
@@ -80,9 +83,6 @@ INLINE vec vector_floor_quotient(vec a, vec b) {
 
 /* X(name, expression) for each plain step. The expression may also use the step's `dtype`. */
 #define FOR_EACH_PLAIN_STEP(X)                                                                     \
-    X(ISFINITE, truth(is_finite(a)))                                                               \
-    X(ISINF, truth(magnitude(a) == INFINITY))                                                      \
-    X(SIGNBIT, truth((mask)a < 0))                                                                 \
     X(COPYSIGN, with_sign_of(magnitude(a), b))                                                     \
     X(NEXTAFTER, vector_nextafter(a, b, dtype))                                                    \
     X(RECIPROCAL, 1 / a)                                                                           \

@@ -72,9 +72,23 @@ static ndv_dtype integer_of_size(int64_t size) {
     }
 }
 
+/* Repeats an item of one or two bytes along each row, which the kernels would widen and narrow. */
+static void fill_rows(int64_t size, ndv_matrix to, ndv_matrix from, int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++) {
+        char *row = ndv_matrix_at(to, i, 0).data;
+        uint16_t item = 0;
+        memcpy(&item, ndv_matrix_at(from, i, 0).data, size);
+        if (size == 1)
+            memset(row, item, cols);
+        else
+            for (int64_t j = 0; j < cols; j++) memcpy(row + 2 * j, &item, 2);
+    }
+}
+
 void ndv_copy_block(const ndv_kernels *const *kernels, int64_t size, ndv_matrix to, ndv_matrix from,
                     int64_t rows, int64_t cols, char *scratch) {
     to.dtype = from.dtype = integer_of_size(size);
+    if (size <= 2 && to.col == size && from.col == 0) return fill_rows(size, to, from, rows, cols);
     bool dense = to.col == size && from.col == size;
     if (dense && to.row == cols * size && from.row == to.row) cols *= rows, rows = 1;
     /* The kernels would widen small items and narrow them again, which memmove need not. */

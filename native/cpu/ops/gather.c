@@ -69,6 +69,7 @@ static inline __attribute__((always_inline)) void move_items_of(int64_t size, co
 static void move_items(const move_job *job, char *dense, char *indexed, const int64_t *offsets,
                        int64_t count) {
     switch (job->dense->item_size) {
+    case 1: move_items_of(1, job, dense, indexed, offsets, count); break;
     case 2: move_items_of(2, job, dense, indexed, offsets, count); break;
     case 4: move_items_of(4, job, dense, indexed, offsets, count); break;
     case 8: move_items_of(8, job, dense, indexed, offsets, count); break;
