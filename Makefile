@@ -41,9 +41,11 @@ ISAS := \
 
 # The kernels for packed weights are compiled once more for each of these extensions for integer
 # products, best first. cpu/runtime/extensions.c tests the CPU for them.
-EXTENSIONS ?= avx512_amx avx512_vnni neon_dotprod
+EXTENSIONS ?= avx512_amx avx512_zen avx512_vnni avx2_avxvnni neon_dotprod
 EXTENSION_FLAGS_amx := -mavx512vnni -mamx-tile -mamx-int8
+EXTENSION_FLAGS_zen := -mavx512vnni -DHAS_SPARE_ADDERS=true
 EXTENSION_FLAGS_vnni := -mavx512vnni
+EXTENSION_FLAGS_avxvnni := -mavxvnni
 EXTENSION_FLAGS_dotprod := -march=armv8.2-a+dotprod
 
 field = $(word $1,$(subst :, ,$2))

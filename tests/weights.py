@@ -115,14 +115,18 @@ def values_of(data, shape, format):
     return values if minimums is None else values + minimums
 
 
-def rounded_to_int8(x):
+def x_limit(format):
+    return {"q4_1": 120, "q4_k": 120, "q5_0": 112, "q5_1": 112, "q5_k": 112}.get(format, 127)
+
+
+def rounded_to_int8(x, limit):
     """The codes of a float32 matrix, and the scale of each."""
     blocks = x.reshape(len(x), x.shape[1] // 32, 32)
     most = np.abs(blocks).max(-1, keepdims=True)
     with np.errstate(divide="ignore", over="ignore"):
-        inverse = f32.type(127) / most
+        inverse = f32.type(limit) / most
     codes = np.rint(blocks * np.where(np.isfinite(inverse), inverse, 0))
-    return codes.reshape(x.shape).astype(int), np.repeat(most[..., 0] / f32.type(127), 32, 1)
+    return codes.reshape(x.shape).astype(int), np.repeat(most[..., 0] / f32.type(limit), 32, 1)
 
 
 def _fma(a, b, c):
@@ -140,7 +144,7 @@ def documented_product(x, data, shape, format):
     """The manual's arithmetic for a float32 matrix x: the result to the bit, the same terms summed
     in float64, and the sum of their magnitudes."""
     integers, scales, minimums = parts(data, shape, format)
-    codes, x_scales = rounded_to_int8(x)
+    codes, x_scales = rounded_to_int8(x, x_limit(format))
     group = 16 if format in ("q2_k", "q3_k", "q6_k") else 32
     zeros = np.zeros((len(x), shape[0]), f32)
     total, exact, magnitude = zeros, zeros.astype(f64), zeros.astype(f64)

@@ -1,5 +1,5 @@
-/* Every call reaches its kernels through ndv_execute, so this is the one place that checks operands
- * and protects inputs from the outputs that overlap them. */
+/* The one place that checks operands, and protects inputs from the outputs that overlap them. Every
+ * instruction passes through here, at each run or, in a prepared program, once beforehand. */
 #include <stdlib.h>
 
 #include "core/ops.h"
@@ -98,18 +98,32 @@ static int launch_safely(const ndv_device *device, const ndv_instruction *in, co
     return status;
 }
 
-int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *stream) {
-    NDV_TRY(device->status());
+/* Also finds the operands' spans, and whether there is anything to run. */
+static int check(const ndv_instruction *in, ndv_span *spans, bool *runs) {
     const ndv_op *op = &ndv_ops[in->opcode];
-    ndv_span spans[NDV_MAX_OPERANDS];
     bool writes = false;
     for (int i = 0; i < in->count; i++) {
         NDV_TRY(ndv_check_tensor(&in->operands[i], &spans[i]));
         writes |= i < in->outputs && !is_empty(spans[i]);
     }
     NDV_TRY(op->check(in));
-    if (!writes && !op->runs_when_empty) return NDV_OK;
-    NDV_TRY(check_outputs(in, spans));
-    if (in->opcode == NDV_OP_CHECK) return NDV_OK;
-    return launch_safely(device, in, spans, stream);
+    *runs = (writes || op->runs_when_empty) && in->opcode != NDV_OP_CHECK;
+    return writes ? check_outputs(in, spans) : NDV_OK;
+}
+
+int ndv_execute(const ndv_device *device, const ndv_instruction *in, void *stream) {
+    NDV_TRY(device->status());
+    ndv_span spans[NDV_MAX_OPERANDS];
+    bool runs;
+    NDV_TRY(check(in, spans, &runs));
+    return runs ? launch_safely(device, in, spans, stream) : NDV_OK;
+}
+
+bool ndv_is_ready_to_launch(const ndv_instruction *in) {
+    ndv_span spans[NDV_MAX_OPERANDS];
+    bool runs;
+    if (check(in, spans, &runs) != NDV_OK || !runs) return false;
+    for (int i = in->outputs; i < in->count; i++)
+        if (would_be_overwritten(in, spans, i)) return false;
+    return true;
 }

@@ -31,20 +31,20 @@ typedef struct { ndv_half scale; uint16_t high_factors; uint8_t factors[4], code
 
 /* The columns are the fields of ndv_format, below.
  *
- *    name    elements bytes group bits zero minimum halves bit mask */
+ *    name    elements bytes group bits zero x_limit minimum halves bit mask */
 #define NDV_QUANTISED_FORMATS(F)                                                                   \
-    F(q8_0,   32,      34,   32,   8,   0,   false,  1,     0)                                     \
-    F(q4_0,   32,      18,   32,   4,   8,   false,  1,     0)                                     \
-    F(q4_1,   32,      20,   32,   4,   0,   true,   2,     0)                                     \
-    F(q5_0,   32,      22,   32,   5,   16,  false,  1,     offsetof(ndv_q5_0, high))              \
-    F(q5_1,   32,      24,   32,   5,   0,   true,   2,     offsetof(ndv_q5_1, high))              \
-    F(q2_k,   256,     84,   16,   2,   0,   true,   2,     0)                                     \
-    F(q3_k,   256,     110,  16,   3,   4,   false,  1,     0)                                     \
-    F(q4_k,   256,     144,  32,   4,   0,   true,   2,     0)                                     \
-    F(q5_k,   256,     176,  32,   5,   0,   true,   2,     0)                                     \
-    F(q6_k,   256,     210,  16,   6,   32,  false,  1,     0)                                     \
-    F(iq4_nl, 32,      18,   32,   8,   0,   false,  1,     0)                                     \
-    F(iq4_xs, 256,     136,  32,   8,   0,   false,  2,     0)
+    F(q8_0,   32,      34,   32,   8,   0,   127,    false,  1,     0)                             \
+    F(q4_0,   32,      18,   32,   4,   8,   127,    false,  1,     0)                             \
+    F(q4_1,   32,      20,   32,   4,   0,   120,    true,   2,     0)                             \
+    F(q5_0,   32,      22,   32,   5,   16,  112,    false,  1,     offsetof(ndv_q5_0, high))      \
+    F(q5_1,   32,      24,   32,   5,   0,   112,    true,   2,     offsetof(ndv_q5_1, high))      \
+    F(q2_k,   256,     84,   16,   2,   0,   127,    true,   2,     0)                             \
+    F(q3_k,   256,     110,  16,   3,   4,   127,    false,  1,     0)                             \
+    F(q4_k,   256,     144,  32,   4,   0,   120,    true,   2,     0)                             \
+    F(q5_k,   256,     176,  32,   5,   0,   112,    true,   2,     0)                             \
+    F(q6_k,   256,     210,  16,   6,   32,  127,    false,  1,     0)                             \
+    F(iq4_nl, 32,      18,   32,   8,   0,   127,    false,  1,     0)                             \
+    F(iq4_xs, 256,     136,  32,   8,   0,   127,    false,  2,     0)
 
 /* The block of a float format is one element. */
 #define NDV_FLOAT_FORMATS(F)                                                                       \
@@ -67,6 +67,7 @@ typedef struct {
     int group;           /* elements that share a scale: 32 or 16, and 0 in a float format */
     int bits;            /* of an unpacked code, which is unsigned, or with 8 bits signed */
     int zero;
+    int x_limit; /* the greatest code of an x that multiplies it */
     bool has_minimum;
     int halves, halves_at; /* the record's 16-bit fields, which are adjacent and start at `scale` */
     int bit_mask_at;       /* a field with one bit for each element, or 0 if there is none */
@@ -81,9 +82,12 @@ typedef struct {
 
 /* With a constant code, every field of the result is a constant. */
 NDV_SHARED_INLINE ndv_format ndv_format_of(ndv_format_code code) {
-#define FLOAT(name, dtype, size) {1, size, 0, 0, 0, false, size == 2, 0, 0, dtype},
-#define QUANTISED(name, elements, bytes, group, bits, zero, has_minimum, halves, bit_mask_at)      \
-    {elements,    bytes,      group, bits, zero, has_minimum, halves, offsetof(ndv_##name, scale), \
+#define FLOAT(name, dtype, size) {1, size, 0, 0, 0, 0, false, size == 2, 0, 0, dtype},
+#define QUANTISED(name, elements, bytes, group, bits, zero, x_limit, has_minimum, halves,          \
+                  bit_mask_at)                                                                     \
+    {elements,    bytes,      group,                                                               \
+     bits,        zero,       x_limit,                                                             \
+     has_minimum, halves,     offsetof(ndv_##name, scale),                                         \
      bit_mask_at, NDV_FLOAT32},
     static const ndv_format formats[] = {NDV_FLOAT_FORMATS(FLOAT) NDV_QUANTISED_FORMATS(QUANTISED)};
 #undef FLOAT
@@ -122,9 +126,12 @@ NDV_SHARED_INLINE uint32_t ndv_reorder_bit_mask(uint32_t mask, bool for_panel) {
  *
  * Each row of x is rounded in blocks of NDV_INT8_BLOCK. With `most` the block's greatest magnitude,
  *
- *     x_scale = most / 127        x_code = x * (127 / most), rounded to the nearest, ties to even
+ *     x_scale = most / limit      x_code = x * (limit / most), rounded to the nearest, ties to even
  *
- * The codes are 0 if 127 / most is infinite, and x_scale is NaN if any x is not finite. Then each
+ * where `limit` is the format's x_limit: 127, or less to leave room in a byte for adding a code of
+ * the weight; see the pairs in cpu/kernels/weights_dots.h.
+ *
+ * The codes are 0 if limit / most is infinite, and x_scale is NaN if any x is not finite. Then each
  * group of the weight's row, in ascending order, adds to a chain:
  *
  *     dot   = the sum of (code - zero) * x_code, which is exact

@@ -4,12 +4,17 @@
 #include "core/tensor.h"
 #include "include/ndview_ops.h"
 
+typedef struct ndv_epilogue ndv_epilogue;
+
 typedef struct {
     ndv_opcode opcode;
     int outputs, count;   /* of operands; the inputs follow the outputs */
     ndv_tensor *operands; /* ndv_execute may point inputs at copies */
     int64_t attribute_count;
     const int64_t *attributes;
+    /* Only a prepared program sets these, and only on the CPU. */
+    ndv_epilogue *epilogue;        /* see cpu/ops/epilogue.h */
+    const ndv_tensor *next_weight; /* of the next packed product, for a product to prefetch */
 } ndv_instruction;
 
 /* `stream` is a cudaStream_t, which the CPU ignores. */
@@ -51,3 +56,6 @@ int ndv_run_placed(const int64_t *program, void *const *pointers, const ndv_plac
 
 /* Checks an instruction, copies the inputs that its outputs would destroy, and launches it. */
 int ndv_execute(const ndv_device *device, const ndv_instruction *instruction, void *stream);
+
+/* Whether ndv_execute would do nothing but launch the instruction. */
+bool ndv_is_ready_to_launch(const ndv_instruction *instruction);

@@ -117,10 +117,11 @@ static __device__ __noinline__ void normalise(const RowNorm &norm, float *row) {
     });
 }
 
-static __device__ __noinline__ void round_row(XRow row, int blocks, Int8Block *rounded) {
+static __device__ __noinline__ void round_row(float limit, XRow row, int blocks,
+                                              Int8Block *rounded) {
     for (int first = 0; first < blocks; first += blockDim.x / MOST_QUADS) {
         const int block = first + threadIdx.x / MOST_QUADS;
-        round_block(row, block, block < blocks ? rounded + block : nullptr);
+        round_block(limit, row, block, block < blocks ? rounded + block : nullptr);
     }
 }
 
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
         __syncthreads();
     }
     if (blocks > 0) {
-        round_row(x->floats, blocks, rounded);
+        round_row(job.x_limit, x->floats, blocks, rounded);
         __syncthreads();
     }
     FOR_EACH_TASK (panel, job.panels) multiply_panel<CODE>(job, panel, 0, x);

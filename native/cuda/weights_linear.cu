@@ -6,7 +6,7 @@
 __global__ void round_to_int8(GRID_CONSTANT Linear job, int64_t tasks) {
     FOR_EACH_TASK (task, tasks) {
         const int64_t block = (task * BLOCK + threadIdx.x) / MOST_QUADS;
-        round_block(job.x_row(block / job.blocks), block % job.blocks,
+        round_block(job.x_limit, job.x_row(block / job.blocks), block % job.blocks,
                     block < job.m * job.blocks ? job.rounded + block : nullptr);
     }
 }

@@ -37,6 +37,7 @@ struct XRow {
 /* x has m rows of k, and the weight has n rows of k. */
 struct Linear {
     ndv_format_code code;
+    float x_limit;
     int64_t m, n, k;
     int64_t blocks, chains, panels; /* k in blocks of x and in chains, and n in panels */
     Weight weight;
@@ -70,6 +71,7 @@ inline Linear describe_linear(const ndv_instruction *in) {
     const int last = out.rank - 1;
     Linear job = {ndv_format_code(in->attributes[0])};
     job.rows = LoopNest<ROW_OPERANDS>(operands, ROW_OPERANDS, axes_from(last));
+    job.x_limit = float(ndv_format_of(job.code).x_limit);
     job.m = job.rows.volume, job.n = out.shape[last], job.k = x.shape[last];
     job.blocks = ceil_div(job.k, NDV_INT8_BLOCK), job.panels = ceil_div(job.n, NDV_PANEL_ROWS);
     job.chains = max64(ceil_div(job.blocks, BLOCKS_PER_CHAIN), 1); /* an empty one gives 0 */
@@ -83,7 +85,7 @@ inline Linear describe_linear(const ndv_instruction *in) {
 
 /* Eight neighbouring threads round one block of a row, each with one 128-bit load if the row is
  * dense float32. The whole warp must call it; threads with no block to round have a null `to`. */
-DEVICE void round_block(XRow row, int64_t block, Int8Block *to) {
+DEVICE void round_block(float limit, XRow row, int64_t block, Int8Block *to) {
     const ThreadGroup block_threads = {1, MOST_QUADS}, half_threads = {1, MOST_QUADS / 2};
     const int quad = block_threads.rank();
     const int64_t first = block * NDV_INT8_BLOCK + 4 * quad;
@@ -93,7 +95,7 @@ DEVICE void round_block(XRow row, int64_t block, Int8Block *to) {
     uint32_t bits = 0;
     UNROLL for (float value : x.items) bits = greater(bits, same_bits<uint32_t>(value) << 1);
     bits = block_threads.reduce(bits, [](uint32_t a, uint32_t b) { return greater(a, b); });
-    const float most = same_bits<float>(bits >> 1), inverse = __fdiv_rn(127, most);
+    const float most = same_bits<float>(bits >> 1), inverse = __fdiv_rn(limit, most);
 
     uint32_t codes = 0;
     int32_t sum = 0;
@@ -107,7 +109,7 @@ DEVICE void round_block(XRow row, int64_t block, Int8Block *to) {
     if (!to) return;
     to->quads[quad] = int32_t(codes);
     if (half_threads.rank() == 0) to->sums[quad / half_threads.size] = sum;
-    if (quad == 0) to->scale = isfinite(most) ? __fdiv_rn(most, 127) : NAN;
+    if (quad == 0) to->scale = isfinite(most) ? __fdiv_rn(most, limit) : NAN;
 }
 
 /* Adds one group to a chain. A block of x has one group of 32, or two of 16, and this is number

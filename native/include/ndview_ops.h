@@ -227,6 +227,12 @@ typedef struct {
     int writes_in_part;
 } ndv_op_traits;
 
+/* Does once, for a compiled program on the CPU, what need not be done at each run. It makes the
+ * checks that no pointer can change, and finds the elementwise instructions that can run inside the
+ * product before them. It keeps notes in the upper bytes of the opcodes' words. The `own` slots
+ * from `first_own` on must never overlap any other, and the last slot is that of the shifts. */
+NDV_API int ndv_prepare(int64_t *program, int64_t first_own, int64_t own);
+
 /* Null if there is no such opcode. */
 NDV_API const ndv_op_traits *ndv_traits_of(int opcode);
 

@@ -8,10 +8,14 @@ and if nothing that it reads is written in between, since it will now run later 
     u = softmax(t)  is not elementwise, so it is a group of its own
     v = exp(u)      joins the group of the last op
     y = t * v       ends a group, which becomes y = t * exp(u)
+
+Last, a product whose only reader is the next group writes that group's result, which the group then
+updates in place. The library runs such a pair as one pass: see native/cpu/ops/epilogue.h.
 """
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -26,6 +30,8 @@ from .ops import Access, Buffer, Op, Role
 # Well inside the bytecode's limits, and few enough streams for the caches to follow.
 _MOST_INPUTS = 24
 _MOST_STEPS = 256
+
+_PRODUCTS = lib.NDV_OP_LINEAR, lib.NDV_OP_CONV  # whose drivers take an epilogue
 
 _NEVER = sys.maxsize
 
@@ -184,7 +190,36 @@ def _merged(group: _Group) -> Op:
     return Op("fused", last.shape, lib.NDV_OP_ELEMENTWISE, last.outputs, inputs_read, words, parts)
 
 
+def _write_in_place(
+    product: Op, reader: Op, uses: Counter[Buffer], writes: Counter[Buffer]
+) -> None:
+    """Turns `t = product(...); y = f(t, ...)` into `y = product(...); y = f(y, ...)`, if it can."""
+    t, y = product.outputs[0], reader.outputs[0]
+    read = t._replace(layout=y.layout)
+    is_only_for_the_reader = uses[t.buffer] == 1 + reader.inputs.count(read) > 1
+    if not (
+        t.buffer.role is Role.TEMPORARY
+        and is_only_for_the_reader
+        and not y.buffer.is_external
+        and y.buffer.device is t.buffer.device is None
+        and writes[y.buffer] == 1
+        and all(x.buffer is not y.buffer for x in product.inputs + reader.inputs)
+        and t.layout.nbytes == y.layout.nbytes
+        and t.layout.dtype == y.layout.dtype
+        and t.layout.is_contiguous()
+        and y.layout.is_contiguous()
+    ):
+        return
+    product.outputs = [y._replace(layout=t.layout)]
+    reader.inputs = [y if x == read else x for x in reader.inputs]
+
+
 def fuse_ops(ops: list[Op]) -> list[Op]:
     fuser = _Fuser(ops)
     groups = [fuser.visit(place, ops[place]) for place in reversed(range(len(ops)))]
-    return [_merged(group) for group in reversed(groups) if group]
+    ops = [_merged(group) for group in reversed(groups) if group]
+    uses = Counter(x.buffer for op in ops for x in op.outputs + op.inputs)
+    for op, after in itertools.pairwise(ops):
+        if op.opcode in _PRODUCTS and _is_elementwise(after):
+            _write_in_place(op, after, uses, fuser.writes)
+    return ops

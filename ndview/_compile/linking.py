@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from .._core.cuda.devices import Device, device_name
 from .._core.program import Instruction, Operand, pack
 from .._errors import DeviceError
+from .._native import check, lib
 from .arena import plan_arenas
 from .ops import Access, Buffer, Op, Role
 
@@ -47,6 +48,9 @@ class LinkedProgram:
         written = {x.slot for instruction in instructions for x in instruction.outputs}
         self.is_written = [slot in written for slot in range(len(in_order))]
         self.words = pack(self.is_written, instructions)
+        if self.device is None:
+            own = len(self.results) + len(self.arenas)
+            check(lib.ndv_prepare(self.words, len(arguments), own), name)
 
     def _bind(self, accesses: list[Access]) -> list[Operand]:
         return [

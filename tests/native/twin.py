@@ -50,7 +50,7 @@ def read_operands(program):
         opcode, outputs, inputs, attributes = take(4)
         for place in range(outputs + inputs):
             *head, rank = take(5)
-            operand = Operand(*head, take(rank), take(rank), opcode, place - outputs)
+            operand = Operand(*head, take(rank), take(rank), opcode & 0xFFFF, place - outputs)
             if all(operand.shape):
                 yield operand
         take(attributes)

@@ -19,9 +19,14 @@ INLINE void multiply_quantised(ndv_format_code code, const ndv_panel_product *p)
 
 #define FLOAT(name, dtype, size)                                                                   \
     static void multiply_##name(const ndv_panel_product *p) { multiply_floats(dtype, p); }
+/* The loop for one row is a function of its own, so that no pointer of its is spilled. */
 #define QUANTISED(name, ...)                                                                       \
+    static __attribute__((noinline)) void multiply_one_row_##name(const ndv_panel_product *p) {    \
+        multiply_one_row(NDV_FORMAT_##name, p);                                                    \
+    }                                                                                              \
     static void multiply_##name(const ndv_panel_product *p) {                                      \
-        multiply_quantised(NDV_FORMAT_##name, p);                                                  \
+        suits_one_row_loop(p) ? multiply_one_row_##name(p)                                         \
+                              : multiply_quantised(NDV_FORMAT_##name, p);                          \
     }
 NDV_FLOAT_FORMATS(FLOAT)
 NDV_QUANTISED_FORMATS(QUANTISED)

@@ -148,8 +148,10 @@ INLINE void multiply_on_amx(ndv_format_code code, const ndv_panel_product *p) {
     panel_sums *totals = (panel_sums *)(chain + 1);
     weight_fetcher fetcher =
         start_fetching(p, CHAIN_BLOCKS * group_bytes(format), count_steps(p->rows));
+    output_fetcher outputs = start_fetching_outputs(p, ceil_div(p->k, NDV_INT8_CHAIN));
     for (chain->start = 0; chain->start < p->k; chain->start += NDV_INT8_CHAIN) {
         chain->blocks = min64(NDV_INT8_CHAIN, p->k - chain->start) / NDV_INT8_BLOCK;
+        fetch_outputs(&outputs, p);
         unpack_chain(code, chain, p->panel);
         add_chain(format.has_minimum, chain, p, totals, &fetcher);
     }

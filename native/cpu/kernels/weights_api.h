@@ -10,8 +10,10 @@
 typedef struct {
     int8_t codes[NDV_INT8_BLOCK];
     float scale;
-    int32_t starts[2]; /* what a dot product starts from, so as to allow for the codes' zero */
-    float sums[2];     /* of the rounded values, which the weight's minimum multiplies */
+    /* What a dot product starts from, so as to allow for the codes' zero. With a single group, the
+     * second is for one that is taken in pairs. */
+    int32_t starts[2];
+    float sums[2]; /* of the rounded values, which the weight's minimum multiplies */
 } ndv_int8_block;
 
 /* For a float weight, x is copied in pieces of one chain. The extra cache line keeps the rows of a
@@ -21,10 +23,11 @@ typedef struct {
     char padding[NDV_CACHE_LINE];
 } ndv_float_block;
 
-/* How a kernel prefetches the weight: a window at a time, as four streams side by side. */
+/* How a kernel prefetches the weight: in order, or a window at a time as four streams side by side.
+ */
 enum { NDV_PREFETCH_STREAMS = 4 };
 typedef struct {
-    int64_t window; /* in bytes, a power of two. With one cache line a stream, it goes in order */
+    int64_t window; /* in bytes, a power of two, or 0 to go in order */
     int64_t ahead;  /* bytes in front of the kernel's reads, or 0 to leave it all to the hardware */
 } ndv_prefetching;
 
@@ -42,6 +45,8 @@ typedef struct {
 
 /* A kernel may read x's blocks in whole units of this many rows, and ignores the extra ones. */
 enum { NDV_BAND_ROW_UNIT = 16 };
+
+enum { NDV_MOST_INT8_ROWS = 64 }; /* of a band: their sums share L1 with a block of each row */
 
 typedef struct {
     char bytes[64];

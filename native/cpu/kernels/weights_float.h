@@ -19,6 +19,8 @@ typedef struct {
     int64_t depth;
     bool add;
     weight_fetcher fetcher;
+    output_fetcher outputs;
+    const ndv_panel_product *product;
 } float_chain;
 
 /* A few rows take wider tiles, to have enough sums in flight. */
@@ -78,6 +80,7 @@ INLINE void multiply_float_chain(ndv_dtype dtype, float_chain *chain, const ndv_
     /* The tiles share the rows evenly, since a very short one would be slow. */
     for (int64_t tiles = ceil_div(rows, TILE_ROWS); tiles > 0; tiles--) {
         const int height = (uint32_t)rows / (uint32_t)tiles;
+        fetch_outputs(&chain->outputs, chain->product);
         UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
             if (height != constant) continue;
             NO_UNROLL for (int v = 0; v < PANEL_VECTORS; v += tile_vectors(constant)) {
@@ -100,7 +103,10 @@ INLINE void multiply_floats(ndv_dtype dtype, const ndv_panel_product *p) {
     panel_sums *totals = (panel_sums *)p->scratch;
     vec *widened = totals[rows];
     const ndv_float_block *x = p->x;
-    float_chain chain = {.fetcher = start_fetching(p, STEPS_PER_FETCH * step_bytes, tiles)};
+    float_chain chain = {.fetcher = start_fetching(p, STEPS_PER_FETCH * step_bytes, tiles),
+                         .outputs = start_fetching_outputs(p, ceil_div(rows, TILE_ROWS) *
+                                                                  ceil_div(p->k, NDV_CHAIN_LENGTH)),
+                         .product = p};
     for (int64_t start = 0; start == 0 || start < p->k; start += NDV_CHAIN_LENGTH, x += p->rows) {
         const char *weights = p->panel + start * step_bytes;
         const int64_t depth = min64(NDV_CHAIN_LENGTH, p->k - start);

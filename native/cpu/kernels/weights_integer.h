@@ -5,90 +5,78 @@
  * serves one row or a hundred. */
 #pragma once
 
-#include "cpu/kernels/weights_panel.h"
+#include "cpu/kernels/weights_dots.h"
 
 enum {
     HELD_VECTORS = VECTOR_REGISTERS / 16, /* the codes take half of the registers */
     ROWS_AT_ONCE = 4,                     /* enough dot products side by side to hide latency */
+    PAIRED_ROWS_AT_ONCE = 2,              /* their sums of bytes need registers too */
+    PAIRED_FROM_ROWS = 10,                /* enough to repay finding the weight's own term */
 };
 
-/* Adding a small integer to these bits adds it to the float. So a dot product that starts from them
- * needs no conversion, and adding the float rounds to an integer. */
-enum { INTEGER_BIAS = 0x4b400000 };
-static const float FLOAT_OF_BIAS = 0x1.8p23f;
-
-/* Where the instruction takes only unsigned codes, signed ones are raised by 128. */
-INLINE bool raises_codes(ndv_format format) { return format.bits == 8 && !SIGNED_CODES; }
-INLINE int zero_as_multiplied(ndv_format format) {
-    return raises_codes(format) ? 128 : format.zero;
-}
-
-/* dot * scale, rounded once. A scale has at most 19 significant bits, so its product with the bias
- * is exact, and one fused multiply-add both removes the bias and multiplies. */
-INLINE vec scale_dot(i32v biased_dot, vec scale) {
-#ifdef VECTOR_LACKS_FMA
-    return ((vec)biased_dot - FLOAT_OF_BIAS) * scale;
-#else
-    return multiply_add((vec)biased_dot, scale, scale * -FLOAT_OF_BIAS);
-#endif
-}
-
-#ifndef HAS_OWN_DOT_PRODUCT
-typedef i32v dot_product;
-
-INLINE dot_product start_dot(const int32_t *start) { return (i32v){0} + *start; }
-INLINE i32v end_dot(dot_product dot, int bits) { return (void)bits, dot; }
-
-/* Takes quads 0, 1, ... of a group in turn. */
-INLINE void add_quad(dot_product *dot, int index, word codes, word x, int bits) {
-    (void)index, (void)bits;
-    *dot = add_quad_product(*dot, codes, x);
-}
-#endif
+/* The chains of some rows: where their values so far are, and where the new ones go. */
+typedef struct {
+    const vec *from;
+    vec *to;
+} chain_places;
 
 /* The micro-kernel. Adds the group at `place` (0 or 1) in a block to the chains of `rows` rows. */
-INLINE void add_group(ndv_format format, int rows, const unpacked_group held[HELD_VECTORS],
-                      const ndv_int8_block *x, int64_t place, vec *chains) {
+INLINE void add_group(ndv_format format, bool paired, int rows, const held_group held[HELD_VECTORS],
+                      const ndv_int8_block *x, int64_t place, chain_places chains) {
     dot_product dots[ROWS_AT_ONCE][HELD_VECTORS];
-    UNROLL for (int q = 0; q < format.group / 4; q++) {
+    const int steps = paired ? PAIRS : format.group / 4;
+    UNROLL for (int q = 0; q < steps; q++) {
         UNROLL for (int r = 0; r < rows; r++) {
-            const word quad = (word)splat(get_scalar(x[r].codes + place * format.group + 4 * q));
             UNROLL for (int v = 0; v < HELD_VECTORS; v++) {
-                if (q == 0) dots[r][v] = start_dot(&x[r].starts[place]);
-                add_quad(&dots[r][v], q, held[v].quads[q], quad, format.bits);
+                if (q == 0)
+                    dots[r][v] = start_dot(&x[r].starts[paired ? 1 : place], held[v].offset);
+                if (paired)
+                    add_pair(&dots[r][v], q, held[v].group.quads, &x[r]);
+                else
+                    add_quad(&dots[r][v], q, held[v].group.quads[q],
+                             x_quad(&x[r], place * format.group / 4 + q), format.bits);
             }
         }
     }
     UNROLL for (int r = 0; r < rows; r++) {
         UNROLL for (int v = 0; v < HELD_VECTORS; v++) {
-            const vec term = scale_dot(end_dot(dots[r][v], format.bits), held[v].scale);
-            vec *chain = &chains[r * PANEL_VECTORS + v];
-            *chain = multiply_add(term, splat(x[r].scale), *chain);
+            const vec term = scale_dot(end_dot(dots[r][v], format.bits), held[v].group.scale);
+            vec chain = multiply_add(term, splat(x[r].scale), chains.from[r * PANEL_VECTORS + v]);
             if (format.has_minimum)
-                *chain = multiply_add(held[v].minimum, splat(x[r].sums[place]), *chain);
+                chain = multiply_add(held[v].group.minimum, splat(x[r].sums[place]), chain);
+            chains.to[r * PANEL_VECTORS + v] = chain;
         }
     }
 }
 
+INLINE chain_places chains_at(chain_places chains, int64_t row, int64_t v) {
+    const int64_t at = row * PANEL_VECTORS + v;
+    return (chain_places){chains.from + at, chains.to + at};
+}
+
 /* Adds the group at element `first` to the chains, for the panel's vectors from v on. */
-INLINE void add_held_group(ndv_format_code code, const char *panel, uint64_t first, int64_t v,
-                           const ndv_int8_block *x, int64_t rows, panel_sums *chains) {
+INLINE void add_held_group(ndv_format_code code, bool paired, const char *panel, uint64_t first,
+                           int64_t v, const ndv_int8_block *x, int64_t rows, chain_places chains) {
     const ndv_format format = ndv_format_of(code);
-    unpacked_group held[HELD_VECTORS];
+    held_group held[HELD_VECTORS];
     UNROLL for (int i = 0; i < HELD_VECTORS; i++) {
-        unpack_at(code, &held[i], panel, (v + i) * LANES, first);
+        unpack_at(code, &held[i].group, panel, (v + i) * LANES, first);
+        held[i].offset = (i32v){0};
+        if (paired) prepare_pairs(format, &held[i]);
     }
     /* In this order the loads go up through memory, which the hardware's prefetcher follows. */
     UNROLL for (int q = 0; q < MOST_QUADS; q++) {
         if (!raises_codes(format)) break;
-        UNROLL for (int i = 0; i < HELD_VECTORS; i++) held[i].quads[q] ^= 0x80808080u;
+        UNROLL for (int i = 0; i < HELD_VECTORS; i++) held[i].group.quads[q] ^= 0x80808080u;
     }
     const int64_t place = format.group < NDV_INT8_BLOCK ? first / format.group % 2 : 0;
+    const int at_once = paired ? PAIRED_ROWS_AT_ONCE : ROWS_AT_ONCE;
     x += first / NDV_INT8_BLOCK * rows;
     int64_t r = 0;
-    for (; r + ROWS_AT_ONCE <= rows; r += ROWS_AT_ONCE)
-        add_group(format, ROWS_AT_ONCE, held, x + r, place, &chains[r][v]);
-    NO_UNROLL for (; r < rows; r++) add_group(format, 1, held, x + r, place, &chains[r][v]);
+    for (; r + at_once <= rows; r += at_once)
+        add_group(format, paired, at_once, held, x + r, place, chains_at(chains, r, v));
+    NO_UNROLL for (; r < rows; r++)
+        add_group(format, paired, 1, held, x + r, place, chains_at(chains, r, v));
 }
 
 /* The bytes of a panel that one group stands for. */
@@ -96,45 +84,62 @@ INLINE int group_bytes(ndv_format format) {
     return NDV_PANEL_ROWS * format.bytes * format.group / format.elements;
 }
 
-/* `totals` and `chains` have sums for each row, and the chains start as zero. */
-INLINE void multiply_rows(ndv_format_code code, const ndv_panel_product *p, bool is_one_row,
-                          panel_sums *totals, panel_sums *chains) {
+/* One row is most of the work of a language model. Its own loop has fewer instructions around each
+ * group, and keeps the chain in registers. */
+INLINE void multiply_one_row(ndv_format_code code, const ndv_panel_product *p) {
     const ndv_format format = ndv_format_of(code);
-    const int64_t rows = is_one_row ? 1 : p->rows;
+    vec *totals = (vec *)p->scratch;
     const char *const panel = p->panel;
     const ndv_int8_block *const x = p->x;
     weight_fetcher fetcher = start_fetching(p, group_bytes(format), 1);
     for (uint64_t start = 0, k = p->k; start < k; start += NDV_INT8_CHAIN) {
         const uint64_t end = min64(start + NDV_INT8_CHAIN, k);
+        panel_sums chain = {0};
         NO_UNROLL for (uint64_t first = start; first < end; first += format.group) {
             fetch_share(&fetcher);
-            if (is_one_row) {
-                UNROLL for (int v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
-                    add_held_group(code, panel, first, v, x, 1, chains);
-            } else {
-                NO_UNROLL for (int64_t v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
-                    add_held_group(code, panel, first, v, x, rows, chains);
-            }
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
+                add_held_group(code, false, panel, first, v, x, 1, (chain_places){chain, chain});
         }
-        for (int64_t r = 0; r < rows; r++) {
-            UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-                totals[r][v] = start ? totals[r][v] + chains[r][v] : chains[r][v];
-                chains[r][v] = splat(0);
-            }
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) totals[v] =
+            start ? totals[v] + chain[v] : chain[v];
+    }
+    write_outputs(p, (panel_sums *)totals);
+}
+
+INLINE bool suits_one_row_loop(const ndv_panel_product *p) {
+    return p->rows == 1 && p->k > 0 && PANEL_VECTORS <= 4 * HELD_VECTORS;
+}
+
+/* The first chain is built in `totals`, and the others after them. */
+INLINE void multiply_rows(ndv_format_code code, bool paired, const ndv_panel_product *p,
+                          vec *totals) {
+    static const panel_sums zeros[NDV_MOST_INT8_ROWS];
+    const ndv_format format = ndv_format_of(code);
+    const int64_t rows = p->rows, sums = rows * PANEL_VECTORS;
+    const char *const panel = p->panel;
+    const ndv_int8_block *const x = p->x;
+    weight_fetcher fetcher = start_fetching(p, group_bytes(format), 1);
+    output_fetcher outputs = start_fetching_outputs(p, p->k / format.group);
+    for (uint64_t start = 0, k = p->k; start < k; start += NDV_INT8_CHAIN) {
+        const uint64_t end = min64(start + NDV_INT8_CHAIN, k);
+        chain_places chains = {*zeros, start ? totals + sums : totals};
+        NO_UNROLL for (uint64_t first = start; first < end; first += format.group) {
+            fetch_share(&fetcher), fetch_outputs(&outputs, p);
+            NO_UNROLL for (int64_t v = 0; v < PANEL_VECTORS; v += HELD_VECTORS)
+                add_held_group(code, paired, panel, first, v, x, rows, chains);
+            chains.from = chains.to;
         }
+        for (int64_t i = 0; start > 0 && i < sums; i++) totals[i] += chains.to[i];
     }
 }
 
 INLINE void multiply_integers(ndv_format_code code, const ndv_panel_product *p) {
-    panel_sums *totals = (panel_sums *)p->scratch, one_chain = {0};
-    /* One row is most of the work of a language model. Its own loop has fewer instructions around
-     * each group, and keeps the sums in registers. */
-    if (p->rows == 1 && PANEL_VECTORS <= 4 * HELD_VECTORS) {
-        multiply_rows(code, p, true, totals, &one_chain);
-    } else {
-        memset(totals + p->rows, 0, p->rows * sizeof *totals);
-        multiply_rows(code, p, false, totals, totals + p->rows);
-    }
-    if (p->k == 0) memset(totals, 0, p->rows * sizeof *totals);
+    panel_sums *totals = (panel_sums *)p->scratch;
+    if (p->k == 0)
+        memset(totals, 0, p->rows * sizeof *totals);
+    else if (can_pair(ndv_format_of(code)) && p->rows >= PAIRED_FROM_ROWS)
+        multiply_rows(code, true, p, *totals);
+    else
+        multiply_rows(code, false, p, *totals);
     write_outputs(p, totals);
 }

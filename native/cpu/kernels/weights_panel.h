@@ -78,20 +78,52 @@ typedef struct {
 /* For a kernel that takes `shares` steps to use up `bytes` of the weight. */
 INLINE weight_fetcher start_fetching(const ndv_panel_product *p, int64_t bytes, int64_t shares) {
     const ndv_prefetching how = p->prefetching;
-    if (!how.ahead) return (weight_fetcher){0};
     const uint64_t read = p->panel - p->range, due = read + how.ahead;
-    return (weight_fetcher){p->range, p->range_bytes,          read ? due & -FETCH_UNIT : 0,
-                            due,      ceil_div(bytes, shares), how.window};
+    return (weight_fetcher){p->range, how.ahead ? p->range_bytes : 0, read ? due & -FETCH_UNIT : 0,
+                            due,      ceil_div(bytes, shares),        how.window};
 }
 
-INLINE void fetch_share(weight_fetcher *fetcher) {
-    fetcher->due += fetcher->share;
+INLINE void fetch_in_order(const weight_fetcher *fetcher) {
+    if (fetcher->due >= fetcher->bytes) return;
+    const char *from = opaque(fetcher->start + fetcher->due); /* or GCC keeps every address */
+    _Pragma("GCC unroll 18") for (int64_t at = 0; at < fetcher->share; at += NDV_CACHE_LINE)
+        __builtin_prefetch(from + at);
+}
+
+INLINE void fetch_as_streams(weight_fetcher *fetcher) {
     NO_UNROLL for (; fetcher->done < fetcher->due; fetcher->done += FETCH_UNIT) {
         const uint64_t within = fetcher->done & (fetcher->window - 1);
         uint64_t line = fetcher->done - within + within / NDV_PREFETCH_STREAMS;
         UNROLL for (int i = 0; i < NDV_PREFETCH_STREAMS; i++) {
             if (line < fetcher->bytes) __builtin_prefetch(fetcher->start + line, 0, 2);
             line += fetcher->window / NDV_PREFETCH_STREAMS;
+        }
+    }
+}
+
+INLINE void fetch_share(weight_fetcher *fetcher) {
+    if (!fetcher->window) fetch_in_order(fetcher);
+    fetcher->due += fetcher->share;
+    if (fetcher->window) fetch_as_streams(fetcher);
+}
+
+/* The same goes for the places of the panel's outputs, and for a bias with a row for each of x's.
+ */
+typedef struct {
+    int64_t done, share; /* in rows */
+} output_fetcher;
+
+INLINE output_fetcher start_fetching_outputs(const ndv_panel_product *p, int64_t shares) {
+    return (output_fetcher){0, ceil_div(p->rows, max64(shares, 1))};
+}
+
+INLINE void fetch_outputs(output_fetcher *fetcher, const ndv_panel_product *p) {
+    const int64_t end = min64(fetcher->done + fetcher->share, p->rows);
+    NO_UNROLL for (; fetcher->done < end; fetcher->done++) {
+        UNROLL for (int at = 0; at < NDV_PANEL_ROW_BYTES; at += NDV_CACHE_LINE) {
+            __builtin_prefetch(p->out.data + fetcher->done * p->out.row + at, 1, 2);
+            if (p->bias.row)
+                __builtin_prefetch(p->bias.data + fetcher->done * p->bias.row + at, 0, 2);
         }
     }
 }
@@ -104,10 +136,6 @@ static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
     const ndv_rows out = p->out, bias = p->bias;
     const int64_t rows = p->rows, cols = p->cols;
     for (int64_t r = 0; r < rows; r++) {
-        /* The next panel's outputs then arrive while it is multiplied. */
-        UNROLL for (int i = 0; i < NDV_PANEL_ROW_BYTES; i += NDV_CACHE_LINE) {
-            __builtin_prefetch(out.data + r * out.row + NDV_PANEL_ROW_BYTES + i, 1, 2);
-        }
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             const int64_t count = cols - v * LANES, at = v * VECTOR_BYTES;
             if (count <= 0) break;

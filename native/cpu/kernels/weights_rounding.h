@@ -1,7 +1,7 @@
 /* Rounds floats to codes: x's before each product, and a weight's once, when it is packed. */
 #pragma once
 
-#include "cpu/kernels/weights_integer.h"
+#include "cpu/kernels/weights_dots.h"
 
 enum { BLOCK_VECTORS = NDV_INT8_BLOCK / LANES, INFINITY_BITS = 0x7f800000, X_FETCH_AHEAD = 4096 };
 
@@ -33,7 +33,7 @@ INLINE i32v reduce_each(i32v each[LANES], bool maximum) {
 /* Rounds LANES blocks at once, so that one division serves them all. */
 static void round_blocks(const ndv_format *format, ndv_int8_block *const to[LANES],
                          const char *const from[LANES]) {
-    i32v greatest[LANES], halves[2][LANES];
+    i32v greatest[LANES], halves[2][LANES], products[LANES];
     for (int i = 0; i < LANES; i++) {
         __builtin_prefetch(from[i] + X_FETCH_AHEAD),
             __builtin_prefetch(from[i] + X_FETCH_AHEAD + NDV_CACHE_LINE);
@@ -42,9 +42,9 @@ static void round_blocks(const ndv_format *format, ndv_int8_block *const to[LANE
             greatest[i] = larger(greatest[i], magnitude_bits(get(from[i] + v * VECTOR_BYTES)));
         }
     }
-    const vec most = (vec)reduce_each(greatest, true), inverse = 127 / most;
+    const vec most = (vec)reduce_each(greatest, true), inverse = (float)format->x_limit / most;
     const mask is_finite = (i32v)most < INFINITY_BITS;
-    const vec scales = blend(is_finite, most / 127, splat(__builtin_nanf("")));
+    const vec scales = blend(is_finite, most / (float)format->x_limit, splat(__builtin_nanf("")));
     const vec factors = blend(inverse < __builtin_inff(), inverse, splat(0));
 
     for (int i = 0; i < LANES; i++) {
@@ -57,6 +57,7 @@ static void round_blocks(const ndv_format *format, ndv_int8_block *const to[LANE
             halves[v / (BLOCK_VECTORS / 2)][i] += codes;
         }
         to[i]->scale = scales[i];
+        if (can_pair(*format)) products[i] = x_terms(format, halves[0][i], halves[1][i]);
     }
 
     const int groups = NDV_INT8_BLOCK / format->group;
@@ -68,6 +69,9 @@ static void round_blocks(const ndv_format *format, ndv_int8_block *const to[LANE
         const vec sums = to_real((word)total) * scales;
         for (int i = 0; i < LANES; i++) to[i]->starts[g] = starts[i], to[i]->sums[g] = sums[i];
     }
+    if (!can_pair(*format)) return;
+    const i32v starts = INTEGER_BIAS - (reduce_each(products, false) & is_finite);
+    for (int i = 0; i < LANES; i++) to[i]->starts[1] = starts[i];
 }
 
 static void round_to_int8(ndv_format_code code, ndv_int8_block *to, int64_t pitch, ndv_rows x,

@@ -9,6 +9,8 @@
  *   1, 30           little              1              each head is one tile
  *
  * No cut changes the bits of the result. */
+#include <stdatomic.h>
+
 #include "cpu/ops/attention_tile.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
@@ -41,10 +43,16 @@ typedef struct {
     int64_t tiles; /* items x heads of keys x row_parts x the job's col_parts */
     int64_t first_task, tiles_per_task;
 
-    /* If key_parts > 1, each task is a part of one tile's keys. A tile's partial results take
+    /* If key_parts > 1, each task is a part of one tile's keys. A tile's `partials` take
      * `partial_bytes`, and the first tile's start `partials_offset` into the job's. */
     int64_t key_parts, partial_bytes, partials_offset;
 } plan;
+
+/* What the parts of a tile leave for the last of them to merge. */
+typedef struct {
+    _Atomic int64_t finished_parts;
+    _Alignas(NDV_CACHE_LINE) char results[];
+} partials;
 
 typedef struct {
     ndv_attention_call call;
@@ -143,7 +151,7 @@ static void cut_keys(attention_job *job, plan *p, int64_t wanted_tiles) {
     if (t.rows > NDV_BAND_ROWS || !within(blocks, 2, room / p->tiles / ndv_partial_bytes(&t)))
         return;
     p->key_parts = min64(round_up(ceil_div(wanted_tiles, p->tiles), job->threads), blocks);
-    p->partial_bytes = blocks * ndv_partial_bytes(&t);
+    p->partial_bytes = sizeof(partials) + blocks * ndv_partial_bytes(&t);
     p->partials_offset = job->partial_bytes;
     job->partial_bytes += p->tiles * p->partial_bytes;
 }
@@ -215,8 +223,8 @@ static const plan *plan_of(const attention_job *job, int64_t task) {
     return p;
 }
 
-static char *partials_of(const attention_job *job, const plan *p, int64_t tile) {
-    return job->partials + p->partials_offset + tile * p->partial_bytes;
+static partials *partials_of(const attention_job *job, const plan *p, int64_t tile) {
+    return (partials *)(job->partials + p->partials_offset + tile * p->partial_bytes);
 }
 
 static void run_task(const void *context, int64_t task, char *scratch) {
@@ -227,7 +235,9 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     if (p->key_parts > 1) {
         const int64_t index = task / p->key_parts;
         place_tile(&t, job, p, index);
-        ndv_attend_part(&t, task % p->key_parts, p->key_parts, partials_of(job, p, index), scratch);
+        partials *shared = partials_of(job, p, index);
+        ndv_attend_part(&t, task % p->key_parts, p->key_parts, shared->results, scratch);
+        if (++shared->finished_parts == p->key_parts) ndv_merge_parts(&t, shared->results);
         return;
     }
     const int64_t first = task * p->tiles_per_task;
@@ -237,27 +247,22 @@ static void run_task(const void *context, int64_t task, char *scratch) {
     }
 }
 
-static void merge_parts(const attention_job *job) {
-    for (const plan *p = job->plans; p < job->plans + job->plan_count; p++) {
-        if (p->key_parts == 1) continue;
-        ndv_attention_tile t = whole_sequence(job, p);
-        for (int64_t index = 0; index < p->tiles; index++) {
-            place_tile(&t, job, p, index);
-            ndv_merge_parts(&t, partials_of(job, p, index));
-        }
-    }
+static int allocate_partials(attention_job *job) {
+    if (!(job->partials = ndv_allocate(job->partial_bytes, false))) return NDV_ERROR_MEMORY;
+    for (const plan *p = job->plans; p < job->plans + job->plan_count; p++)
+        for (int64_t tile = 0; p->key_parts > 1 && tile < p->tiles; tile++)
+            atomic_init(&partials_of(job, p, tile)->finished_parts, 0);
+    return NDV_OK;
 }
 
 static int attend(attention_job *job) {
     NDV_TRY(read_sequences(job));
     plan_tasks(job);
-    if (job->partial_bytes > 0 && !(job->partials = ndv_allocate(job->partial_bytes, false)))
-        return NDV_ERROR_MEMORY;
+    if (job->partial_bytes > 0) NDV_TRY(allocate_partials(job));
     ndv_attention_tile largest = job->common;
     largest.rows = job->most_tile_rows;
     const int status = ndv_run_job(
         &(ndv_job){run_task, job, job->tasks, job->threads, ndv_tile_scratch_bytes(&largest)});
-    if (status == NDV_OK && job->partials) merge_parts(job);
     ndv_free(job->partials);
     return status;
 }

@@ -12,6 +12,7 @@
  *
  * A task takes all the terms of its sums, so their order never depends on who computes them. */
 #include "cpu/loops/patches.h"
+#include "cpu/ops/epilogue.h"
 #include "cpu/ops/ops.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
@@ -34,7 +35,8 @@ typedef struct {
     ndv_patch_kernel *kernel;
     ndv_patches patches;
     int64_t groups, channels, filters, terms; /* all but the first are of one group */
-    int64_t divisor;                          /* of an average */
+    ndv_epilogue *epilogue;
+    int64_t divisor; /* of an average */
 
     int64_t depth; /* the terms that are packed at a time */
     int64_t groups_per_task, filters_per_task;
@@ -194,6 +196,16 @@ static char *load_bias(const plan *plan, const part *part, char *to) {
     return to;
 }
 
+/* Whole rows of pixels are one run of the epilogue's columns. */
+static void run_epilogue(const plan *plan, const part *part) {
+    const ndv_pixels tile = part->tile;
+    const int64_t width = plan->patches.across.outputs, step = tile.cols == width ? tile.rows : 1;
+    const int64_t filter = part->image * plan->out->shape[NDV_CHANNELS] + part->first_filter;
+    for (int64_t row = tile.top; row < tile.top + tile.rows; row += step)
+        ndv_run_epilogue(plan->epilogue, filter, row * width + tile.left, part->filters,
+                         step * tile.cols);
+}
+
 static void run_task(const void *context, int64_t task, char *scratch) {
     const plan *plan = context;
     const ndv_patches *patches = &plan->patches;
@@ -232,6 +244,7 @@ static void run_task(const void *context, int64_t task, char *scratch) {
         apply_groups(plan, block, &part, first, scratch);
     }
     if (!plan->sum_in_place) store_sums(plan, out, sums);
+    if (plan->epilogue) run_epilogue(plan, &part);
 }
 
 /* ---- Planning ---- */
@@ -339,7 +352,8 @@ int ndv_cpu_window(const ndv_instruction *in) {
                  in->count > NDV_CONV_WEIGHT ? out + NDV_CONV_WEIGHT : NULL,
                  in->count > NDV_CONV_BIAS ? out + NDV_CONV_BIAS : NULL,
                  kernels,
-                 .groups = ((const ndv_window *)in->attributes)->groups};
+                 .groups = ((const ndv_window *)in->attributes)->groups,
+                 .epilogue = in->epilogue};
     plan.channels = plan.x->shape[NDV_CHANNELS] / plan.groups;
     plan.filters = out->shape[NDV_CHANNELS] / plan.groups;
     plan.kernel = choose_kernel(kernels->convolution, in->opcode, plan.filters);

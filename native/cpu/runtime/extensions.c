@@ -1,6 +1,5 @@
-/* Chooses the build of the weight kernels. Instructions for integer products are optional in both
- * AVX-512 and NEON, so those kernels alone are compiled again for each such extension. */
-#include <pthread.h>
+/* Chooses the build of the weight kernels. Instructions for integer products are optional in
+ * AVX2, AVX-512 and NEON, so those kernels alone are compiled again for each such extension. */
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -17,21 +16,22 @@ static inline bool has_none(void) { return true; }
 
 static inline bool has_vnni(void) { return __builtin_cpu_supports("avx512vnni"); }
 
-static bool amx_is_granted;
+/* AMD's cores have two vector adders beside their two multipliers. */
+static inline bool has_zen(void) { return has_vnni() && __builtin_cpu_is("amd"); }
 
-/* Linux lets a process use AMX once it has asked, and then needs more room on a signal stack. */
-static void ask_for_amx(void) {
-    enum { AMX_INT8_BIT = 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+/* Clang 14 has no name for this in __builtin_cpu_supports. */
+static inline bool has_avxvnni(void) {
+    enum { AVX_VNNI_BIT = 4 };
     unsigned a, b, c, d;
-    amx_is_granted = has_vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
-                     d >> AMX_INT8_BIT & 1 &&
-                     syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> AVX_VNNI_BIT & 1;
 }
 
+/* Linux lets a process use AMX once it has asked, and then needs more room on a signal stack. */
 static inline bool has_amx(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, ask_for_amx);
-    return amx_is_granted;
+    enum { AMX_INT8_BIT = 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    return has_vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> AMX_INT8_BIT & 1 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 #else
 static inline bool has_dotprod(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
@@ -44,7 +44,7 @@ NDV_WEIGHT_BUILDS
 
 static const struct {
     const char *isa, *extension;
-    bool (*runs_here)(void);
+    bool (*test)(void);
     const ndv_weight_kernels *kernels;
 } builds[] = {
 #define BUILD(isa, extension) {#isa, #extension, has_##extension, &ndv_weights_##isa##_##extension},
@@ -54,11 +54,19 @@ static const struct {
 
 static atomic_int passed_over; /* tests skip the best extensions, to reach the others */
 
+/* CPUID is slow in a virtual machine, so each build is tested only once. */
+static bool runs_here(int build) {
+    enum { UNTESTED, RUNS, DOES_NOT_RUN };
+    static atomic_int verdicts[NDV_LENGTH(builds)];
+    if (verdicts[build] == UNTESTED) verdicts[build] = builds[build].test() ? RUNS : DOES_NOT_RUN;
+    return verdicts[build] == RUNS;
+}
+
 /* The index-th best build that the CPU runs with the instruction set in use, or -1. */
 static int available(int index) {
     const char *isa = ndv_isa();
     for (int i = 0; i < NDV_LENGTH(builds); i++)
-        if (strcmp(builds[i].isa, isa) == 0 && builds[i].runs_here() && index-- == 0) return i;
+        if (strcmp(builds[i].isa, isa) == 0 && runs_here(i) && index-- == 0) return i;
     return -1;
 }
 

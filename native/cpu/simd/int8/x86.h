@@ -9,11 +9,18 @@ INLINE u32v look_up(const int8_t table[16], u32v indices) {
     return (u32v)X86(shuffle_epi8)((x86_vector)repeated, (x86_vector)indices);
 }
 
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+
+/* AVX-VNNI is the same instruction in the encoding of AVX2. */
 #ifdef __AVX512VNNI__
+#define VNNI_ENCODING ""
+#else
+#define VNNI_ENCODING "%{vex%} "
+#endif
 
 /* With the intrinsic, GCC copies the sum to another register and back at each step. */
 INLINE i32v add_quad_product(i32v sum, u32v codes, u32v x) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+    __asm__(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
     return sum;
 }
 
@@ -41,7 +48,9 @@ INLINE i32v widen_pairs(x86_vector pairs, int16_t factor) {
     return (i32v)X86(madd_epi16)(pairs, X86(set1_epi16)(factor));
 }
 
-INLINE dot_product start_dot(const int32_t *start) { return (dot_product){start}; }
+INLINE dot_product start_dot(const int32_t *start, i32v offset) {
+    return (dot_product){start, offset};
+}
 
 INLINE void add_quad(dot_product *dot, int index, u32v codes, u32v x, int bits) {
     if (bits == 8) {
