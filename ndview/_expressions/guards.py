@@ -109,7 +109,23 @@ def _checksum(array: Array) -> int:
     return functools.reduce(lambda total, chunk: zlib.crc32(chunk, total), chunks, 0)
 
 
+def _is_immutable(x: Any) -> bool:
+    options = getattr(type(x), "__dataclass_params__", None)
+    return options.frozen if options else isinstance(x, tuple) and not hasattr(x, "__dict__")
+
+
+def _is_named(function: Any) -> bool:
+    """Whether it is a module's function, and so holds no instance that a guard would keep alive."""
+    has_code = hasattr(function, "__code__") or hasattr(function, "__wrapped__")
+    return (
+        has_code
+        and not hasattr(function, "__self__")
+        and "<" not in getattr(function, "__qualname__", "<")
+    )
+
+
 def _is_same_value(a: Any, b: Any) -> bool:
+    """It raises TypeError for a tree that holds a tensor, since that is not hashable."""
     return type(a) is type(b) and setting_key("", a) == setting_key("", b)
 
 
@@ -171,6 +187,15 @@ class _GuardWriter:
                 self._check(f"{variable}[{key!r}]", items[key])
             return None
 
+        if _is_immutable(x) and (code := self._code_within(x)) is not None:
+            old = self._constant(x)
+            self._require(f"{variable} is {old} or is_same({variable}, {old})")
+            for each in code:
+                if id(each) not in self._variables:
+                    self._variables[id(each)] = name = self._constant(each)
+                    self._unopened.append((name, each))
+            return None
+
         has_parts = reach.edges.get(id(x)) or id(x) in reach.items or id(x) in reach.attributes
         if kind.__eq__ is object.__eq__ and kind.__weakrefoffset__:
             self._require(f"{variable} is {self._constant(weakref.ref(x))}() is not None")
@@ -183,6 +208,25 @@ class _GuardWriter:
             self._variables[id(x)] = variable
             self._unopened.append((variable, x))
         return None
+
+    def _code_within(self, x: Any) -> list[Any] | None:
+        """The classes and functions in an immutable tree, or None if a part of it could change.
+
+        Only those need more than one check of the tree's identity. So a model that is made of
+        tuples and frozen dataclasses costs a call no more for having many layers.
+        """
+        code, parts, seen = [], [x], {id(x)}
+        for part in parts:
+            edges = [edge.value for edge in self._reach.edges.get(id(part), [])]
+            inner = [*edges, *self._reach.items.get(id(part), [])]
+            if isinstance(part, type) or (callable(part) and _is_named(part)):
+                code.append(part)
+            elif _is_immutable(part):
+                parts += [each for each in inner if id(each) not in seen]
+                seen.update(map(id, inner))
+            elif inner or id(part) in self._reach.items or id(part) in self._reach.attributes:
+                return None
+        return code
 
     def _open(self, variable: str, x: Any) -> None:
         reach, names = self._reach, self._names

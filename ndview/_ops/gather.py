@@ -237,14 +237,13 @@ def _plan_casting_scatter(
         parts = [_part(slot, index, picks) for slot, index in enumerate(picking.indices, 1)]
         return Instruction(opcode, [target], [Operand(scratch_slot, cast), *parts])
 
-    # First comes a scatter of no elements, which checks every index before anything is written.
-    nowhere = picking.indexed.with_axes([*list(picking.indexed.axes())[: len(axes)], (0, 0)])
-    nothing = contiguous((*dense.shape[:pick_rank], 0), x.dtype)
-    instructions = [
-        overlap_check([Operand(x_slot, x)]),
-        scatter_from(nothing, Operand(x_slot, nowhere), ()),
-    ]
-    for block in _blocks(dense.shape, scratch.size):
+    blocks = list(_blocks(dense.shape, scratch.size))
+    instructions = [overlap_check([Operand(x_slot, x)])]
+    if len(blocks) != 1:  # a scatter of no elements checks every index before anything is written
+        nowhere = picking.indexed.with_axes([*list(picking.indexed.axes())[: len(axes)], (0, 0)])
+        nothing = contiguous((*dense.shape[:pick_rank], 0), x.dtype)
+        instructions.append(scatter_from(nothing, Operand(x_slot, nowhere), ()))
+    for block in blocks:
         source = _part(0, dense, block)
         cast = contiguous(source.layout.shape, x.dtype)
         target = _part(x_slot, picking.indexed, (slice(None),) * len(axes) + block[pick_rank:])
@@ -266,6 +265,9 @@ def _blocks(shape: Shape, most: int) -> Iterator[tuple[slice, ...]]:
     For shape (2, 3, 4) and 9 elements, they are [0:1, 0:2], [0:1, 2:], [1:2, 0:2] and [1:2, 2:].
     """
     if not math.prod(shape):
+        return
+    if math.prod(shape) <= most:
+        yield ()
         return
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     step = most // math.prod(shape[axis + 1 :])

@@ -238,3 +238,39 @@ def test_a_profile_goes_on_through_a_trace(decorate):
         for factor in (2, 3):
             assert scale(nd.ones(1)).item() == 2 * factor
     assert [x.callcount for x in profile.getstats() if x.code is helper.__code__] == [2]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Frozen:
+    weight: object
+    after: object = helper
+
+    def __call__(self, x):
+        return self.after(x * self.weight)
+
+
+def test_an_immutable_model_is_checked_once_and_its_code_still_is(decorate, monkeypatch):
+    def guard_length(function):
+        (entry,) = (
+            function._bodies if decorate is nd.fuse else function._traces.cache
+        )._entries.values()
+        return len(entry.guard.__code__.co_code)
+
+    def model(depth):
+        layers = tuple(Frozen(nd.ones(1).freeze()) for _ in range(depth))
+        return decorate(lambda x: functools.reduce(lambda y, layer: layer(y), layers, x))
+
+    shallow, deep = model(2), model(20)
+    assert [f(nd.ones(1)).item() for f in (shallow, deep)] == [4, 2**20]
+    assert guard_length(shallow) == guard_length(deep)
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    assert shallow(nd.ones(1)).item() == 9
+
+
+def test_what_can_change_inside_a_frozen_object_is_still_read(decorate):
+    inner = Plain()
+    layers = (Frozen(1, inner),)
+    scale = decorate(lambda x: layers[0](x))
+    assert [scale(nd.ones(1)).item() for inner.factor in (2, 3)] == [2, 3]
+    layers = (Frozen(2, inner),)
+    assert scale(nd.ones(1)).item() == 6
