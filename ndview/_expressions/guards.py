@@ -153,7 +153,8 @@ class _GuardWriter:
         while self._unopened:
             self._open(*self._unopened.pop())
         body = "".join(f"        {line}\n" for line in [*self._lines, "return True"])
-        exec(_GUARD.format(body), self._constants)
+        # Compiled first, since a Ctrl-C in `exec` of a string spoils the process's exit status.
+        exec(compile(_GUARD.format(body), "<guard>", "exec"), self._constants)
         guard: Guard = self._constants.pop("guard")
         return guard
 
