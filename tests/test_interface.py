@@ -54,7 +54,12 @@ THINGS = {
 }
 # Their examples need published models, so tests/models/real runs them.
 MODELS = {f"models.{name}": getattr(models, name) for name in models.__all__}
-MODELS |= {f"{name}.{x}": getattr(cls, x) for name, cls in MODELS.items() for x in public(cls)}
+MODELS |= {
+    f"{name}.{x}": getattr(cls, x)
+    for name, cls in MODELS.items()
+    for x in public(cls)
+    if x not in dir(tuple)
+}
 
 
 def test_the_python_names_and_signatures():

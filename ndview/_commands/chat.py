@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError
 from .options import MODEL_OPTIONS, add_model_arguments, given
+from .texts import utf8_lines
 
 if TYPE_CHECKING:
     from ..models import Completion, Generator
@@ -28,8 +31,11 @@ _SAMPLING_OPTIONS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, "a folder, a .gguf file, or a name on Hugging Face")
-    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="one message to reply to")
+    parser.add_argument(
+        "prompt", metavar="PROMPT", nargs="?", help="one message to reply to, after any piped text"
+    )
     parser.add_argument("--context", type=int, metavar="N", help="the most tokens to attend to")
+    parser.add_argument("--draft", metavar="MODEL", help="a small model that guesses, for speed")
     parser.add_argument("--system", metavar="TEXT", help="a system message")
     parser.add_argument(
         "--raw", action="store_true", help="continue PROMPT as it is, with no chat template"
@@ -41,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sampling.add_argument(
         "--stop", action="append", metavar="TEXT", help="end the reply before this; may be repeated"
     )
+    sampling.add_argument(
+        "--json-schema", metavar="SCHEMA", help="reply in JSON that fits this schema, or its file"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -49,19 +58,41 @@ def run(options: argparse.Namespace) -> None:
     if options.raw and (options.prompt is None or options.system is not None):
         raise ArgumentError("--raw continues a text, so it needs a PROMPT and takes no --system")
     sampling = given(options, *_SAMPLING_OPTIONS, "stop")
+    if options.json_schema is not None:
+        sampling["json_schema"] = _read_schema(options.json_schema)
+    prompt = None if options.prompt is None else _after_piped_text(options.prompt)
     messages = [] if options.system is None else [_message("system", options.system)]
-    with Generator(options.model, **given(options, *MODEL_OPTIONS, "context")) as model:
+    with Generator(options.model, **given(options, *MODEL_OPTIONS, "context", "draft")) as model:
         if not (options.raw or model.has_chat_template):
             raise ArgumentError(
                 f"{options.model} has no chat template; continue a PROMPT with --raw, or choose a "
                 "model that is tuned for chat"
             )
-        if options.prompt is None:
+        if prompt is None:
             _converse(model, messages, sampling)
         elif options.raw:
-            _reply(model, options.prompt, sampling)
+            _reply(model, prompt, sampling)
         else:
-            _reply(model, [*messages, _message("user", options.prompt)], sampling)
+            _reply(model, [*messages, _message("user", prompt)], sampling)
+
+
+def _read_schema(source: str) -> Any:
+    is_inline = source.lstrip().startswith("{")
+    try:
+        return json.loads(source if is_inline else Path(source).read_bytes())
+    except (ValueError, RecursionError) as error:
+        name = "--json-schema" if is_inline else source
+        raise ArgumentError(f"{name} is not JSON: {error}") from None
+
+
+def _after_piped_text(prompt: str) -> str:
+    is_piped = sys.stdin is not None and not sys.stdin.isatty()
+    text = "".join(_piped_lines()).rstrip("\n") if is_piped else ""
+    return f"{text}\n\n{prompt}" if text.strip() else prompt
+
+
+def _piped_lines() -> Iterator[str]:
+    return utf8_lines(sys.stdin.buffer, "standard input")
 
 
 def _message(role: str, content: str) -> dict[str, str]:
@@ -69,8 +100,8 @@ def _message(role: str, content: str) -> dict[str, str]:
 
 
 def _converse(model: Generator, messages: list[dict[str, str]], sampling: dict[str, Any]) -> None:
-    for line in _typed_lines() if sys.stdin.isatty() else sys.stdin:
-        if not (text := line.removeprefix("\N{BYTE ORDER MARK}").strip()):
+    for line in _typed_lines() if sys.stdin.isatty() else _piped_lines():
+        if not (text := line.strip()):
             continue
         asked = [*messages, _message("user", text)]
         try:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import ndview as nd
 
+from ._blocks.linear import Linear, Projection, SmoothedLinear
 from ._errors import ArgumentError, ModelError
+
+#: Gives a tensor's name in the file, less its ".weight" or ".bias", from its role and its layer.
+Naming: TypeAlias = Callable[[str, int | None], str]
 
 #: What `format=` may be, and the number that must divide a matrix's width.
 _BLOCK_SIZES = {"float32": 1, "float16": 1, "bfloat16": 1, "q8_0": 32, "q4_0": 32}
@@ -20,98 +26,114 @@ def check_format(format: str | None) -> None:
         raise ArgumentError(f"format must be None or one of {list(_BLOCK_SIZES)}, not {format!r}")
 
 
-def resolve_device(device: str) -> str:
-    """The device's full name, since "cuda" alone means another GPU in each thread."""
-    return nd.empty(0, device=device).device
-
-
-class Projection(NamedTuple):
-    weight: nd.Weight
-    bias: nd.View | None
-
-
-class Linear:
-    """Linear layers that read the same input, with their outputs side by side.
-
-    Neighbours of one format are joined into one product. A Q4_K_M file, for one, has q and k in
-    q4_k but v in q6_k, which makes two products.
-    """
-
-    def __init__(self, projections: Sequence[Projection]) -> None:
-        self._projections = projections
-        self._edges = [0, *itertools.accumulate(each.weight.shape[0] for each in projections)]
-
-    def __call__(self, x: nd.View) -> nd.View:
-        out = nd.empty((*x.shape[:-1], self._edges[-1]), x.dtype, device=x.device)
-        columns = itertools.pairwise(self._edges)
-        for (weight, bias), (start, end) in zip(self._projections, columns, strict=True):
-            nd.linear(x, weight, bias, out=out[..., start:end])
-        return out
-
-    def added_to(self, residual: nd.View, x: nd.View) -> nd.View:
-        """`residual + self(x)`, to the bit. Passing the residual as the bias saves an op."""
-        (weight, bias), *others = self._projections
-        result: nd.View = (
-            residual + self(x) if others or bias is not None else nd.linear(x, weight, residual)
-        )
-        return result
+def gguf_naming(role: str, layer: int | None) -> str:
+    return role if layer is None else f"blk.{layer}.{role}"
 
 
 class Checkpoint:
-    """`format` is what the matrices are converted to; None keeps each as the file has it."""
+    """Gives tensors by their roles, which are GGUF's names: "attn_q" is the same in any family.
+
+    The tensors may be mapped from a file, and all that it gives is a copy. `format` is what the
+    matrices are converted to; None keeps each as the file has it.
+    """
 
     def __init__(
-        self, name: str, tensors: Mapping[str, Any], format: str | None, device: str
+        self,
+        name: str,
+        tensors: Mapping[str, Any],
+        format: str | None,
+        device: str,
+        naming: Naming = gguf_naming,
     ) -> None:
-        check_format(format)
-        self._name, self._tensors, self._format, self._device = name, tensors, format, device
-        self.unused = set(tensors)
-        self.is_quantised = False  # whether any matrix that it has given is
+        self.name, self.device = name, device
+        self._tensors, self._format, self._naming = tensors, format, naming
+        self._layer: int | None = None
+        self._unused = set(tensors)
+        self._formats: set[str] = set()
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._tensors
+    def layer(self, number: int) -> Checkpoint:
+        """The same checkpoint, in which roles are those of one layer."""
+        scoped = copy.copy(self)
+        scoped._layer = number
+        return scoped
 
-    def vector(self, name: str, size: int, plus: float = 0) -> nd.View:
-        """A frozen float32 copy, with `plus` added."""
-        return self._floats(name, size, plus).to(self._device).freeze()
+    def unconverted(self) -> Checkpoint:
+        """The same checkpoint with no `format`, for the layers that see one row of each text."""
+        scoped = copy.copy(self)
+        scoped._format = None
+        return scoped
 
-    def weight(self, name: str, shape: tuple[int, int]) -> nd.Weight:
-        return self._pack([self._take(name, shape)])
+    @property
+    def is_quantised(self) -> bool:
+        """Whether any matrix that it has given is."""
+        return not self._formats.issubset(_FLOAT_FORMATS)
 
-    def linear(self, rows: Mapping[str, int], width: int) -> Linear:
-        """Joins layers, given as {name: outputs}. Each has NAME.weight, and may have NAME.bias."""
-        matrices = {name: self._take(f"{name}.weight", (rows[name], width)) for name in rows}
+    def has(self, role: str, suffix: str = ".weight") -> bool:
+        return self._naming(role, self._layer) + suffix in self._tensors
 
-        def kind(name: str) -> tuple[str, bool]:
-            return self._format_for(matrices[name]), f"{name}.bias" in self
-
-        projections = []
-        for (_, has_bias), group in itertools.groupby(rows, kind):
-            names, bias = list(group), None
-            if has_bias:
-                biases = [self._floats(f"{name}.bias", rows[name]) for name in names]
-                bias = nd.concat(biases).to(self._device).freeze()
-            projections.append(Projection(self._pack([matrices[name] for name in names]), bias))
-        return Linear(projections)
-
-    def _take(self, name: str, shape: tuple[int, ...]) -> Any:
-        if name not in self:
-            raise ModelError(f"{self._name} has no tensor {name}")
+    def take(self, role: str, shape: tuple[int, ...], suffix: str = ".weight") -> Any:
+        """A view or a `Weight` as the file has it, which must be copied if it is kept."""
+        name = self._naming(role, self._layer) + suffix
+        if name not in self._tensors:
+            raise ModelError(f"{self.name} has no tensor {name}")
         tensor = self._tensors[name]
         if tensor.shape != shape:
             raise ModelError(
-                f"{self._name}: {name} has shape {tensor.shape}, but the config implies {shape}"
+                f"{self.name}: {name} has shape {tensor.shape}, but the config implies {shape}"
             )
         if not isinstance(tensor, nd.Weight) and "float" not in tensor.dtype.name:
-            raise ModelError(f"{self._name}: {name} holds {tensor.dtype}, not floats")
-        self.unused.discard(name)
+            raise ModelError(f"{self.name}: {name} holds {tensor.dtype}, not floats")
+        self._unused.discard(name)
         return tensor
 
-    def _floats(self, name: str, size: int, plus: float = 0) -> nd.View:
-        stored = self._take(name, (size,))
+    def vector(self, role: str, size: int, suffix: str = ".weight", plus: float = 0) -> nd.View:
+        """As float32, with `plus` added."""
+        stored = self.take(role, (size,), suffix)
         view = stored.unpack() if isinstance(stored, nd.Weight) else stored
-        values: nd.View = view.astype(nd.float32) + plus
+        values: nd.View = (view.astype(nd.float32) + plus).to(self.device).freeze()
         return values
+
+    def weight(self, role: str, shape: tuple[int, int]) -> nd.Weight:
+        return self._pack([self.take(role, shape)])
+
+    def table(self, role: str, shape: tuple[int, int]) -> nd.View:
+        """An embedding table that is never multiplied, in the file's dtype."""
+        table: nd.View = self.take(role, shape).copy().to(self.device).freeze()
+        return table
+
+    def linear(self, rows: Mapping[str, int], width: int) -> Linear:
+        """Joins layers, given as {role: outputs}. Each has a bias if the file has one."""
+        matrices = {role: self.take(role, (rows[role], width)) for role in rows}
+
+        def kind(role: str) -> tuple[str, bool]:
+            return self._format_for(matrices[role]), self.has(role, ".bias")
+
+        groups = [{role: rows[role] for role in run} for _, run in itertools.groupby(rows, kind)]
+        packed = [(self._pack([matrices[role] for role in run]), self._bias(run)) for run in groups]
+        return Linear(tuple(itertools.starmap(Projection, packed)))
+
+    def smoothed_linear(self, rows: Mapping[str, int], width: int) -> Linear:
+        """As `linear`, but with care for outliers if it is to be quantised."""
+        format = self._format
+        if format is None or format in _FLOAT_FORMATS or width % _BLOCK_SIZES[format]:
+            return self.linear(rows, width)
+        self._formats.add(format)
+        matrices = tuple(self.take(role, (rows[role], width)) for role in rows)
+        return SmoothedLinear((), matrices, self._bias(rows), format)
+
+    def refuse_unused(self, harmless: Sequence[str] = ()) -> None:
+        """A tensor that nothing took is arithmetic that was left out, unless a pattern fits it."""
+        for name in sorted(self._unused):
+            if not any(re.match(pattern, name) for pattern in harmless):
+                raise ModelError(
+                    f"{self.name} has a tensor {name}, which its config does not call for"
+                )
+
+    def _bias(self, rows: Mapping[str, int]) -> nd.View | None:
+        if not any(self.has(role, ".bias") for role in rows):
+            return None
+        bias: nd.View = nd.concat([self.vector(x, rows[x], ".bias") for x in rows]).freeze()
+        return bias
 
     def _format_for(self, matrix: Any) -> str:
         """A matrix whose rows are not whole blocks cannot be quantised, and stays as it is."""
@@ -121,6 +143,5 @@ class Checkpoint:
         return "float32" if stored == "float64" else stored
 
     def _pack(self, matrices: Sequence[Any]) -> nd.Weight:
-        format = self._format_for(matrices[0])
-        self.is_quantised |= format not in _FLOAT_FORMATS
-        return nd.pack(matrices, format).to(self._device)
+        self._formats.add(format := self._format_for(matrices[0]))
+        return nd.pack(matrices, format).to(self.device)

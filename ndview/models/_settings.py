@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import ndview as nd
 
+from ._blocks.network import Transform, identity
 from ._errors import ModelError
 
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
-Activation = Callable[[nd.View], nd.View]
 
-_tanh_gelu = functools.partial(nd.gelu, approximate="tanh")
+
+def _tanh_gelu(x: nd.View) -> nd.View:
+    return nd.gelu(x, approximate="tanh")
+
 
 #: By transformers' names, and by those of PyTorch's classes in lower case.
-ACTIVATIONS: Mapping[str, Activation] = {
+ACTIVATIONS: Mapping[str, Transform] = {
     "gelu": nd.gelu,
     "gelu_new": _tanh_gelu,
     "gelu_pytorch_tanh": _tanh_gelu,
-    "identity": lambda x: x,
+    "identity": identity,
     "relu": nd.relu,
     "sigmoid": nd.sigmoid,
     "silu": nd.silu,
@@ -35,7 +37,7 @@ class Settings:
     """One JSON object. `source` names it in errors. A null counts as a missing key."""
 
     def __init__(self, source: str, values: Json) -> None:
-        self.source = source
+        self.source, self.values = source, values
         self._values = {key: value for key, value in values.items() if value is not None}
 
     def __contains__(self, key: str) -> bool:
@@ -62,13 +64,21 @@ class Settings:
             raise self.refusal(key, "must be a number, and not negative")
         return float(value)
 
+    def ids(self, key: str) -> list[int]:
+        """One token's id, or a list of them."""
+        value = self.raw(key, [])
+        ids = value if isinstance(value, list) else [value]
+        if not all(type(id) is int for id in ids):
+            raise self.refusal(key, "must hold integers")
+        return ids
+
     def choice(self, key: str, options: Mapping[str, T], default: str | None = None) -> T:
         name = self.raw(key, default)
         if not isinstance(name, str) or name not in options:
             raise self.refusal(key, f"is not one of {', '.join(options)}")
         return options[name]
 
-    def torch_activation(self, key: str, default: str) -> Activation:
+    def torch_activation(self, key: str, default: str) -> Transform:
         """One that is named by its class, such as "torch.nn.modules.activation.Tanh"."""
         path = self.get(key, str, f"torch.nn.{default}")
         name = path.rpartition(".")[2].lower()

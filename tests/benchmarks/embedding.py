@@ -10,7 +10,7 @@ import numpy as np
 
 from ndview import Error, get_num_threads
 from ndview.models import Embedder
-from ndview.models._files import ModelFiles
+from ndview.models._loading.files import ModelFiles
 
 from . import peers
 from .contest import Contest, Row
@@ -44,7 +44,10 @@ def paragraphs(count: int) -> list[str]:
 
 @functools.cache
 def _tokenizer() -> Any:
-    tokenizer = ModelFiles(_MODEL).tokenizer()
+    tokenizer = peers.find("tokenizers").Tokenizer.from_str(
+        ModelFiles(_MODEL).text("tokenizer.json")
+    )
+    tokenizer.no_padding()
     tokenizer.enable_truncation(_MAX_TOKENS)
     return tokenizer
 
@@ -112,7 +115,7 @@ class _QuantisedContest(Contest):
 
 def _contest(count: int, format: str | None) -> Contest:
     texts = paragraphs(count) if count > 1 else [_QUERY]
-    ours = partial(Embedder(_MODEL, format=format).encode, texts)
+    ours = partial(Embedder(_MODEL, format=format).encode, texts, truncate=True)
     rivals = {"onnxruntime": _onnx("model.onnx"), "torch": _torch()}
     reference = rivals["torch"] or rivals["onnxruntime"]
     if format:

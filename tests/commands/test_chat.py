@@ -1,6 +1,7 @@
 """The command prints what the library generates."""
 
 import io
+import json
 import re
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from ndview._commands import chat
 from ndview.models import Generator
 
+from ..models.encoding import tiny as encoders
 from ..models.generation.tiny import config_of, write_folder
 from ..models.generation.vocabularies import tokenizer_json
 
@@ -43,6 +45,15 @@ def conversation(*texts):
 
 def reply(model, *texts):
     return model.generate(conversation(*texts), max_tokens=8).text
+
+
+@pytest.fixture(autouse=True)
+def pipe(monkeypatch):
+    def feed(data):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+    monkeypatch.setattr(sys, "stdin", Terminal())
+    return feed
 
 
 class Terminal(io.StringIO):
@@ -85,10 +96,33 @@ def test_a_model_with_no_template_continues_raw_text(ndview, refusal, model, tmp
     assert ndview("chat", tmp_path, "one", "--raw", *SHORT).out == expected + "\n"
 
 
-def test_piped_lines_are_one_conversation(ndview, folder, model, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("\N{BYTE ORDER MARK}one\r\n\r\ntwo"))
+def test_piped_lines_are_one_conversation(ndview, folder, model, pipe):
+    pipe("one\r\n\r\ntwo".encode("utf-8-sig"))
     first = reply(model, "one")
     assert ndview("chat", folder, *SHORT).out == f"{first}\n{reply(model, 'one', first, 'two')}\n"
+
+
+def test_piped_text_comes_before_the_prompt(ndview, refusal, folder, model, pipe):
+    for data, message in [(b"one\r\ntwo\r\n", "one\ntwo\n\nthree"), (b"", "three")]:
+        pipe(data)
+        assert ndview("chat", folder, "three", *SHORT).out == reply(model, message) + "\n"
+    pipe(b"caf\xe9")
+    assert "standard input: line 1 is not UTF-8" in refusal("chat", folder, "three")
+
+
+def test_a_schema_and_a_draft_model(ndview, refusal, folder, model, tmp_path):
+    pytest.importorskip("llguidance")
+    schema, path = json.dumps({"enum": ["yes", "né"]}), tmp_path / "schema.json"
+    path.write_text(schema, "utf-8-sig")
+    for source in schema, path:
+        output, _ = ndview("chat", folder, "one", "--json-schema", source, "--draft", folder)
+        assert json.loads(output) in ("yes", "né")
+    assert "--json-schema is not JSON" in refusal("chat", folder, "one", "--json-schema", "{a}")
+    assert "gone: no such file" in refusal("chat", folder, "one", "--json-schema", "gone")
+
+
+def test_an_encoder_is_sent_to_the_other_command(refusal, tmp_path):
+    assert "`ndview embed`" in refusal("chat", encoders.write_model(tmp_path), "one")
 
 
 def test_at_a_terminal_ctrl_c_cancels_only_the_exchange(ndview, folder, model, monkeypatch):

@@ -1,5 +1,6 @@
 """The command saves what the library encodes, one row for each line."""
 
+import json
 import os
 import sys
 
@@ -24,8 +25,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def embed(ndview, folder, tmp_path):
-    def run(content, *options):
-        source = written(tmp_path / "texts.txt", content)
+    def run(content, *options, name="texts.txt"):
+        source = written(tmp_path / name, content)
         output, errors = ndview("embed", folder, source, "-o", tmp_path / "x.npy", *options)
         assert not output
         return np.load(tmp_path / "x.npy"), errors
@@ -51,6 +52,65 @@ def test_options(embed, folder):
     vectors, _ = embed(b"cat", "--format", "q8_0", "--prompt-name", "query", "--normalize")
     expected = Embedder(folder, format="q8_0").encode(["query: cat"], normalize=True)
     np.testing.assert_array_equal(vectors, expected)
+
+
+TEXTS = ['She said "no", twice', "", "two\nlines; é"]
+QUOTED = ['"She said ""no"", twice"', "", '"two\nlines; é"']
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("x.csv", "id,text\n1,{}\n2,{}\n3,{}\n"),
+        ("x.CSV", "\ufefftext;id\r\n{};1\r\n{};2\r\n;\r\n{};3\r\n\r\n"),
+        ("x.csv", 'Reviews, 2024,\n\nid, "text",\n1,{},\n2,{},\n3,{},'),
+        ("x.tsv", "id\ttext\n1\t{}\n2\t{}\n3\t{}\n"),
+        ("piped", "id\ttext\n1\t{}\n2\t{}\n3\t{}\n"),
+        ("x.jsonl", None),
+        ("piped", None),
+    ],
+)
+def test_a_field_of_a_table_or_of_json_lines(embed, folder, name, content):
+    records = "\r\n\n".join(json.dumps({"id": 1, "text": text}) for text in TEXTS)
+    data = (content.format(*QUOTED) if content else records).encode()
+    vectors, errors = embed(data, "--field", "text", name=name)
+    np.testing.assert_array_equal(vectors, Embedder(folder).encode(TEXTS), strict=True)
+    assert "1 for blank fields" in errors
+
+
+def test_a_quote_is_text_in_tsv_that_is_not_quoted(embed, folder):
+    vectors, _ = embed(b'text\tid\n"No" she said\t1\n', "--field", "text", name="x.tsv")
+    np.testing.assert_array_equal(vectors, Embedder(folder).encode(['"No" she said']))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field", "cause"),
+    [
+        ("x.csv", "id;body\n1;a", None, "needs --field; its fields are 'id', 'body'"),
+        ("x.jsonl", '{"id": 1, "body": ""}', None, "needs --field; its fields are 'id', 'body'"),
+        ("x.tsv", "id\tbody\n1\ta", "text", "has no field 'text'; its fields are 'id', 'body'"),
+        ("x.csv", "text,text\na,b", "text", "names the field 'text' twice"),
+        ("x.csv", "id,text\n1,a\n2,b, c", "text", "line 3 has 3 cells, but the header has 2"),
+        ("x.csv", 'id,text\n1,"a\n2,b', "text", "line 2 has a stray quote"),
+        ("x.jsonl", '{"text": ""}\n{"text": null}', "text", "line 2 has null as its text"),
+        ("x.jsonl", '{"text": ""}\n{}', "text", "line 2 has no field 'text'"),
+        ("x.jsonl", '{"text":\n""}', "text", "line 1 is not one JSON object"),
+        ("x.csv", 'text\n"a\nb"\n' + "c" * 200, "text", "line 4 has 202 tokens, but the model"),
+    ],
+)
+def test_a_record_that_cannot_be_read_is_named(
+    refusal, folder, tmp_path, name, content, field, cause
+):
+    source, option = written(tmp_path / name, content.encode()), ["--field", field] * bool(field)
+    assert cause in refusal("embed", folder, source, "-o", tmp_path / "x.npy", *option)
+
+
+def test_a_long_line_is_cut_only_when_that_is_asked_for(embed, refusal, folder, tmp_path):
+    vectors, _ = embed(b"c" * 200, "--truncate")
+    np.testing.assert_array_equal(vectors[0], Embedder(folder).encode("c" * 126))
+    assert "--truncate" in refusal(
+        "embed", folder, tmp_path / "texts.txt", "-o", tmp_path / "x.npy"
+    )
 
 
 def test_a_terminal_gets_a_bar(embed, monkeypatch):

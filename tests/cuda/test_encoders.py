@@ -21,9 +21,9 @@ def test_vectors_and_scores(tmp_path, format, tolerance):
     def results(device):
         embedder = Embedder(folder, format=format, device=device)
         reranker = Reranker(tmp_path, format=format, device=device)
-        for texts in (tiny.TEXTS[:2], tiny.TEXTS):  # the first is compiled, and the second is not
-            yield embedder.encode(texts)
-            yield reranker.score("query", texts)
+        for texts in (tiny.TEXTS[:2], tiny.LONG_TEXTS):
+            yield embedder.encode(texts, truncate=True)
+            yield reranker.score("query", texts, truncate=True)
 
     for found, expected in zip(results("cuda"), results("cpu"), strict=True):
         np.testing.assert_allclose(found, expected, atol=tolerance)

@@ -39,7 +39,7 @@ def test_it_agrees_with_the_cpu(tmp_path, monkeypatch, family, changes, format, 
 @pytest.mark.parametrize(("format", "for_each_layer"), [(None, 9), ("q4_0", 10)])
 def test_the_uploads_downloads_and_launches_of_a_token(tmp_path, format, for_each_layer):
     write_folder(tmp_path, config_of("llama", **SMALL, head_dim=8))
-    with Generator(tmp_path, format=format, device="cuda") as gpu:
+    with Generator(tmp_path, format=format, device="cuda", speculate=False) as gpu:
         gpu.generate([5], max_tokens=1)
         with journal() as entries:
             gpu.generate([6], max_tokens=3, ignore_eos=True)

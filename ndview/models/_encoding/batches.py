@@ -1,56 +1,37 @@
-"""Packs tokenized texts end to end, in batches of a bounded number of tokens."""
+"""Packs texts end to end, and the texts of several callers into one step."""
 
 from __future__ import annotations
 
+import heapq
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-#: Enough rows for the products to run at full speed, and few enough that the activations take
-#: only tens of megabytes. A longer text makes a batch by itself.
-MOST_TOKENS = 2048
+import ndview as nd
 
+from .._requests import Request
+from .._text.tokenizer import Tokens
+from .encoder import MOST_TOKENS, Encoder
 
-class Tokens(NamedTuple):
-    """One text, or one pair of texts, with its special tokens."""
-
-    ids: list[int]
-    types: list[int]
+#: Gives a row for each text, from hidden states of which text i has rows edges[i] to edges[i + 1].
+Head: TypeAlias = Callable[[nd.View, list[int]], nd.View]
 
 
-class Batch:
-    def __init__(self) -> None:
-        self._ids: list[int] = []
-        self._types: list[int] = []
-        #: Text i is tokens edges[i] to edges[i + 1].
-        self.edges = [0]
+class Texts(Request):
+    """Some of one caller's texts. Its outcome is what `head` gives for them."""
 
-    @property
-    def tokens(self) -> int:
-        return self.edges[-1]
-
-    def add(self, text: Tokens) -> None:
-        self._ids += text.ids
-        self._types += text.types
-        self.edges.append(len(self._ids))
-
-    def arrays(self, pad_id: int | None, size: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The (3, tokens) array of each token's id, type and position, and the edges.
-
-        With `size`, their shapes depend on that alone: the first gains columns that belong to no
-        text, and the second gains empty texts. Texts of 3 and 2 tokens at a size of 8 have
-        positions [0, 1, 2, 0, 1, 0, 0, 0] and edges [0, 3, 5, 5, 5, 5, 5, 5, 5].
-        """
-        positions: list[int] = []
-        for start, end in itertools.pairwise(self.edges):
-            positions += _positions(self._ids[start:end], pad_id)
-        indices = np.zeros((3, size or self.tokens), np.int32)
-        indices[:, : self.tokens] = self._ids, self._types, positions
-        empty_texts = [self.tokens] * (size + 1 - len(self.edges)) if size else []
-        return indices, np.array(self.edges + empty_texts, np.int32)
+    def __init__(self, texts: Sequence[Tokens], head: Head, pad_id: int | None) -> None:
+        super().__init__()
+        self.head = head
+        self.lengths = [len(text.ids) for text in texts]
+        self.tokens = sum(self.lengths)
+        columns: tuple[list[int], ...] = [], [], []
+        for ids, types in texts:
+            for column, part in zip(columns, (ids, types, _positions(ids, pad_id)), strict=True):
+                column.extend(part)
+        self.indices = np.array(columns, np.int32)
 
 
 def _positions(ids: list[int], pad_id: int | None) -> Iterable[int]:
@@ -61,13 +42,73 @@ def _positions(ids: list[int], pad_id: int | None) -> Iterable[int]:
     return [pad_id if id == pad_id else next(counter) for id in ids]
 
 
-def batches(texts: Iterable[Tokens]) -> Iterator[Batch]:
+def batches(texts: Iterable[Tokens]) -> Iterator[list[Tokens]]:
     """Keeps the texts' order. There is no padding, so sorting them by length would gain nothing."""
-    batch = Batch()
+    batch: list[Tokens] = []
+    tokens = 0
     for text in texts:
-        if batch.tokens and batch.tokens + len(text.ids) > MOST_TOKENS:
+        if batch and tokens + len(text.ids) > MOST_TOKENS:
             yield batch
-            batch = Batch()
-        batch.add(text)
-    if batch.tokens:
+            batch, tokens = [], 0
+        batch.append(text)
+        tokens += len(text.ids)
+    if batch:
         yield batch
+
+
+class Batcher:
+    """Schedules by fair queueing: a request is due when it would have ended, had it run at once.
+
+    So a query passes the long batches of others, and those still get their turn.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._clock = 0  # in tokens computed
+        self._arrivals = itertools.count()
+        self._waiting: list[tuple[int, int, Texts]] = []
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def add(self, request: Texts) -> None:
+        heapq.heappush(self._waiting, (self._clock + request.tokens, next(self._arrivals), request))
+
+    def review(self) -> None:
+        self._waiting = sorted(entry for entry in self._waiting if not entry[-1].is_cancelled)
+
+    def step(self) -> None:
+        chosen = [heapq.heappop(self._waiting)[-1]]
+        tokens = chosen[0].tokens
+        while self._waiting and tokens + self._waiting[0][-1].tokens <= MOST_TOKENS:
+            chosen.append(heapq.heappop(self._waiting)[-1])
+            tokens += chosen[-1].tokens
+        self._clock += tokens
+        self._run(chosen)
+
+    def close(self, error: BaseException) -> None:
+        while self._waiting:
+            self._waiting.pop()[-1].finish(error)
+
+    def _run(self, requests: list[Texts]) -> None:
+        try:
+            outcomes: list[object] = [*self._encode(requests)]
+        except Exception as error:
+            if len(requests) > 1:  # so that only the one at fault fails
+                for request in requests:
+                    self._run([request])
+                return
+            outcomes = [error]
+        for request, outcome in zip(requests, outcomes, strict=True):
+            request.finish(outcome)
+
+    def _encode(self, requests: list[Texts]) -> Iterator[object]:
+        """Neighbours that have the same head share one call of it."""
+        edges = [0, *itertools.accumulate(n for request in requests for n in request.lengths)]
+        hidden = self._encoder([request.indices for request in requests], edges)
+        for head, neighbours in itertools.groupby(requests, lambda request: request.head):
+            ends = [0, *itertools.accumulate(len(request.lengths) for request in neighbours)]
+            rows = head(hidden, edges[: ends[-1] + 1]).to("cpu").numpy()
+            yield from (rows[start:end] for start, end in itertools.pairwise(ends))
+            edges = edges[ends[-1] :]

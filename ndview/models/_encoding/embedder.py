@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
 
-import ndview as nd
-
+from .._blocks.network import Transform
 from .._errors import ModelError
-from .._files import ModelName
+from .._loading.files import ModelName
 from .._settings import Settings
-from .model import Model, as_texts, run
-from .modules import ON_THE_TEXT, Dense, Pooling, unit_length
-
-Step = Callable[[nd.View], nd.View]
+from .model import Call, EncodingModel, as_text, as_texts
+from .modules import ON_THE_TEXT, Dense, Modules, Pooling, unit_length
+from .pipeline import Pipeline
 
 
 @final
-class Embedder:
+class Embedder(EncodingModel):
     """A sentence-transformers model, from a folder or by its Hugging Face name.
 
-    `format="q8_0"` or `"q4_0"` quantises its matrices. Any thread may call it. On the CPU a text's
-    vector has the same bits alone and in any batch.
+    `format="q8_0"` or `"q4_0"` quantises its matrices. The calls of all threads and tasks are
+    batched together. On the CPU a text's vector has the same bits alone and in any batch.
 
     >>> embedder = Embedder("sentence-transformers/all-MiniLM-L6-v2")
     >>> embedder.encode(["A cat sleeps.", "Stocks fell."]).shape
@@ -39,11 +37,13 @@ class Embedder:
         device: str = "cpu",
         revision: str | None = None,
     ) -> None:
-        self._model = Model(model, format, device, revision, "feature-extraction")
-        self._pooling = _read_pooling(self._model)
-        self._steps, self._width = _load_steps(self._model, self._pooling.width)
-        self._dim = min(self._width, self._model.pipeline.count("truncate_dim", self._width))
-        self._encoder = self._model.load_encoder()
+        super().__init__(model, format, device, revision)
+        pipeline = Pipeline(self._files, "feature-extraction")
+        self._pooling = _read_pooling(pipeline)
+        self._steps, width = _load_steps(pipeline, self._pooling.width, self._device)
+        self._dim = dim = min(width, pipeline.settings.count("truncate_dim", width))
+        self._cut: list[Transform] = [lambda vectors: vectors[:, :dim]] if dim < width else []
+        self._load(pipeline, pipeline.source.checkpoint(format, self._device))
 
     @property
     def dim(self) -> int:
@@ -54,15 +54,6 @@ class Embedder:
         """
         return self._dim
 
-    @property
-    def max_tokens(self) -> int:
-        """The tokens of a text that count, with its prompt and special tokens. The rest are cut.
-
-        >>> Embedder("sentence-transformers/all-MiniLM-L6-v2").max_tokens
-        256
-        """
-        return self._model.tokenizer.max_tokens
-
     def encode(
         self,
         texts: str | Iterable[str],
@@ -70,69 +61,106 @@ class Embedder:
         prompt_name: str | None = None,
         normalize: bool | None = None,
         progress: bool = False,
+        truncate: bool = False,
     ) -> NDArray[np.float32]:
         """A float32 array of (texts, dim), or of (dim,) for one str.
 
         `prompt_name` picks one of the model's prompts, such as "query". `normalize=True` gives
         vectors of unit length, False leaves out the model's own final normalising, and None does as
-        the model does. `progress` shows a bar on stderr.
+        the model does. `progress` shows a bar on stderr. A text of over `max_tokens` is refused,
+        unless `truncate` lets its end be dropped.
 
         >>> Embedder("sentence-transformers/all-MiniLM-L6-v2").encode("A cat sleeps.").shape
         (384,)
         """
-        listed = [texts] if isinstance(texts, str) else as_texts("texts", texts)
-        prompt, tokenizer = self._model.prompt(prompt_name), self._model.tokenizer
-        skipped = 0 if self._pooling.includes_prompt else tokenizer.prompt_length(prompt)
-        steps = self._steps_for(normalize)
-
-        def head(hidden: nd.View, edges: list[int]) -> nd.View:
-            vectors = self._pooling(hidden, edges, skipped)
-            for step in steps:
-                vectors = step(vectors)
-            return vectors
-
-        tokens = tokenizer.texts(prompt + text for text in listed)
-        vectors = run(self._encoder, tokens, head, (len(listed), self._dim), progress)
+        vectors = self._run(self._call(texts, prompt_name, normalize, progress, truncate))
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def _steps_for(self, normalize: bool | None) -> list[Step]:
-        """As in sentence-transformers, truncate_dim cuts the vector after all the modules."""
-        steps = list(self._steps)
+    async def aencode(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        normalize: bool | None = None,
+        progress: bool = False,
+        truncate: bool = False,
+    ) -> NDArray[np.float32]:
+        """`encode` for asyncio. Cancelling it ends the work.
+
+        >>> asyncio.run(Embedder("sentence-transformers/all-MiniLM-L6-v2").aencode("A cat.")).shape
+        (384,)
+        """
+        vectors = await self._arun(self._call(texts, prompt_name, normalize, progress, truncate))
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def split(self, text: str, *, prompt_name: str | None = None) -> list[str]:
+        """Pieces that each fit and that join to the text, cut between sentences or else words.
+
+        >>> embedder = Embedder("sentence-transformers/all-MiniLM-L6-v2")
+        >>> [piece.count(".") for piece in embedder.split("A cat sleeps. " * 100)]
+        [6..., 3...]
+        """
+        return self._fitter.split(self._prompt(prompt_name), as_text("text", text))
+
+    def tokenize(
+        self, text: str, *, prompt_name: str | None = None, truncate: bool = False
+    ) -> list[int]:
+        """The tokens that `encode` reads for a text.
+
+        >>> Embedder("sentence-transformers/all-MiniLM-L6-v2").tokenize("A cat")
+        [101, 1037, 4937, 102]
+        """
+        texts = [as_text("text", text)]
+        return next(self._fitter.texts(self._prompt(prompt_name), texts, truncate)).ids
+
+    def _call(
+        self,
+        texts: str | Iterable[str],
+        prompt_name: str | None,
+        normalize: bool | None,
+        progress: bool,
+        truncate: bool,
+    ) -> Call:
+        listed = [texts] if isinstance(texts, str) else as_texts("texts", texts)
+        prompt, steps = self._prompt(prompt_name), list(self._steps)
+        skipped = 0 if self._pooling.includes_prompt else self._fitter.prompt_length(prompt)
         if normalize is not None and steps[-1:] == [unit_length]:
             steps.pop()
-        if self._dim < self._width:
-            steps.append(lambda vectors: vectors[:, : self._dim])
-        return [*steps, unit_length] if normalize else steps
+        # As in sentence-transformers, truncate_dim cuts the vector after all the modules.
+        steps += self._cut + [unit_length] * bool(normalize)
+        tokens = self._fitter.texts(prompt, listed, truncate)
+        head = Modules(self._pooling, skipped, tuple(steps))
+        return Call(tokens, head, (len(listed), self._dim), progress)
 
     def __repr__(self) -> str:
-        return f"<Embedder of {self._model.name!r}: {self.dim} dimensions>"
+        return f"<Embedder of {self._files.name!r}: {self.dim} dimensions>"
 
 
-def _read_pooling(model: Model) -> Pooling:
+def _read_pooling(pipeline: Pipeline) -> Pooling:
     """A plain transformers model, which lists no modules, gets the mean."""
-    if not model.modules:
-        return Pooling(Settings(model.name, {}), model.config.width)
-    kind, folder = model.modules[0]
+    if not pipeline.modules:
+        return Pooling(Settings(pipeline.name, {}), pipeline.family.width)
+    kind, folder = pipeline.modules[0]
     if kind != "Pooling":
-        raise ModelError(f"{model.name}: a {kind} module before Pooling is not supported")
-    return Pooling(model.read("config.json", folder), model.config.width)
+        raise ModelError(f"{pipeline.name}: a {kind} module before Pooling is not supported")
+    return Pooling(pipeline.read("config.json", folder), pipeline.family.width)
 
 
-def _load_steps(model: Model, width: int) -> tuple[list[Step], int]:
+def _load_steps(pipeline: Pipeline, width: int, device: str) -> tuple[list[Transform], int]:
     """The modules after the pooling, and the width of the last one's result."""
-    steps: list[Step] = []
+    steps: list[Transform] = []
     dense_layers = []
-    for kind, folder in model.modules[1:]:
+    for kind, folder in pipeline.modules[1:]:
         if kind == "Dense":
-            dense = Dense(model.read("config.json", folder), width)
+            dense = Dense(pipeline.read("config.json", folder), width)
             steps.append(dense)
             dense_layers.append((dense, folder))
             width = dense.width
         elif kind == "Normalize":
-            model.read("config.json", folder, optional=True).require(ON_THE_TEXT)
+            pipeline.read("config.json", folder, optional=True).require(ON_THE_TEXT)
             steps.append(unit_length)
         elif kind != "Dropout":  # which acts only in training
-            raise ModelError(f"{model.name}: a {kind} module after Pooling is not supported")
+            raise ModelError(f"{pipeline.name}: a {kind} module after Pooling is not supported")
     for dense, folder in dense_layers:
-        dense.load(model.load_head(folder))
+        dense.load(pipeline.module_checkpoint(folder, device))
     return steps, width

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import ndview as nd
 
+from .._blocks.network import Transform, identity
 from .._checkpoint import Checkpoint
 from .._settings import Settings
 
@@ -65,8 +67,8 @@ class Pooling:
         for start, end in itertools.pairwise(edges):
             skipped = min(prompt_length, end - start - 1)
             pooled += [mode(hidden[start + skipped : end], skipped) for mode in self._modes]
-        vectors: nd.View = nd.concat(pooled).reshape(-1, self.width)
-        return vectors
+        vectors: nd.View = pooled[0] if len(pooled) == 1 else nd.concat(pooled)
+        return vectors.reshape(-1, self.width)
 
 
 class Dense:
@@ -78,13 +80,14 @@ class Dense:
         self._input_width, self.width = width, settings.count("out_features")
         self._activation = settings.torch_activation("activation_function", "Tanh")
         self._has_residual = settings.get("use_residual", bool, False)
-        self._projection: Callable[[nd.View], nd.View] = lambda x: x
+        self._projection: Transform = identity
 
     def load(self, checkpoint: Checkpoint) -> None:
         """A step of its own, so that every config is checked before any weights are fetched."""
         self._linear = checkpoint.linear({"linear": self.width}, self._input_width)
         if self._has_residual and self.width != self._input_width:
             self._projection = checkpoint.linear({"residual": self.width}, self._input_width)
+        checkpoint.refuse_unused()
 
     def __call__(self, x: nd.View) -> nd.View:
         y = self._activation(self._linear(x))
@@ -100,3 +103,18 @@ def unit_length(x: nd.View) -> nd.View:
     """The Normalize module. A row of zeros stays zeros."""
     unit: nd.View = _divide_by_length(x, (x * x).sum(-1, keepdims=True))
     return unit
+
+
+@dataclass(frozen=True)
+class Modules:
+    """A pooling and the steps after it. Equal ones can serve several callers in one call."""
+
+    pooling: Pooling
+    prompt_length: int
+    steps: tuple[Transform, ...]
+
+    def __call__(self, hidden: nd.View, edges: list[int]) -> nd.View:
+        vectors = self.pooling(hidden, edges, self.prompt_length)
+        for step in self.steps:
+            vectors = step(vectors)
+        return vectors

@@ -10,18 +10,22 @@ from numpy.typing import NDArray
 
 import ndview as nd
 
-from .._errors import ArgumentTypeError, ModelError
-from .._files import ModelName
-from .._settings import ACTIVATIONS, Activation, Settings
-from .model import Model, as_texts, run
+from .._blocks.network import Transform
+from .._errors import ModelError
+from .._families import Family
+from .._loading.files import ModelName
+from .._settings import Settings
+from .model import Call, EncodingModel, as_text, as_texts
+from .pipeline import Pipeline
 
 
 @final
-class Reranker:
+class Reranker(EncodingModel):
     """A cross-encoder, which reads a query and a document together and gives them one score.
 
     `model` is a folder or a Hugging Face name. `format="q8_0"` or `"q4_0"` quantises its matrices.
-    Any thread may call it. On the CPU a score has the same bits alone and in any batch.
+    The calls of all threads and tasks are batched together. On the CPU a score has the same bits
+    alone and in any batch.
 
     >>> Reranker("cross-encoder/ms-marco-MiniLM-L6-v2", format="q8_0")
     <Reranker of 'cross-encoder/ms-marco-MiniLM-L6-v2'>
@@ -35,60 +39,92 @@ class Reranker:
         device: str = "cpu",
         revision: str | None = None,
     ) -> None:
-        self._model = Model(model, format, device, revision, "sequence-classification")
-        _require_one_score(self._model)
-        self._score_activation = _score_activation(self._model)
-        self._encoder = self._model.load_encoder()
+        super().__init__(model, format, device, revision)
+        pipeline = Pipeline(self._files, "sequence-classification")
+        _require_one_score(pipeline)
+        activation = _score_activation(pipeline)
+        checkpoint = pipeline.source.checkpoint(format, self._device)
+        logits = pipeline.family.head(checkpoint.unconverted())
 
-        checkpoint, width = self._model.load_head(), self._model.config.width
-        dense, activation, classifier = self._model.config.architecture.head
-        self._dense = checkpoint.linear({dense: width}, width)
-        self._activation = ACTIVATIONS[activation]
-        self._classifier = checkpoint.linear({classifier: 1}, width)
+        def head(hidden: nd.View, edges: list[int]) -> nd.View:
+            return activation(logits(nd.take(hidden, edges[:-1], 0)))
+
+        self._head = head
+        self._load(pipeline, checkpoint)
 
     def score(
-        self, query: str, documents: Iterable[str], *, progress: bool = False
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        progress: bool = False,
+        truncate: bool = False,
     ) -> NDArray[np.float32]:
         """A float32 array with a score for each document. A higher one is more relevant.
 
-        If a pair is too long, the longer of its texts is cut first.
+        A pair of over `max_tokens` is refused. With `truncate`, its longer text is cut first.
 
         >>> reranker = Reranker("cross-encoder/ms-marco-MiniLM-L6-v2")
         >>> documents = ["Stocks fell.", "Paris is in France."]
         >>> int(reranker.score("Where is Paris?", documents).argmax())
         1
         """
-        if not isinstance(query, str):
-            raise ArgumentTypeError(f"query must be a str, not {type(query).__name__}")
-        listed = as_texts("documents", documents)
-        tokens = self._model.tokenizer.pairs(self._model.prompt(None) + query, listed)
-        return run(self._encoder, tokens, self._head, (len(listed), 1), progress).reshape(-1)
+        return self._run(self._call(query, documents, progress, truncate)).reshape(-1)
 
-    def _head(self, hidden: nd.View, edges: list[int]) -> nd.View:
-        first_tokens = nd.take(hidden, edges[:-1], 0)
-        logits = self._classifier(self._activation(self._dense(first_tokens)))
-        return self._score_activation(logits)
+    async def ascore(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        progress: bool = False,
+        truncate: bool = False,
+    ) -> NDArray[np.float32]:
+        """`score` for asyncio. Cancelling it ends the work.
+
+        >>> reranker = Reranker("cross-encoder/ms-marco-MiniLM-L6-v2")
+        >>> asyncio.run(reranker.ascore("Where is Paris?", ["In France."])).shape
+        (1,)
+        """
+        return (await self._arun(self._call(query, documents, progress, truncate))).reshape(-1)
+
+    def tokenize(self, query: str, document: str, *, truncate: bool = False) -> list[int]:
+        """The tokens that `score` reads for a pair.
+
+        >>> Reranker("cross-encoder/ms-marco-MiniLM-L6-v2").tokenize("A", "cat")
+        [101, 1037, 102, 4937, 102]
+        """
+        return next(self._call(query, [document], False, truncate).texts).ids
+
+    def _call(self, query: str, documents: Iterable[str], progress: bool, truncate: bool) -> Call:
+        query, listed = as_text("query", query), as_texts("documents", documents)
+        tokens = self._fitter.pairs(self._prompt(None) + query, listed, truncate)
+        return Call(tokens, self._head, (len(listed), 1), progress)
 
     def __repr__(self) -> str:
-        return f"<Reranker of {self._model.name!r}>"
+        return f"<Reranker of {self._files.name!r}>"
 
 
-def _require_one_score(model: Model) -> None:
-    settings = model.settings
-    if model.modules:
-        kind = model.modules[0].kind
-        raise ModelError(f"{model.name}: a {kind} module is not supported in a reranker")
-    classes = settings.get("architectures", list, [])
-    if classes and not any(str(name).endswith("ForSequenceClassification") for name in classes):
-        raise settings.refusal("architectures", "names no sequence classifier")
-    if len(settings.get("id2label", dict, {})) > 1:
-        raise settings.refusal("id2label", "has several labels, but a reranker gives one score")
+def is_classifier(family: Family) -> bool:
+    classes = family.config.get("architectures", list, [])
+    return any(str(name).endswith("ForSequenceClassification") for name in classes)
 
 
-def _score_activation(model: Model) -> Activation:
+def _require_one_score(pipeline: Pipeline) -> None:
+    config = pipeline.family.config
+    if pipeline.modules:
+        kind = pipeline.modules[0].kind
+        raise ModelError(f"{pipeline.name}: a {kind} module is not supported in a reranker")
+    if config.raw("architectures") and not is_classifier(pipeline.family):
+        raise config.refusal("architectures", "names no sequence classifier")
+    if len(config.get("id2label", dict, {})) > 1:
+        raise config.refusal("id2label", "has several labels, but a reranker gives one score")
+
+
+def _score_activation(pipeline: Pipeline) -> Transform:
     """sentence-transformers has saved this in three places. The newest has priority."""
-    nested = Settings(model.settings.source, model.settings.get("sentence_transformers", dict, {}))
-    for settings in (model.pipeline, nested):
+    config = pipeline.family.config
+    nested = Settings(config.source, config.get("sentence_transformers", dict, {}))
+    for settings in (pipeline.settings, nested):
         if "activation_fn" in settings:
             return settings.torch_activation("activation_fn", "Sigmoid")
-    return model.settings.torch_activation("sbert_ce_default_activation_function", "Sigmoid")
+    return config.torch_activation("sbert_ce_default_activation_function", "Sigmoid")

@@ -1,64 +1,101 @@
-"""The options of a reply."""
-
-from __future__ import annotations
+"""The options of a reply, and the check of each."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args
 
 from .._errors import ArgumentError, ArgumentTypeError
+from .._settings import Json
+from .._text.messages import plain
+
+_MOST_STOPS, _LONGEST_STOP = 256, 4096
+_MOST_LOGPROBS = 1000
+_LARGE = 1e9  # far past any use, and small enough that float32 logits cannot overflow
+_CONSTRAINTS = ("json_schema", "regex", "choices", "grammar")
+
+Check: TypeAlias = Callable[[str, Any], Any]
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `generate`, for type checkers. `Settings` has their defaults."""
+class PromptOptions(TypedDict, total=False):
+    tools: Sequence[Mapping[str, Any]] | None
+    continue_final_message: bool
+    template_args: Mapping[str, Any] | None
 
-    max_tokens: int
+
+class ReadingOptions(PromptOptions, total=False):
+    cache_salt: str | None
+
+
+class Options(ReadingOptions, total=False):
+    """The keyword arguments of `generate`, for type checkers. `Controls` has their defaults."""
+
+    max_tokens: int | None
     temperature: float
     top_k: int | None
     top_p: float
     min_p: float
-    repetition_penalty: float
     seed: int | None
-    stop: str | Sequence[str]
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    stop: str | Sequence[str] | None
+    stop_tokens: Sequence[int] | None
     ignore_eos: bool
-    template_args: Mapping[str, Any] | None
+    json_schema: Mapping[str, Any] | type | None
+    regex: str | None
+    choices: Sequence[str] | None
+    grammar: str | None
+    tool_choice: str | Mapping[str, Any]
+    logprobs: int | None
 
 
-@dataclass(frozen=True)
-class Settings:
-    max_tokens: int = 256
-    temperature: float = 0.0
-    top_k: int | None = None
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    seed: int | None = None
-    stop: tuple[str, ...] = ()
-    ignore_eos: bool = False
-    template_args: Mapping[str, Any] | None = None
-
-    @classmethod
-    def checked(cls, options: Mapping[str, Any]) -> Settings:
-        if unknown := sorted(options.keys() - _CHECKS.keys()):
-            raise ArgumentTypeError(f"{unknown[0]} is not one of the options: {', '.join(_CHECKS)}")
-        return cls(**{name: _CHECKS[name](name, value) for name, value in options.items()})
-
-
-def integer(name: str, value: Any, least: int) -> int:
+def integer(name: str, value: Any, least: int, most: float = float("inf")) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r:.60}")
     if int(value) < least:
         raise ArgumentError(f"{name} must be at least {least}, not {value}")
+    if int(value) > most:
+        raise ArgumentError(f"{name} must be at most {most}, not {value}")
     return int(value)
 
 
-def _number(name: str, value: Any, least: float, most: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise ArgumentTypeError(f"{name} must be a number, not {value!r:.60}")
-    if not least <= float(value) <= most:
-        raise ArgumentError(f"{name} must be from {least:g} to {most:g}, not {value}")
-    return float(value)
+def _at_least(least: int, most: float = float("inf")) -> Check:
+    return lambda name, value: None if value is None else integer(name, value, least, most)
+
+
+def _between(least: float, most: float) -> Check:
+    def check(name: str, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise ArgumentTypeError(f"{name} must be a number, not {value!r:.60}")
+        if not least <= value <= most:  # type: ignore[operator]
+            raise ArgumentError(f"{name} must be from {least:g} to {most:g}, not {value}")
+        return float(value)
+
+    return check
+
+
+def _of_type(kind: type, described: str) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if value is not None and not isinstance(value, kind):
+            raise ArgumentTypeError(f"{name} must be {described}, not {type(value).__name__}")
+        return value
+
+    return check
+
+
+_text, _mapping = _of_type(str, "a str"), _of_type(Mapping, "a dict")
+
+
+def _flag(name: str, value: Any) -> bool:
+    return bool(value)
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise ArgumentTypeError(f"{name} must be a list, not {type(value).__name__}")
+    return list(value)
 
 
 def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
@@ -68,26 +105,138 @@ def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
         raise ArgumentTypeError(f"{name} must be a str or a list of them, not {value!r:.60}")
     if "" in stops:
         raise ArgumentError(f"{name} holds an empty string, which would end every reply at once")
+    if len(stops) > _MOST_STOPS or any(len(stop) > _LONGEST_STOP for stop in stops):
+        raise ArgumentError(
+            f"{name} may hold up to {_MOST_STOPS} strings, of up to {_LONGEST_STOP} characters"
+        )
     return stops
 
 
-def _mapping(name: str, value: Any) -> Any:
-    if value is not None and not isinstance(value, Mapping):
-        raise ArgumentTypeError(f"{name} must be a dict, not {type(value).__name__}")
-    return value
+def _token_ids(name: str, value: Any) -> frozenset[int]:
+    ids = [] if value is None else _listed(name, value)
+    return frozenset(integer(f"each of {name}", id, 0) for id in ids)
 
 
-_LARGE = 1e9  # far past any use, and small enough that float32 logits cannot overflow
+def _biases(name: str, value: Any) -> dict[int, float]:
+    """JSON has only strings as keys."""
+    biases = {}
+    for key, bias in (_mapping(name, value) or {}).items():
+        is_digits = isinstance(key, str) and key.isdecimal() and len(key) < 10
+        token = integer(f"a key of {name}", int(key) if is_digits else key, 0)
+        biases[token] = _between(-100, 100)(f"{name}[{key}]", bias)
+    return biases
 
-_CHECKS: dict[str, Any] = {
-    "max_tokens": lambda name, value: integer(name, value, 0),
-    "temperature": lambda name, value: _number(name, value, 0, _LARGE),
-    "top_k": lambda name, value: None if value is None else integer(name, value, 1),
-    "top_p": lambda name, value: _number(name, value, 0, 1),
-    "min_p": lambda name, value: _number(name, value, 0, 1),
-    "repetition_penalty": lambda name, value: _number(name, value, 1 / _LARGE, _LARGE),
-    "seed": lambda name, value: None if value is None else integer(name, value, 0),
-    "stop": _stop_strings,
-    "ignore_eos": lambda name, value: bool(value),
-    "template_args": _mapping,
-}
+
+def _choices(name: str, value: Any) -> list[str] | None:
+    choices = None if value is None else _listed(name, value)
+    if choices is not None and not (choices and all(isinstance(x, str) for x in choices)):
+        raise ArgumentError(f"{name} must be a list of one or more str, not {value!r:.60}")
+    return choices
+
+
+def _schema(name: str, value: Any) -> Any:
+    """A pydantic class gives its own."""
+    if isinstance(value, type) and hasattr(value, "model_json_schema"):
+        return value.model_json_schema()
+    return _of_type(Mapping, "a dict or a pydantic class")(name, value)
+
+
+def _tools(name: str, value: Any) -> list[Json] | None:
+    tools = [] if value is None else plain(_listed(name, value))
+    for tool in tools:
+        function = tool.get("function", tool) if isinstance(tool, dict) else None
+        if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+            raise ArgumentError(f"each of {name} needs a function's name, unlike {tool!r:.100}")
+    return tools or None
+
+
+def _tool_choice(name: str, value: Any) -> str:
+    """OpenAI's API names a tool inside two dicts."""
+    if isinstance(value, Mapping) and isinstance(function := value.get("function"), Mapping):
+        value = function.get("name", value)
+    choice: str | None = _text(name, value)
+    return choice or "auto"
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The checked options. Each is annotated with its check."""
+
+    max_tokens: Annotated[int | None, _at_least(0)] = 256
+    temperature: Annotated[float, _between(0, _LARGE)] = 0.0
+    top_k: Annotated[int | None, _at_least(1)] = None
+    top_p: Annotated[float, _between(0, 1)] = 1.0
+    min_p: Annotated[float, _between(0, 1)] = 0.0
+    seed: Annotated[int | None, _at_least(0)] = None
+    logit_bias: Annotated[Mapping[int, float] | None, _biases] = None
+    repetition_penalty: Annotated[float, _between(1 / _LARGE, _LARGE)] = 1.0
+    presence_penalty: Annotated[float, _between(-2, 2)] = 0.0
+    frequency_penalty: Annotated[float, _between(-2, 2)] = 0.0
+    stop: Annotated[tuple[str, ...], _stop_strings] = ()
+    stop_tokens: Annotated[frozenset[int], _token_ids] = frozenset()
+    ignore_eos: Annotated[bool, _flag] = False
+    json_schema: Annotated[Mapping[str, Any] | None, _schema] = None
+    regex: Annotated[str | None, _text] = None
+    choices: Annotated[list[str] | None, _choices] = None
+    grammar: Annotated[str | None, _text] = None
+    tools: Annotated[list[Json] | None, _tools] = None
+    tool_choice: Annotated[str, _tool_choice] = "auto"
+    continue_final_message: Annotated[bool, _flag] = False
+    template_args: Annotated[Mapping[str, Any] | None, _mapping] = None
+    logprobs: Annotated[int | None, _at_least(0, _MOST_LOGPROBS)] = None
+    cache_salt: Annotated[str | None, _text] = None
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any], known: Iterable[str] = ()) -> Self:
+        """`known` names the options that a method takes, if that is not all."""
+        known = list(known or _CHECKS)
+        if unknown := sorted(options.keys() - set(known)):
+            raise ArgumentTypeError(f"{unknown[0]} is not one of the options: {', '.join(known)}")
+        return cls(**{name: _CHECKS[name](name, value) for name, value in options.items()})
+
+    def __post_init__(self) -> None:
+        if len(given := self.constraints) > 1:
+            raise ArgumentError(f"{given[0]} and {given[1]} cannot both constrain one reply")
+        if self.tool_choice not in (
+            "auto",
+            "none",
+            *self.functions,
+            *["required"] * self.has_calls,
+        ):
+            raise ArgumentError(
+                f"tool_choice is {self.tool_choice!r:.60}, but the tools are {[*self.functions]}"
+            )
+        if given and self.requires_call:
+            raise ArgumentError(f"{given[0]} cannot go with a tool_choice that requires a call")
+        if self.is_constrained and (self.stop or self.ignore_eos):
+            raise ArgumentError("stop and ignore_eos would make a constrained reply invalid")
+
+    @property
+    def constraints(self) -> list[str]:
+        return [name for name in _CONSTRAINTS if getattr(self, name) is not None]
+
+    @property
+    def functions(self) -> dict[str, Json]:
+        """The tools by name."""
+        functions = [tool.get("function", tool) for tool in self.tools or []]
+        return {function["name"]: function for function in functions}
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
+    @property
+    def requires_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.requires_call or bool(self.constraints)
+
+    @property
+    def template_variables(self) -> Json:
+        own = {"tools": self.tools, "continue_final_message": self.continue_final_message}
+        return {**(self.template_args or {}), **{name: x for name, x in own.items() if x}}
+
+
+_CHECKS: dict[str, Check] = {each.name: get_args(each.type)[1] for each in fields(Controls)}

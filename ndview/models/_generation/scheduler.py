@@ -1,146 +1,206 @@
-"""Continuous batching: chooses what each step computes, first come first served."""
+"""Continuous batching: chooses what each step computes."""
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
+import bisect
+import itertools
+import operator
 
-from .batch import MOST_SEQUENCES, Chunk
-from .cache import CachePlan
-from .pages import PAGE, Lease, PageTable
-from .requests import Request
-from .runner import MOST_TOKENS, Runner
+from .._blocks.batch import PAGE
+from .chunks import MOST_SEQUENCES, Chunk
+from .costs import MOST_TOKENS
+from .jobs import Job, Reading
+from .replies import Reply, extend_replies
+from .runner import Runner
+from .speculation import Speculator
 
+#: How many of the waiting a short prompt may pass, which bounds the time to choose.
+_LOOKAHEAD = 4 * MOST_SEQUENCES
 
-@dataclass
-class _Sequence:
-    """A request that has a place in the cache."""
-
-    request: Request
-    lease: Lease
-    computed: int  # the tokens whose keys and values are there
-
-    def next_chunk(self, most: int) -> Chunk:
-        request = self.request
-        tokens = request.tokens[self.computed : self.computed + most]
-        is_last = self.computed + len(tokens) == len(request.tokens)
-        outputs = len(tokens) if request.needs_every_row else int(is_last)
-        return Chunk(tokens, self.computed, self.lease.pages, outputs)
+_arrival = operator.attrgetter("arrival")
 
 
 class Scheduler:
-    """Only the worker thread uses it, so it needs no lock."""
+    """Only the worker thread uses it, so it needs no lock. Its lists have the oldest job first."""
 
-    def __init__(self, runner: Runner, plan: CachePlan) -> None:
-        self._runner, self._table = runner, PageTable(plan.limit, plan.keep, runner.reserve)
-        self._waiting: deque[Request] = deque()
-        self._running: list[_Sequence] = []  # oldest first
+    def __init__(self, runner: Runner, speculator: Speculator | None) -> None:
+        self._runner, self._table, self._speculator = runner, runner.table, speculator
+        self._arrivals = itertools.count()
+        self._running: list[Job] = []  # which hold pages
+        self._waiting: list[Job] = []
+        self._paused: list[Reply] = []
 
     @property
     def is_idle(self) -> bool:
         return not (self._running or self._waiting)
 
-    def add(self, request: Request) -> None:
-        self._waiting.append(request)
+    def add(self, job: Job) -> None:
+        job.arrival = next(self._arrivals)
+        self._waiting.append(job)
+
+    def review(self) -> None:
+        paused, self._paused = self._paused, []
+        for reply in paused:
+            if reply.is_cancelled or not reply.is_ahead:
+                reply.is_paused = False
+                bisect.insort(self._waiting, reply, key=_arrival)
+            else:
+                self._paused.append(reply)
+        self._waiting = [job for job in self._waiting if not job.is_cancelled]
+        self._retire()
 
     def step(self) -> None:
-        """Takes each reply one token further, and fills the rest of the step with prompts."""
+        """Decodes a token of each reply, and fills the rest of the step with prefill or drafts."""
         self._make_room()
-        if chunks := self._choose_chunks():
-            try:
+        decoding = [job for job in self._running if isinstance(job, Reply) and job.backlog == 1]
+        chunks = self._choose_prefill(decoding)
+        try:
+            if self._speculator and decoding and not chunks:
+                self._speculator.draft(decoding)
+            for reply in decoding:
+                chunks[reply] = self._decode_chunk(reply)
+            if chunks:
                 self._run(chunks)
-            except Exception as error:  # such as running out of memory; the waiting may yet succeed
-                self._fail_running(error)
+        except Exception as error:  # such as running out of memory; the others may yet succeed
+            _fail([*chunks, *decoding], error)
         self._retire()
 
     def close(self, error: BaseException) -> None:
-        """Ends every request with an error."""
+        _fail([*self._running, *self._waiting, *self._paused], error)
         self._runner.close()
-        self._fail_running(error)
-        while self._waiting:
-            self._waiting.popleft().finish(error)
+        if self._speculator:
+            self._speculator.close()
 
     def _make_room(self) -> None:
-        """Gives each reply room for its next token. If there is none, the youngest steps back.
+        """Gives each reply room for its next token. If there is none, the youngest is preempted.
 
         It is computed again when there is room, from what is left of its pages, to the same bits.
         """
         served = 0
         while served < len(self._running):
-            sequence = self._running[served]
-            if self._extend(sequence.lease, sequence.request):
+            if self._extend(self._running[served]):
                 served += 1
             else:
-                youngest = self._running.pop()
-                self._table.release(youngest.lease)
-                self._waiting.appendleft(youngest.request)
+                self._release(youngest := self._running[-1])
+                bisect.insort(self._waiting, youngest, key=_arrival)
 
-    def _extend(self, lease: Lease, request: Request) -> bool:
-        """Whether there is room for a request's tokens.
+    def _extend(self, job: Job) -> bool:
+        """Whether there is room for a job's tokens.
 
-        Running out of memory is like finding the cache full, unless no reply is left to free any.
+        Running out of memory is like finding the cache full, unless no job is left to free any.
         """
         try:
-            return self._table.extend(lease, len(request.tokens))
+            return self._table.extend(job.lease, len(job.tokens))
         except MemoryError as error:
             if not self._running:
-                self._waiting.remove(request)
-                request.finish(error)
+                self._waiting.remove(job)
+                job.finish(error)
             return False
 
-    def _choose_chunks(self) -> list[Chunk]:
-        """One for each running sequence.
+    def _choose_prefill(self, decoding: list[Reply]) -> dict[Job, Chunk]:
+        """The oldest prompt gets half of the budget, and the shortest ones share the rest.
 
-        A request starts only in a step that has tokens to spare. So only the youngest can be part
-        of the way through its prompt, and it never keeps the replies before it waiting.
+        So a short request passes a long prompt, and no prompt waits for ever.
         """
-        chunks: list[Chunk] = []
-        spare = MOST_TOKENS
-        while spare and (len(chunks) < len(self._running) or self._start_next()):
-            chunks.append(self._running[len(chunks)].next_chunk(spare))
-            spare -= len(chunks[-1].tokens)
+        may_start = bool(self._waiting) and len(self._running) < MOST_SEQUENCES
+        if not may_start and len(decoding) == len(self._running):
+            return {}
+        prompts = [job for job in self._running if job not in decoding]
+        prompts += self._waiting[:_LOOKAHEAD] if may_start else []
+        oldest = min(prompts, key=_arrival)
+        others = sorted((job for job in prompts if job is not oldest), key=self._estimate_backlog)
+
+        chunks: dict[Job, Chunk] = {}
+        spare = MOST_TOKENS - len(decoding)
+        for job in [oldest, *others]:
+            if spare and not job.lease.pages and may_start and not _follows(job, chunks):
+                # The oldest of all is passed only while it waits for jobs that are older still.
+                may_start = self._start(job) or (job is oldest and self._has_older(job))
+            if spare and job.lease.pages:
+                chunks[job] = job.next_chunk(spare // 2 if job is oldest else spare)
+                spare -= len(chunks[job].tokens)
+        if oldest in chunks:
+            chunks[oldest] = oldest.next_chunk(len(chunks[oldest].tokens) + spare)
         return chunks
 
-    def _start_next(self) -> bool:
-        """Starts the oldest waiting request, if the batch and the cache have room for it."""
-        while self._waiting and self._waiting[0].is_cancelled:
-            self._waiting.popleft().finish(None)
-        if not self._waiting or len(self._running) == MOST_SEQUENCES:
+    def _estimate_backlog(self, job: Job) -> int:
+        cached = 0 if job.lease.pages else self._table.estimate_reuse(job.lease, job.first_output)
+        return job.backlog - cached
+
+    def _has_older(self, job: Job) -> bool:
+        return bool(self._running) and self._running[0].arrival < job.arrival
+
+    def _start(self, job: Job) -> bool:
+        """Starts a waiting job, if the batch and the cache have room for it."""
+        if len(self._running) == MOST_SEQUENCES:
             return False
-        request = self._waiting[0]
-        # A token must be computed to give logits, even if its key and value are cached.
-        lease = self._table.reuse([] if request.needs_every_row else request.tokens[:-1])
-        cached = len(lease.pages) * PAGE
-        if not self._extend(lease, request):
-            self._table.release(lease)
+        self._table.reuse(job.lease, job.first_output)
+        if not self._extend(job):
+            self._table.release(job.lease)
             return False
-        if request.cached_tokens is None:  # or it has stepped back, and this is its second start
-            request.cached_tokens = cached
-        self._running.append(_Sequence(self._waiting.popleft(), lease, cached))
+        if job.cached_tokens is None:
+            job.cached_tokens = job.lease.computed
+        self._waiting.remove(job)
+        bisect.insort(self._running, job, key=_arrival)
         return True
 
-    def _run(self, chunks: list[Chunk]) -> None:
-        logits, row = self._runner.run(chunks), 0
-        for sequence, chunk in zip(self._running, chunks, strict=True):
-            request = sequence.request
-            sequence.computed += len(chunk.tokens)
-            self._table.publish(sequence.lease, request.tokens, sequence.computed)
-            if chunk.outputs:
-                try:
-                    request.accept(logits[row : row + chunk.outputs], sequence.computed)
-                except Exception as error:
-                    request.finish(error)
-                row += chunk.outputs
+    def _decode_chunk(self, reply: Reply) -> Chunk:
+        """A draft's keys and values go past the computed tokens, where the next step's will."""
+        lease = reply.lease
+        if reply.draft and not self._table.try_extend(lease, len(reply.tokens) + len(reply.draft)):
+            reply.draft = []
+        reply.drafted_tokens += len(reply.draft)
+        tokens = [reply.tokens[-1], *reply.draft]
+        return Chunk(tokens, lease.computed, lease.pages, len(tokens))
 
-    def _fail_running(self, error: BaseException) -> None:
-        for sequence in self._running:
-            if not sequence.request.is_finished:
-                sequence.request.finish(error)
+    def _run(self, chunks: dict[Job, Chunk]) -> None:
+        logits, row, replies = self._runner.run([*chunks.values()]), 0, []
+        for job, chunk in chunks.items():
+            if chunk.outputs and isinstance(job, Reading):
+                job.accept(logits[row : row + chunk.outputs])
+            elif chunk.outputs and isinstance(job, Reply):
+                replies.append((job, row))
+            row += chunk.outputs
+        extend_replies(replies, logits)
+        for job, chunk in chunks.items():
+            # A reply's `first_output` is now just past the last drafted token that it accepted.
+            self._table.commit(job.lease, min(chunk.start + len(chunk.tokens), job.first_output))
+        for reply, _ in replies:
+            reply.draft = []
 
     def _retire(self) -> None:
-        for sequence in self._running:
-            if sequence.request.is_cancelled and not sequence.request.is_finished:
-                sequence.request.finish(None)
-            if sequence.request.is_finished:
-                self._table.release(sequence.lease)
-        self._running = [each for each in self._running if not each.request.is_finished]
+        """A paused stream's pages stay in the cache for it, unless their room is needed."""
+        for job in self._running.copy():
+            if job.is_finished or job.is_cancelled:
+                self._release(job)
+            elif isinstance(job, Reply) and job.is_ahead:
+                job.is_paused = True
+                if (
+                    job.is_ahead
+                ):  # tested again, so that its reader either sees the pause or is seen
+                    self._release(job)
+                    self._paused.append(job)
+                else:
+                    job.is_paused = False
+
+    def _release(self, job: Job) -> None:
+        self._running.remove(job)
+        self._table.release(job.lease)
+        if self._speculator:
+            self._speculator.release(job)
+
+
+def _follows(job: Job, chunks: dict[Job, Chunk]) -> bool:
+    """Whether another prompt is about to fill a page that this job can then reuse."""
+    for other, chunk in chunks.items():
+        place = chunk.start // PAGE
+        is_reusable = (place + 1) * PAGE <= min(job.first_output, len(other.tokens))
+        if is_reusable and job.lease.digest(place) == other.lease.digest(place):
+            return True
+    return False
+
+
+def _fail(jobs: list[Job], error: BaseException) -> None:
+    for job in jobs:
+        if not job.is_finished:
+            job.finish(error)

@@ -1,5 +1,7 @@
 """Tiny models give the vectors and scores of sentence-transformers, which runs transformers."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,8 +9,8 @@ from ndview.models import Embedder, Reranker
 
 from .tiny import (
     FAMILIES,
+    LONG_TEXTS,
     NORMALIZE,
-    TEXTS,
     WIDTH,
     dense,
     pooling,
@@ -23,22 +25,23 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 MODES = ["lasttoken", "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean"]
 
 
-def assert_same_vectors(folder, **options):
+def assert_same_vectors(folder, texts=LONG_TEXTS, **options):
     ours = Embedder(folder)
     theirs = peer.SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": "float32"})
     normalize = options.pop("normalize", None)
-    expected = theirs.encode(TEXTS, normalize_embeddings=bool(normalize), **options)
-    found = ours.encode(TEXTS, normalize=normalize, **options)
+    expected = theirs.encode(texts, normalize_embeddings=bool(normalize), **options)
+    found = ours.encode(texts, normalize=normalize, truncate=True, **options)
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, strict=True)
     assert (ours.dim, ours.max_tokens) == (expected.shape[1], theirs.max_seq_length)
     return theirs
 
 
-def assert_same_scores(folder, queries=("a query",), documents=TEXTS):
+def assert_same_scores(folder, queries=("a query",), documents=LONG_TEXTS):
     ours, theirs = Reranker(folder), peer.CrossEncoder(str(folder), device="cpu")
     for query in queries:
         expected = theirs.predict([(query, document) for document in documents])
-        np.testing.assert_allclose(ours.score(query, documents), expected, atol=3e-6, strict=True)
+        found = ours.score(query, documents, truncate=True)
+        np.testing.assert_allclose(found, expected, atol=3e-6, strict=True)
     return theirs
 
 
@@ -134,3 +137,23 @@ def test_a_rerankers_activation_wherever_it_was_saved(tmp_path, config):
     theirs.prompts, theirs.default_prompt_name = {"query": "find: "}, "query"
     theirs.save(str(tmp_path / "new"), create_model_card=False)
     assert_same_scores(tmp_path / "new")
+
+
+def test_xlm_roberta_cuts_at_spaces_whatever_tokenizer_json_says(tmp_path):
+    path = write_model(tmp_path, "xlm-roberta") / "tokenizer.json"
+    stored = json.loads(path.read_text("utf-8"))
+    write_json(path, stored | {"pre_tokenizer": stored["pre_tokenizer"]["pretokenizers"][1]})
+    assert_same_vectors(tmp_path, ["a cat ", "  a  cat"])
+
+
+def test_a_reranker_gets_token_types_only_if_its_tokenizer_gives_them(tmp_path):
+    write_model(tmp_path, is_reranker=True)
+    inputs = {"model_input_names": ["input_ids", "attention_mask"], "model_max_length": 100}
+    write_json(tmp_path / "tokenizer_config.json", inputs)
+    assert_same_scores(tmp_path)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+def test_truncating_a_text_with_no_spaces(tmp_path, family):
+    texts = ["中" * 9000, "a" * 40_000 + " cat", "ab," * 4000, "é" * 150 + "," * 9000]
+    assert_same_vectors(write_model(tmp_path, family), texts)

@@ -1,14 +1,17 @@
 """What a caller of `Embedder` and `Reranker` can rely on, whatever the model."""
 
+import asyncio
 import gc
-import weakref
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ndview as nd
-from ndview.models import Embedder, Reranker
+from ndview.models import Embedder, Generator, Reranker, model_class
+from ndview.models._encoding import encoder
+from ndview.models._text import tokenizer
 
 from ...support import assert_same_bits
 from .tiny import (
@@ -69,7 +72,7 @@ def test_an_outlying_channel_does_not_swamp_its_block(tmp_path):
 
 
 def test_threads_share_a_new_model(folder, reranker):
-    texts = random_texts(48, longest=150)
+    texts = random_texts(48, longest=110)
     expected = Embedder(folder, format="q8_0").encode(texts), reranker.score("a query", texts)
     embedder = Embedder(folder, format="q8_0")
 
@@ -86,17 +89,71 @@ def test_ever_new_lengths_do_not_keep_tracing(folder):
     """`nd.compile` warns at its 16th trace, and a warning fails a test."""
     embedder = Embedder(folder)
     for length in range(130):
-        vectors = embedder.encode(["a " * length] + [""] * (length % 5))
+        vectors = embedder.encode(["a " * length] + [""] * (length % 5), truncate=True)
         assert np.isfinite(vectors).all()
 
 
-def test_a_dropped_model_is_freed(folder):
-    embedder = Embedder(folder)
-    embedder.encode("traced")
-    encoder = weakref.ref(embedder._encoder)
-    del embedder
+def test_a_dropped_or_closed_model_is_freed(folder):
+    def encoders():
+        return sum(type(each) is encoder.Encoder for each in gc.get_objects())
+
     gc.collect()
-    assert encoder() is None
+    before, dropped, closed = encoders(), Embedder(folder), Embedder(folder)
+    assert_same_bits(dropped.encode("traced"), asyncio.run(closed.aencode("traced")))
+    assert encoders() == before + 2
+    del dropped
+    closed.close()
+    gc.collect()
+    assert encoders() == before
+    refuses(ValueError, "the Embedder is closed", lambda: closed.encode("one"))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The lengths of the texts in each step from now on."""
+    lengths, run = [], encoder.Encoder.__call__
+
+    def recording(self, parts, edges):
+        lengths.append(np.diff(edges).tolist())
+        return run(self, parts, edges)
+
+    monkeypatch.setattr(encoder.Encoder, "__call__", recording)
+    return lengths
+
+
+def test_a_thousand_tasks_share_batches_and_take_no_thread_each(embedder, reranker, steps):
+    texts = random_texts(500, longest=20)
+    expected = embedder.encode(texts), reranker.score("a query", texts)
+    unnormalised = embedder.encode(texts, normalize=False)
+    expected[0][::3] = unnormalised[::3]
+    before = threading.active_count()
+    steps.clear()
+
+    async def main():
+        vectors = [embedder.aencode(x, normalize=bool(n % 3)) for n, x in enumerate(texts)]
+        results = await asyncio.gather(*vectors, *(reranker.ascore("a query", [x]) for x in texts))
+        assert threading.active_count() - before < 40
+        return np.array(results[:500]), np.concatenate(results[500:])
+
+    for found, solo in zip(asyncio.run(main()), expected, strict=True):
+        assert_same_bits(found, solo)
+    assert len(steps) < 500
+
+
+def test_a_query_passes_long_batches_and_an_error_fails_only_its_caller(embedder):
+    scheduler, outcomes = embedder._worker._make_scheduler(), []
+
+    def request(texts, head):
+        made = embedder._request([*embedder._fitter.texts("", texts, False)], head)
+        made.finish = outcomes.append
+        scheduler.add(made)
+
+    for _ in range(3):
+        request(["a " * 100] * 20, lambda hidden, edges: hidden[edges[:-1]])
+    request(["short"], lambda hidden, edges: 1 / 0)
+    request(["short"], lambda hidden, edges: hidden[edges[:-1]])
+    scheduler.step()
+    assert isinstance(outcomes[0], ZeroDivisionError) and outcomes[1].shape == (1, WIDTH)
 
 
 def test_the_shapes_of_results(embedder, reranker):
@@ -114,11 +171,58 @@ def test_normalize(embedder):
     assert_same_bits(embedder.encode(TEXTS, normalize=True), usual)
 
 
-def test_only_the_start_of_a_long_text_counts(embedder, reranker):
-    start = " " * 5000 + "sparse words " * 20
-    endless = start + "and more " * 1_000_000
-    assert_same_bits(embedder.encode(endless), embedder.encode(start.strip()))
-    assert_same_bits(reranker.score("query", [endless]), reranker.score("query", [start]))
+def test_a_long_text_is_refused_by_its_index_and_both_lengths(embedder, reranker, steps):
+    limit, fits = embedder.max_tokens, "a " * (embedder.max_tokens - 2)
+    assert len(embedder.tokenize(fits)) == limit
+    message = rf"texts\[1\] has {limit + 1} tokens, but the model reads at most {limit}"
+    refuses(ValueError, message, lambda: embedder.encode([fits, fits + "a"]))
+    refuses(ValueError, r"texts\[0\] has at least", lambda: embedder.encode("a " * 100_000))
+    message = r"documents\[1\], with the query, has 130 tokens"
+    refuses(ValueError, message, lambda: reranker.score("a", ["", fits]))
+    refuses(ValueError, r"texts\[5000\]", lambda: embedder.encode(["a"] * 5000 + [fits + "a"]))
+    assert not steps  # even the last was refused before any work
+
+
+@pytest.mark.parametrize("tail", ["and more ", "中", "a,", "a"])
+def test_the_cost_of_truncating_follows_the_limit(embedder, reranker, monkeypatch, tail):
+    read, encode = [], tokenizer.Tokenizer.encode
+    start, rest = " " * 5000 + "sparse words " * 5, tail * (2_000_000 // len(tail))
+    short = start.lstrip() + rest[:500]
+    expected = embedder.encode(short, truncate=True), reranker.score("a", [short], truncate=True)
+    monkeypatch.setattr(
+        tokenizer.Tokenizer, "encode", lambda self, x: read.extend(map(len, x)) or encode(self, x)
+    )
+    assert_same_bits(embedder.encode(start + rest, truncate=True), expected[0])
+    assert_same_bits(reranker.score("a", [start + rest], truncate=True), expected[1])
+    assert sum(read) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("text", "endings"),
+    [
+        ("", [""]),
+        ("It fits.", ["."]),
+        ("The cat sat, and then it slept. " * 30, [". "]),
+        ("word " * 200, [" "]),
+        ("中中中中。" * 99, ["。"]),
+        ("中" * 700, ["中"]),
+        (" " * 9000 + "a " * 300, [" "]),
+    ],
+    ids=range(7),
+)
+def test_the_pieces_of_a_text_fit_and_join_to_it(embedder, text, endings):
+    pieces = embedder.split(text)
+    lengths = [len(embedder.tokenize(piece)) for piece in pieces]
+    assert "".join(pieces) == text and all(piece.endswith(tuple(endings)) for piece in pieces)
+    assert all(length > embedder.max_tokens / 2 for length in lengths[:-1])
+
+
+def test_an_open_model_does_not_depend_on_its_files(tmp_path):
+    model = Embedder(write_model(tmp_path))
+    expected, weights = model.encode(TEXTS), tmp_path / "model.safetensors"
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    assert_same_bits(model.encode(TEXTS), expected)
 
 
 def test_progress_goes_to_stderr(embedder, capsys):
@@ -150,12 +254,12 @@ def test_bad_arguments(folder, embedder, reranker):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("model_type", "modernbert"),
+        ("model_type", "deberta"),
         ("position_embedding_type", "relative_key"),
         ("hidden_act", "quick_gelu"),
         ("is_decoder", True),
         ("pruned_heads", {"0": [1]}),
-        ("auto_map", {"AutoModel": "modeling.Model"}),
+        ("auto_map", {"AutoModel": "modeling.OwnBertModel"}),
         ("quantization_config", {"bits": 4}),
         ("num_attention_heads", 5),
         ("num_hidden_layers", "2"),
@@ -202,3 +306,16 @@ def test_a_model_that_is_no_reranker(tmp_path, folder):
     refuses(ValueError, "id2label", lambda: Reranker(tmp_path))
     write_model(tmp_path, architectures=["BertForMaskedLM"])
     refuses(ValueError, "architectures", lambda: Reranker(tmp_path))
+
+
+def test_a_tensor_that_nothing_uses_is_refused_unless_it_is_another_task_s_head(tmp_path):
+    write_model(tmp_path, num_hidden_layers=1)
+    refuses(ValueError, r"has a tensor encoder\.layer\.1\.", lambda: Embedder(tmp_path))
+    copied = {"AutoModel": "modeling_bert.BertModel"}
+    assert Embedder(write_model(tmp_path, is_reranker=True, auto_map=copied)).dim == WIDTH
+
+
+def test_each_kind_of_model_is_told_from_its_files(tmp_path, folder):
+    assert model_class(folder) is model_class(write_model(tmp_path)) is Embedder
+    assert model_class(write_model(tmp_path, is_reranker=True)) is Reranker
+    refuses(ValueError, "is an encoder: .*`ndview embed`", lambda: Generator(folder))

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import ndview as nd
-from ndview.models._encoding.architectures import ARCHITECTURES
+from ndview.models import _families
+from ndview.models._families.bert import Bert
 
 tokenizers = pytest.importorskip("tokenizers")
 
-FAMILIES = list(ARCHITECTURES)
+FAMILIES = {name: x for name, x in _families.FAMILIES.items() if issubclass(x, Bert)}
 WIDTH, INNER_WIDTH, LAYERS, HEADS, POSITIONS, VOCABULARY = 64, 96, 2, 4, 130, 300
 
 TEXTS = [
@@ -21,8 +22,8 @@ TEXTS = [
     " Émile's café, 中文 and 🙂\tagain ",
     "the <pad> [PAD] tokens </s> [SEP] spelled out",
     "it runs " * 14,
-    "far too long " * 200,
 ]
+LONG_TEXTS = [*TEXTS, "far too long " * 200]
 
 
 def random_texts(count, longest=60):
@@ -73,26 +74,24 @@ def _tokenizer(family):
     return tokenizer
 
 
-def _shapes(names, is_reranker):
+def _shapes(family, is_reranker):
     """The shape of each layer's weight, and of each table."""
-    square, norm = (WIDTH, WIDTH), (WIDTH,)
-    layer = dict.fromkeys([names.query, names.key, names.value, names.attention_output], square)
-    layer |= {names.up: (INNER_WIDTH, WIDTH), names.down: (WIDTH, INNER_WIDTH)}
-    layer |= {names.attention_norm: norm, names.output_norm: norm}
-    shapes = {f"{names.layers}{i}.{x}": shape for i in range(LAYERS) for x, shape in layer.items()}
-    shapes["embeddings.LayerNorm"] = norm
-    shapes["embeddings.word_embeddings"] = (VOCABULARY, WIDTH)
-    shapes["embeddings.position_embeddings"] = (POSITIONS, WIDTH)
-    if names.has_token_types:
-        shapes["embeddings.token_type_embeddings"] = (2, WIDTH)
-    if names.relative_bias:
-        shapes[names.relative_bias] = (32, HEADS)
+    name, square, norm = family.hub_naming, (WIDTH, WIDTH), (WIDTH,)
+    layer = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], square)
+    layer |= {"ffn_up": (INNER_WIDTH, WIDTH), "ffn_down": (WIDTH, INNER_WIDTH)}
+    layer |= {"attn_output_norm": norm, "layer_output_norm": norm}
+    shapes = {name(role, i): shape for i in range(LAYERS) for role, shape in layer.items()}
+    whole = {"token_embd_norm": norm, "token_embd": (VOCABULARY, WIDTH)}
+    whole["position_embd"] = (POSITIONS, WIDTH)
+    whole |= {"token_types": (2, WIDTH)} if family.has_token_types else {}
+    whole |= {"attn_rel_b": (32, HEADS)} if "attn_rel_b" in family.names else {}
+    shapes |= {name(role, None): shape for role, shape in whole.items()}
     if not is_reranker:
         return shapes
-    dense, _, classifier = names.head
-    dense = names.prefix + dense if dense.startswith("pooler") else dense
-    prefixed = {names.prefix + name: shape for name, shape in shapes.items()}
-    return prefixed | {dense: square, classifier: (1, WIDTH)}
+    (prefix,), dense = family.prefixes, family.names["cls"]
+    dense = prefix + dense if dense.startswith("pooler") else dense
+    prefixed = {prefix + name: shape for name, shape in shapes.items()}
+    return prefixed | {dense: square, family.names["cls.output"]: (1, WIDTH)}
 
 
 def random_tensors(shapes):
@@ -107,7 +106,7 @@ def random_tensors(shapes):
 
 def write_model(folder, family="bert", *, is_reranker=False, edit=dict, **config):
     """A plain transformers folder. `edit` may change its tensors."""
-    names = ARCHITECTURES[family]
+    names = FAMILIES[family]
     config = {
         "model_type": family,
         "vocab_size": VOCABULARY,

@@ -1,5 +1,6 @@
 """A reply is the same in any batch and from any cache, and callers cannot harm each other."""
 
+import asyncio
 import gc
 import os
 import threading
@@ -11,7 +12,8 @@ import pytest
 
 import ndview as nd
 from ndview.models import Generator
-from ndview.models._generation import batch, decoder, runner, sampling, scheduler
+from ndview.models._generation import chunks, decoder, replies, runner, sampling, scheduler
+from ndview.models._generation.options import Controls
 
 from ...support import assert_same_bits, in_threads, python_output
 from . import stress
@@ -33,14 +35,20 @@ def model(folder):
         yield model
 
 
+@pytest.fixture(autouse=True)
+def streams_never_pause(monkeypatch):
+    """So that an endless one that nobody reads keeps the model busy."""
+    monkeypatch.setattr(replies, "MOST_UNREAD", 1 << 30)
+
+
 @pytest.fixture
 def steps(monkeypatch):
     """The number of sequences in each step from now on."""
     sizes, run = [], runner.Runner.run
 
-    def counting(self, chunks):
-        sizes.append(len(chunks))
-        return run(self, chunks)
+    def counting(self, batch):
+        sizes.append(len(batch))
+        return run(self, batch)
 
     monkeypatch.setattr(runner.Runner, "run", counting)
     return sizes
@@ -55,7 +63,7 @@ def is_alone(model, steps):
 
 
 def worker_threads():
-    return {thread for thread in threading.enumerate() if thread.name == "ndview-generator"}
+    return {thread for thread in threading.enumerate() if thread.name == "ndview-model"}
 
 
 @pytest.mark.parametrize("format", [None, "q4_0"])
@@ -76,11 +84,11 @@ def test_a_prompt_gets_the_same_bits_however_it_is_cut_into_steps(model):
 
 
 def test_more_prompts_than_a_batch_holds_come_back_in_order(model, steps):
-    prompts = [[token] for token in range(3, 3 + batch.MOST_SEQUENCES + 6)]
-    replies = model.generate_many(prompts, max_tokens=4, ignore_eos=True)
-    assert max(steps) == batch.MOST_SEQUENCES
+    prompts = [[token] for token in range(3, 3 + chunks.MOST_SEQUENCES + 6)]
+    many = model.generate_many(prompts, max_tokens=4, ignore_eos=True)
+    assert max(steps) == chunks.MOST_SEQUENCES
     for place in 0, -1:
-        assert replies[place] == model.generate(prompts[place], max_tokens=4, ignore_eos=True)
+        assert many[place] == model.generate(prompts[place], max_tokens=4, ignore_eos=True)
 
 
 def test_a_shared_prefix_is_reused_with_no_change_in_the_reply(folder):
@@ -99,12 +107,113 @@ def test_a_shared_prefix_is_reused_with_no_change_in_the_reply(folder):
         assert (reply.cached_tokens, reply.tokens) == (cached, rows.argmax(1).tolist())
 
 
+def test_only_requests_with_the_same_salt_share_a_prefix(folder):
+    model, tokens = Generator(folder), random_tokens(40)
+    salts = ["a", None, "b", "a", None]
+    cached = [model.generate(tokens, max_tokens=1, cache_salt=x).cached_tokens for x in salts]
+    assert cached == [0, 0, 0, 32, 32]
+
+
+def test_prompts_that_arrive_together_compute_their_shared_start_once(model):
+    stem = random_tokens(600, seed=5)
+    many = model.generate_many([[*stem, token] for token in range(3, 11)], max_tokens=1)
+    assert sorted(reply.cached_tokens for reply in many) == [0] + [592] * 7
+
+
+def test_a_short_request_passes_long_prompts_which_still_end_in_order(model):
+    stepper, controls = model._worker._make_scheduler(), Controls(max_tokens=1)
+    prompts = [random_tokens(3000, seed) for seed in range(3)] + [[5, 6]]
+    *long, short = (model._composer.reply(prompt, controls) for prompt in prompts)
+    for reply in *long, short:
+        stepper.add(reply)
+        stepper.step()
+    assert short.is_finished and long[0].backlog > 2000
+    while not long[0].is_finished:
+        stepper.step()
+    assert not long[2].is_finished
+
+
+def test_a_prompt_that_waits_for_room_is_not_passed_for_ever(folder):
+    model, is_done = Generator(folder, cache_bytes=20 * PAGE_BYTES), threading.Event()
+
+    def short_requests():
+        while not is_done.is_set():
+            model.generate([5], max_tokens=30, ignore_eos=True)
+
+    def long_request():
+        model.generate(random_tokens(310), max_tokens=1)
+        is_done.set()
+
+    in_threads(*[short_requests] * 4, long_request)
+    assert is_done.is_set()
+
+
+def test_an_unread_stream_pauses_and_gives_up_its_place_and_pages(folder, model, monkeypatch):
+    monkeypatch.setattr(replies, "MOST_UNREAD", 20)
+    monkeypatch.setattr(scheduler, "MOST_SEQUENCES", 1)
+    options = {"max_tokens": 120, "ignore_eos": True, "temperature": 1.0, "seed": 1}
+    cramped = Generator(folder, cache_bytes=8 * PAGE_BYTES, speculate=False)
+    unread = cramped.stream([5], **options)
+    assert len(cramped.generate([6], **options).tokens) == 120
+    assert unread._request.written == 20
+    assert [x.token for x in unread.deltas()] == model.generate([5], **options).tokens
+
+
+def test_streams_that_end_while_they_wait_are_freed_at_once(model, monkeypatch):
+    monkeypatch.setattr(scheduler, "MOST_SEQUENCES", 1)
+    with model.stream([5], **ENDLESS):
+        first, closed, dropped = (model.stream([5], **ENDLESS) for _ in range(3))
+        requests = [weakref.ref(stream._request) for stream in (closed, dropped)]
+        closed.close()
+        del dropped
+        deadline = time.monotonic() + 10
+        while any(request() for request in requests):
+            assert time.monotonic() < deadline and not first._request.written
+            time.sleep(0.001)
+
+
+def test_a_thousand_tasks_get_their_solo_replies_and_take_no_thread_each(folder, model):
+    jobs = stress.random_jobs(50, CONFIG["vocab_size"], longest=30, most_tokens=6)
+    expected = [model.generate(prompt, **options).tokens for prompt, options in jobs]
+    before, most = threading.active_count(), []
+
+    async def request(number):
+        prompt, options = jobs[number % len(jobs)]
+        if number % 2:
+            tokens = (await model.agenerate(prompt, **options)).tokens
+        else:
+            async with model.stream(prompt, **options) as stream:
+                tokens = [delta.token async for delta in stream.adeltas()]
+        most.append(threading.active_count())
+        return tokens
+
+    async def main():
+        return await asyncio.gather(*map(request, range(1000)))
+
+    assert asyncio.run(main()) == expected * 20 and max(most) - before < 40
+
+
+def test_cancelling_a_task_ends_its_reply(model, steps):
+    async def read():
+        async for _ in stream:
+            pass
+
+    async def main():
+        for call in model.agenerate([5], **ENDLESS), read():
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(call, 0.05)
+
+    stream = model.stream([6], **ENDLESS)
+    asyncio.run(main())
+    assert is_alone(model, steps) and stream.completion is None
+
+
 def test_requests_take_turns_at_a_small_cache(folder, model, steps):
     prompts = [random_tokens(10 + 3 * seed, seed) for seed in range(6)]
     options = {"max_tokens": 50, "ignore_eos": True, "temperature": 1.0, "seed": 1}
-    replies = Generator(folder, cache_bytes=6 * PAGE_BYTES).generate_many(prompts, **options)
+    cramped = Generator(folder, cache_bytes=6 * PAGE_BYTES).generate_many(prompts, **options)
     assert 1 < max(steps) < len(prompts)
-    assert [x.tokens for x in replies] == [model.generate(x, **options).tokens for x in prompts]
+    assert [x.tokens for x in cramped] == [model.generate(x, **options).tokens for x in prompts]
 
 
 def test_the_cache_keeps_its_contents_as_it_grows(folder, model, monkeypatch):
@@ -140,6 +249,25 @@ def test_a_reply_ends_at_the_context_and_a_longer_prompt_is_refused(folder, limi
     for call in model.generate, model.stream, model.logits:
         with pytest.raises(ValueError, match=rf"has 33 tokens, but .*{next(iter(limit))}.* 32"):
             call(random_tokens(33))
+
+
+def test_no_max_tokens_runs_to_the_context_and_a_long_prompt_is_named_by_its_index(folder):
+    model = Generator(folder, context=300)
+    assert len(model.generate([5], max_tokens=None, ignore_eos=True).tokens) == 299
+    with pytest.raises(ValueError, match=r"prompts\[1\]: the prompt has 301 tokens"):
+        model.generate_many([[5], random_tokens(301)])
+
+
+def test_a_short_reply_fits_under_a_limit_on_address_space(folder):
+    program = f"""
+        import re, resource
+        from ndview.models import Generator
+        model = Generator({str(folder)!r})
+        used = int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        resource.setrlimit(resource.RLIMIT_AS, [1024 * used + (800 << 20)] * 2)
+        print(len(model.generate([5], max_tokens=3, ignore_eos=True).tokens))
+    """
+    assert python_output(program) == "3"
 
 
 def test_a_stream_that_is_closed_or_dropped_frees_its_place(model, steps):
@@ -287,6 +415,15 @@ def test_a_program_may_end_in_the_middle_of_a_reply(folder):
         ([5], {"seed": -1}, "seed must be at least 0"),  # llama.cpp's way to ask for none
         ([5], {"stop": [2]}, "stop must be a str"),
         ([5], {"stop": ""}, "stop holds an empty string"),
+        ([5], {"stop": ["a"] * 100_000}, "up to 256 strings"),
+        ([5], {"stop_tokens": [400]}, "token 400 is outside"),
+        ([5], {"logit_bias": {400: 1}}, "token 400 is outside"),
+        ([5], {"logit_bias": {"a": 1}}, "a key of logit_bias must be an integer"),
+        ([5], {"logit_bias": {5: 101}}, r"logit_bias\[5\] must be from -100 to 100"),
+        ([5], {"presence_penalty": 3}, "presence_penalty must be from -2 to 2"),
+        ([5], {"logprobs": True}, "logprobs must be an integer"),
+        ([5], {"cache_salt": 5}, "cache_salt must be a str"),
+        ([5], {"continue_final_message": True}, "need a list of messages"),
     ],
 )
 def test_a_bad_request_is_refused_at_the_call(model, prompt, options, cause):

@@ -131,6 +131,8 @@ def test_a_matrix_that_is_not_whole_blocks_wide_stays_unquantised(tmp_path):
         {"hidden_size": "64"},
         {"num_hidden_layers": 10**12},
         {"rms_norm_eps": None},
+        {"auto_map": {"AutoModelForCausalLM": "modeling.BidirectionalLlama"}},
+        {"eos_token_id": ["</s>"]},
     ],
     ids=str,
 )
@@ -165,3 +167,58 @@ def test_tensors_that_do_not_fit_the_config_are_named(tmp_path):
 def test_what_a_gguf_file_has_beyond_its_family_is_refused(tmp_path, keys, tensors, cause):
     with pytest.raises(nd.Error, match=cause):
         Generator(write_gguf(tmp_path / "x.gguf", config_of("llama"), keys, tensors))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"rope_theta": [1]}, {"rope_scaling": "yarn"}, {"rope_scaling": YARN | {"factor": []}}],
+    ids=str,
+)
+def test_a_malformed_rope_is_named(tmp_path, change):
+    (tmp_path / "config.json").write_text(json.dumps(config_of("llama") | change))
+    with pytest.raises(nd.Error, match=next(iter(change))):
+        Generator(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("weights", "changes", "name"),
+    [
+        ("llama", {"num_hidden_layers": 1}, r"layers\.1\."),
+        ("qwen3", {"head_dim": 32}, r"layers\.0\.self_attn\.k_norm"),
+    ],
+)
+def test_a_folder_s_unused_tensor_is_refused_by_name(tmp_path, weights, changes, name):
+    write_folder(tmp_path, config_of("llama", **changes), tensors_of(config_of(weights)))
+    with pytest.raises(nd.Error, match=f"has a tensor {name}"):
+        Generator(tmp_path)
+
+
+def test_what_cannot_change_the_logits_is_accepted(tmp_path):
+    config = config_of("llama")
+    expected = Generator(write_folder(tmp_path, config)).logits(TOKENS)
+    tensors = tensors_of(config) | {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(8)}
+    copied = {"auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"}}
+    assert_same_bits(
+        Generator(write_folder(tmp_path, config | copied, tensors)).logits(TOKENS), expected
+    )
+
+    config = config_of("gemma3_text")
+    keys = {"gemma3.vision.block_count": 27, "gemma3.mm.tokens_per_image": 256}
+    keys["gemma3.rope.scaling.yarn_attn_factor"] = 0.9
+    path = write_gguf(tmp_path / "x.gguf", config, keys, {"v.patch_embd.weight": [1, 2]})
+    expected = Generator(write_gguf(tmp_path / "y.gguf", config)).logits(TOKENS)
+    assert_same_bits(Generator(path).logits(TOKENS), expected)
+
+
+@pytest.mark.parametrize("stored", ["F32", "F16", "Q8_0", "folder"])
+def test_an_open_model_does_not_depend_on_its_files(tmp_path, stored):
+    config = config_of("qwen2")
+    if stored == "folder":
+        source = write_folder(tmp_path, config)
+        path = source / "model.safetensors"
+    else:
+        source = path = write_gguf(tmp_path / "x.gguf", config, type_of=lambda name: stored)
+    model, expected = Generator(source), Generator(source).logits(TOKENS)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert_same_bits(model.logits(TOKENS), expected)

@@ -1,15 +1,12 @@
 """The text of a reply, for tokens that the test dictates."""
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ndview.models._generation.options import Settings
-from ndview.models._generation.requests import ReplyRequest
 from ndview.models._generation.text import StopFilter
-from ndview.models._generation.tokenizer import Tokenizer
 
+from .dictation import dictate
 from .tiny import VOCABULARY
 from .vocabularies import tokenizer_of
 
@@ -20,19 +17,10 @@ def encode(kind, text):
     return tokenizer_of(kind).encode(text, add_special_tokens=False).ids
 
 
-def reply_of(kind, prompt, tokens, stop=()):
+def reply_of(kind, prompt, tokens, **options):
     """The streamed pieces and the completion, if the model were to choose `tokens`."""
-    tokenizer = Tokenizer("tiny", tokenizer_of(kind), VOCABULARY, {}, {}, frozenset())
-    options = Settings.checked({"max_tokens": len(tokens), "stop": stop})
-    request = ReplyRequest(list(prompt), options, tokenizer, room=1000, streams=True)
-    for token in tokens:
-        if not request.is_finished:
-            request.accept(np.eye(1, VOCABULARY, token, np.float32), len(request.tokens))
-    pieces = []
-    while isinstance(answer := request.receive(), str):
-        pieces.append(answer)
-    assert "".join(pieces) == answer.text and "" not in pieces
-    return pieces, answer
+    deltas, completion = dictate(tokenizer_of(kind), prompt, tokens, **options)
+    return [delta.text for delta in deltas if delta.text], completion
 
 
 def continuation(kind, prompt, text, **options):
@@ -50,6 +38,24 @@ def test_a_reply_cut_off_inside_a_character_ends_with_a_replacement(kind):
     tokens = encode(kind, "x\u4f60\U0001f600")
     pieces, _ = reply_of(kind, tokens[:-7], tokens[-7:-3])
     assert pieces == ["\u4f60", "\ufffd"]
+
+
+@pytest.mark.parametrize(
+    ("data", "text"), [(b"\xe4\n", "\ufffd\n"), (b"\x80\xf0\x9f\x98\x80", "\ufffd\U0001f600")]
+)
+def test_a_stray_byte_costs_no_neighbour(data, text):
+    tokens = [tokenizer_of("sentencepiece").token_to_id(f"<0x{byte:02X}>") for byte in data]
+    assert reply_of("sentencepiece", [1], tokens)[1].text == text
+
+
+@each_kind
+def test_a_stop_string_may_name_a_special_token(kind):
+    one, two = encode(kind, "one"), encode(kind, "two")
+    tokens = [*one, 3, *two, 3, 4, *one]
+    _, reply = reply_of(kind, [1], tokens, stop="<|im_end|>")
+    assert (reply.text, reply.tokens, reply.finish_reason) == ("one", [*one, 3], "stop")
+    _, reply = reply_of(kind, [1], tokens, stop=["<|im_end|><think>", "</s>"])
+    assert (reply.text.replace(" ", ""), reply.tokens[-2:]) == ("onetwo", [3, 4])
 
 
 @each_kind

@@ -1,26 +1,30 @@
-"""The examples of Generator run as shown, in its docstrings and in its page of the manual."""
+"""The examples of ndview.models run as shown, in its docstrings and in the manual."""
 
+import asyncio
 import doctest
 import re
 
 import pytest
 
-from ndview.models import Generator
-from ndview.models._generation.generator import Stream
+from ndview import models
 
 from ...support import ROOT
 from ...test_interface import MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-DOCUMENTED = {name: x for name, x in MODELS.items() if re.search("Generator|Completion", name)}
-DOCUMENTED |= {"Stream": Stream, "Stream.close": Stream.close}
+DOCUMENTED = {
+    name: thing
+    for name, thing in MODELS.items()
+    if isinstance(thing, property) or "ndview" in getattr(thing, "__module__", "")
+}
 
 
 @pytest.fixture(scope="module")
 def scope():
-    """A method's example may use `model`."""
-    return {"Generator": Generator, "model": Generator("HuggingFaceTB/SmolLM2-135M-Instruct")}
+    """An example may use `model`."""
+    model = models.Generator("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return {"asyncio": asyncio, "model": model} | {x: getattr(models, x) for x in models.__all__}
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
@@ -30,8 +34,12 @@ def test_it_has_an_example_that_runs(name, scope):
     assert attempted and not failed
 
 
-def test_the_manual_s_programs_run(capsys):
-    page, scope = (ROOT / "docs/models.md").read_text("utf-8"), {}
-    for program in re.findall(r"```python\n(.*?)```", page, re.S):
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [("models.md", "Paris"), ("decoding.md", "{'name': 'Ada', 'age': 36}\n negative\n")],
+)
+def test_the_manual_s_programs_run(page, printed, capsys):
+    text, scope = (ROOT / "docs" / page).read_text("utf-8"), {}
+    for program in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(program, scope)
-    assert "Paris" in capsys.readouterr().out
+    assert printed in capsys.readouterr().out

@@ -1,6 +1,5 @@
 """Published encoders give sentence-transformers' results."""
 
-import doctest
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from ndview.models import Embedder, Reranker
-from ndview.models._files import ModelFiles
+from ndview.models._loading.files import ModelFiles
 
 from ...benchmarks.embedding import paragraphs
 from ...support import ROOT, assert_same_bits
@@ -51,10 +50,10 @@ def unit(vectors):
 def test_vectors(name):
     embedder = Embedder(name)
     theirs = peer.SentenceTransformer(folder_of(name), device="cpu")
-    found, expected = embedder.encode(TEXTS), theirs.encode(TEXTS, batch_size=1)
+    found, expected = embedder.encode(TEXTS, truncate=True), theirs.encode(TEXTS, batch_size=1)
     assert embedder.max_tokens == theirs.max_seq_length
     np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
-    quantised = Embedder(name, format="q8_0").encode(TEXTS, normalize=True)
+    quantised = Embedder(name, format="q8_0").encode(TEXTS, normalize=True, truncate=True)
     assert (quantised * unit(expected)).sum(1).min() >= 0.999
 
 
@@ -63,27 +62,23 @@ def test_scores():
     theirs = peer.CrossEncoder(folder_of(RERANKER), device="cpu")
     for query, documents in [("When does the ferry leave?", TEXTS), (TEXTS[-1], TEXTS[-3:])]:
         expected = theirs.predict([(query, document) for document in documents], batch_size=1)
-        np.testing.assert_allclose(reranker.score(query, documents), expected, atol=1e-4)
-        np.testing.assert_allclose(quantised.score(query, documents), expected, atol=0.2)
+        np.testing.assert_allclose(
+            reranker.score(query, documents, truncate=True), expected, atol=1e-4
+        )
+        np.testing.assert_allclose(
+            quantised.score(query, documents, truncate=True), expected, atol=0.2
+        )
 
 
 @pytest.mark.parametrize("format", [None, "q8_0", "q4_0"])
 def test_sixteen_threads_get_the_bits_of_one_batch(format):
     embedder, texts = Embedder(MINILM, format=format), TEXTS + paragraphs(32)
     with ThreadPoolExecutor(16) as pool:
-        alone = np.stack(list(pool.map(embedder.encode, texts)))
-    assert_same_bits(alone, embedder.encode(texts))
-
-
-@pytest.mark.parametrize("cls", [Embedder, Reranker])
-def test_the_docstrings(cls):
-    runner = doctest.DocTestRunner()
-    for examples in doctest.DocTestFinder().find(cls, module=False, globs={cls.__name__: cls}):
-        runner.run(examples)
-    assert runner.tries and not runner.failures
+        alone = np.stack(list(pool.map(lambda x: embedder.encode(x, truncate=True), texts)))
+    assert_same_bits(alone, embedder.encode(texts, truncate=True))
 
 
 def test_the_manual(capsys):
     page = (ROOT / "docs/embeddings.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
     assert capsys.readouterr().out == "Bake it for forty minutes.\n" * 2

@@ -14,7 +14,7 @@ The fourth token is padding, and the third and fourth sequences are empty.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 import ndview as nd
 
-from .pages import PAGE
+from .._blocks.batch import PAGE, Batch, Cache
 
 MOST_SEQUENCES = 64
 
@@ -36,16 +36,6 @@ class Chunk(NamedTuple):
     start: int  # the position of the first
     pages: Sequence[int]  # all of the sequence's
     outputs: int  # how many of the last tokens need logits
-
-
-class Batch(NamedTuple):
-    tokens: nd.View
-    positions: nd.View  # of each token, in its sequence
-    pages: nd.View  # the page of the cache that each token's key and value go to
-    slots: nd.View  # and the place in that page
-    cu_seqlens_q: nd.View  # sequence i has the tokens from entry i up to entry i + 1
-    kv_len: nd.View  # each sequence's length, with these tokens
-    block_table: nd.View  # each sequence's pages
 
 
 def pack_batch(chunks: Sequence[Chunk], size: int, table_width: int) -> NDArray[np.int32]:
@@ -70,10 +60,10 @@ def pack_batch(chunks: Sequence[Chunk], size: int, table_width: int) -> NDArray[
     return packed
 
 
-def unpack_batch(packed: nd.View, size: int) -> Batch:
+def unpack_batch(packed: nd.View, size: int, layers: Mapping[int, nd.View]) -> Batch:
     sequences = min(size, MOST_SEQUENCES)
     tokens, positions, pages, slots = packed[: 4 * size].reshape(size, 4).T
     rest = packed[4 * size :]
     cu_seqlens_q, kv_len = rest[: sequences + 1], rest[sequences + 1 : 2 * sequences + 1]
     block_table = rest[2 * sequences + 1 :].reshape(sequences, -1)
-    return Batch(tokens, positions, pages, slots, cu_seqlens_q, kv_len, block_table)
+    return Batch(tokens, positions, cu_seqlens_q, Cache(layers, pages, slots, kv_len, block_table))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._errors import ModelError
-from .._settings import Json
-from .architectures import ARCHITECTURES
+from .._families import FAMILIES
+from .._settings import Json, Settings
 
 #: GGUF's keys, less the architecture's prefix, and their names in config.json.
 _KEYS = {
@@ -35,7 +35,11 @@ _SCALING_KEYS = {
     "rope.scaling.yarn_beta_fast": "beta_fast",
     "rope.scaling.yarn_beta_slow": "beta_slow",
 }
-_HARMLESS_KEYS = ("vocab_size", "rope.scaling.finetuned", "attn_logit_softcapping")
+#: llama.cpp ignores these too.
+_HARMLESS_KEYS = (
+    *("vocab_size", "attn_logit_softcapping"),
+    *("rope.scaling.finetuned", "rope.scaling.yarn_attn_factor"),
+)
 _DEFAULTS = {
     "num_key_value_heads": None,
     "head_dim": None,
@@ -43,52 +47,44 @@ _DEFAULTS = {
     "rope_theta": 10000.0,
     "tie_word_embeddings": True,  # unless the file has an output matrix
 }
-_GEMMA3_27B_LAYERS = 62
 
 
-def config_of(name: str, metadata: Mapping[str, Any], vocabulary: int) -> Json:
-    architecture = str(metadata.get("general.architecture"))
-    model_types = {each.gguf_name: key for key, each in ARCHITECTURES.items() if each.gguf_name}
-    if architecture not in model_types:
-        raise ModelError(
-            f"{name}: general.architecture is {architecture!r}, which is not one of "
-            f"{', '.join(model_types)}"
-        )
+def config_of(name: str, metadata: Mapping[str, Any], vocabulary: int) -> Settings:
+    model_types = {each.gguf_name: key for key, each in FAMILIES.items() if each.gguf_name}
+    model_type = Settings(name, dict(metadata)).choice("general.architecture", model_types)
+    family = FAMILIES[model_type]
+    prefix, skipped = f"{family.gguf_name}.", [x for x, to in family.gguf_keys.items() if not to]
     keys = {
-        key.removeprefix(f"{architecture}."): np.asarray(value).tolist()
+        key.removeprefix(prefix): np.asarray(value).tolist()
         for key, value in metadata.items()
-        if key.startswith(f"{architecture}.")
+        if key.startswith(prefix) and not key.removeprefix(prefix).startswith(tuple(skipped))
     }
-    config: Json = _DEFAULTS | {"model_type": model_types[architecture], "vocab_size": vocabulary}
-    config |= {_KEYS[key]: value for key, value in keys.items() if key in _KEYS}
-    scaling = {_SCALING_KEYS[key]: value for key, value in keys.items() if key in _SCALING_KEYS}
+    renamed = _KEYS | {key: to for key, to in family.gguf_keys.items() if to}
+    config: Json = _DEFAULTS | {"model_type": model_type, "vocab_size": vocabulary}
+    config |= {renamed[key]: keys.pop(key) for key in list(keys) if key in renamed}
+    scaling = {_SCALING_KEYS[key]: keys.pop(key) for key in list(keys) if key in _SCALING_KEYS}
     if scaling.get("factor") and scaling.setdefault("rope_type", "linear") != "none":
         config["rope_scaling"] = scaling
     if isinstance(pattern := config.get("sliding_window_pattern"), list):
         config["layer_types"] = [f"{'sliding' if x else 'full'}_attention" for x in pattern]
 
-    width, heads = config.get("hidden_size"), config.get("num_attention_heads")
-    if isinstance(width, int) and isinstance(heads, int) and heads:  # or Config refuses them
-        head_dim = config["head_dim"] = config["head_dim"] or width // heads
-        # No key holds Gemma 3's attention scale. llama.cpp too goes by the number of layers.
-        is_27b = config.get("num_hidden_layers") == _GEMMA3_27B_LAYERS
-        config["query_pre_attn_scalar"] = width // heads if is_27b else head_dim
-        _refuse_other_keys(name, architecture, keys, head_dim)
-    return config
+    stated = Settings(name, config)
+    usual = stated.count("hidden_size") // stated.count("num_attention_heads")
+    config["head_dim"] = stated.count("head_dim", usual)
+    _refuse_other_keys(name, prefix, keys, config["head_dim"])
+    return Settings(name, config | family.gguf_extras(Settings(name, config)))
 
 
-def _refuse_other_keys(name: str, architecture: str, keys: Json, head_dim: int) -> None:
+def _refuse_other_keys(name: str, prefix: str, keys: Json, head_dim: int) -> None:
     """An unknown key of the architecture may well change the arithmetic."""
     only_value = {
         "attention.value_length": head_dim,
-        "rope.dimension_count": head_dim,
         "attention.causal": True,
+        "rope.dimension_count": head_dim,
+        "rope.scaling.attn_factor": 1,
         "expert_count": 0,
         "expert_used_count": 0,
     }
     for key, value in keys.items():
-        is_known = key in _KEYS or key in _SCALING_KEYS or key in _HARMLESS_KEYS
-        if not is_known and value != only_value.get(key):
-            raise ModelError(
-                f"{name}: {architecture}.{key} is {value!r:.200}, which is not implemented"
-            )
+        if key not in _HARMLESS_KEYS and value != only_value.get(key):
+            raise ModelError(f"{name}: {prefix}{key} is {value!r:.200}, which is not implemented")

@@ -3,56 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._errors import ModelError
 from .._extras import require
+from .pipelines import BYTE_LEVEL, use_byte_level, use_sentencepiece_decoder
 
 # The values of tokenizer.ggml.token_type.
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
 
-#: A converter records one end token, but a chat model's turn may end with another.
-_END_NAMES = (
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<end_of_turn>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-)
-
-_LLAMA3_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_TEKKEN_WORDS = (
-    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
-
-class _ByteLevel(NamedTuple):
-    """What sets one byte-level BPE apart from another, besides its tokens and merges."""
-
-    words: str | None = None  # the pattern of the words that are merged; None is GPT-2's
-    splits_digits: bool = False  # before that
-    normalises: bool = False  # to NFC
-    ignores_merges: bool = False  # for a word that is a token already
-    adds_bos: bool = False  # unless the file says
-
-
-#: By the value of tokenizer.ggml.pre.
-_BYTE_LEVEL = {
-    "gpt-2": _ByteLevel(),
-    "smollm": _ByteLevel(splits_digits=True),
-    "llama-bpe": _ByteLevel(_LLAMA3_WORDS, ignores_merges=True, adds_bos=True),
-    "qwen2": _ByteLevel(_LLAMA3_WORDS.replace("{1,3}", ""), normalises=True),
-    "tekken": _ByteLevel(_TEKKEN_WORDS, ignores_merges=True, adds_bos=True),
+#: A converter records one end token, but a reply may end with others. llama.cpp stops at any token
+#: that has one of these roles or names, whatever its type.
+_END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+_END_NAMES = {
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<end_of_turn>", "<turn|>"),
+    *("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOT>", "_<EOT>", "[EOT]"),
+    *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>", "[e~["),
+    *("<end_of_utterance>", "<\uff5cend▁of▁sentence\uff5c>", "<|ifm|im_end|>"),
 }
-_PRE_ALIASES = {"llama3": "llama-bpe", "llama-v3": "llama-bpe", "deepseek-r1-qwen": "qwen2"}
+#: The names that it finds a role by, if the file gives that no id.
+_ROLE_NAMES = {
+    "fim_pad": ("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"),
+    "fim_rep": ("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
+    "fim_sep": ("<|file_sep|>",),
+}
+#: Names that end nothing in a vocabulary that also has the name beside them.
+_OUTRANKED = {"</s>": "<|tool_response>", "<|end|>": "<|return|>"}
+_SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 
 
 class GgufVocabulary:
@@ -62,18 +41,16 @@ class GgufVocabulary:
         self._name = name
         self._keys = {key.removeprefix("tokenizer.ggml."): x for key, x in metadata.items()}
         self._tokens: Sequence[str] = self._keys.get("tokens", [])
-        self._types = self._for_each_token("token_type", _NORMAL)
+        self._types = self._for_each_token("token_type", _NORMAL).copy()
+        named = self._named_ends()
+        self._types[named] = _CONTROL
+        self.end_tokens = {*named, *(x for x in map(self._id, _END_ROLES) if x is not None)}
 
     def named_tokens(self) -> dict[str, str]:
         """The text of bos_token and its kin, as a chat template refers to them."""
         roles = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
         ids = {f"{name}_token": self._id(role) for name, role in roles.items()}
         return {name: self._tokens[token] for name, token in ids.items() if token is not None}
-
-    def end_tokens(self) -> set[int]:
-        stated = {self._id(role) for role in ("eos", "eot", "eom")}
-        named = {token for token in self._added() if self._tokens[token] in _END_NAMES}
-        return {token for token in stated | named if token is not None}
 
     def tokenizer(self) -> Any:
         """A `tokenizers.Tokenizer`, or None if the file has no vocabulary."""
@@ -96,41 +73,29 @@ class GgufVocabulary:
 
     def _byte_level(self, library: Any, ids: dict[str, int]) -> Any:
         pre = str(self._keys.get("pre"))
-        if (rules := _BYTE_LEVEL.get(_PRE_ALIASES.get(pre, pre))) is None:
-            raise self._refusal("pre", [*_BYTE_LEVEL, *_PRE_ALIASES])
+        if (rules := BYTE_LEVEL.get(pre)) is None:
+            raise self._refusal("pre", list(BYTE_LEVEL))
         merges = [merge.partition(" ")[::2] for merge in self._keys.get("merges", [])]
         if unknown := [pair for pair in merges if pair[0] + pair[1] not in ids]:
             raise ModelError(f"{self._name}: its tokenizer merges {unknown[0]} into no token")
-        tokenizer = self._bpe(library, ids, merges, ignore_merges=rules.ignores_merges)
-        cutting = library.pre_tokenizers
-        steps = [cutting.Digits(individual_digits=True)] if rules.splits_digits else []
-        steps += [cutting.Split(library.Regex(rules.words), "isolated")] if rules.words else []
-        steps += [cutting.ByteLevel(add_prefix_space=False, use_regex=not rules.words)]
-        tokenizer.pre_tokenizer = cutting.Sequence(steps)
-        if rules.normalises:
-            tokenizer.normalizer = library.normalizers.NFC()
+        tokenizer = self._bpe(library, ids, merges)
+        use_byte_level(tokenizer, rules)
         tokenizer.post_processor = self._framing(library, rules.adds_bos)
-        tokenizer.decoder = library.decoders.ByteLevel()
         return tokenizer
 
     def _sentencepiece(self, library: Any, ids: dict[str, int]) -> Any:
-        """It writes a space as "▁", and a character that it has no token for as its bytes."""
         merges, unknown = self._merges_by_score(ids), self.named_tokens().get("unk_token")
-        tokenizer = self._bpe(library, ids, merges, unk_token=unknown, byte_fallback=True)
-        normalizers, decoders = library.normalizers, library.decoders
-        encoding = [normalizers.Replace(" ", "▁")]
-        decoding = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-        if self._keys.get("add_space_prefix", True):
-            encoding.insert(0, normalizers.Prepend("▁"))
-            decoding.append(decoders.Strip(" ", left=1))
-        tokenizer.normalizer = normalizers.Sequence(encoding)
+        tokenizer = self._bpe(library, ids, merges, unk_token=unknown)
+        adds_space, normalizers = bool(self._keys.get("add_space_prefix", 1)), library.normalizers
+        steps = [normalizers.Prepend("▁")] * adds_space + [normalizers.Replace(" ", "▁")]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+        use_sentencepiece_decoder(tokenizer, adds_space)
         tokenizer.post_processor = self._framing(library, adds_bos=True)
-        tokenizer.decoder = decoders.Sequence(decoding)
         return tokenizer
 
     def _bpe(self, library: Any, ids: dict[str, int], merges: list[Any], **options: Any) -> Any:
         try:
-            return library.Tokenizer(library.models.BPE(ids, merges, fuse_unk=True, **options))
+            return library.Tokenizer(library.models.BPE(ids, merges, **options))
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{self._name}: its tokenizer is inconsistent: {error}") from None
 
@@ -144,6 +109,12 @@ class GgufVocabulary:
             for cut in range(1, len(word))
             if word[:cut] in ids and word[cut:] in ids
         ]
+
+    def _named_ends(self) -> list[int]:
+        unstated = [names for role, names in _ROLE_NAMES.items() if self._id(role) is None]
+        names = _END_NAMES.union(*unstated)
+        found = {text: token for token, text in enumerate(self._tokens) if text in names}
+        return [token for text, token in found.items() if _OUTRANKED.get(text) not in found]
 
     def _added(self) -> list[int]:
         """The tokens that are found in the raw text, before it is cut into words."""
@@ -159,7 +130,10 @@ class GgufVocabulary:
         return library.processors.TemplateProcessing(pieces, special_tokens=[*special.items()])
 
     def _id(self, role: str) -> int | None:
-        token = self._keys.get(f"{role}_token_id")
+        usual = _SENTENCEPIECE_IDS if self._keys.get("model") == "llama" else {}
+        token = self._keys.get(key := f"{role}_token_id", usual.get(role))
+        if not isinstance(token, int | np.integer | None):
+            raise ModelError(f"{self._name}: tokenizer.ggml.{key} must be an integer")
         return int(token) if token is not None and 0 <= token < len(self._tokens) else None
 
     def _for_each_token(self, key: str, default: float) -> np.ndarray[Any, Any]:

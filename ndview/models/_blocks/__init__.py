@@ -1,0 +1,1 @@
+"""The arithmetic that families are built from. An activation is always (tokens, width)."""

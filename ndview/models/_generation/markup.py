@@ -1,0 +1,104 @@
+"""How each family marks its reasoning and its tool calls, as data.
+
+A model's chat template tells which it uses, since tuning may change the markup of any architecture.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .results import ToolCall
+
+
+class Reasoning(NamedTuple):
+    """It may open a reply."""
+
+    start: str
+    end: str
+    gap: str = ""  # what the model writes next
+    wrappers: tuple[str, ...] = ()  # around the answer that follows
+
+
+class Calls(NamedTuple):
+    start: str
+    end: str  # if it is empty, calls run to the next `start` or the end of the reply
+    #: One whole call as the model writes it, for constraining. NAME and ARGUMENTS are filled in.
+    layout: str
+    #: Takes the text between the markers, and raises a `ValueError` if that is no call.
+    read: Callable[[str], list[ToolCall]]
+    is_bare: bool = False  # whether a reply that is a JSON object needs no marker
+
+
+class Markup(NamedTuple):
+    reasoning: Reasoning | None
+    calls: Calls | None
+
+    def markers(self) -> list[str]:
+        markers = [*self.reasoning[:2], *self.reasoning.wrappers] if self.reasoning else []
+        return markers + ([*self.calls[:3]] if self.calls else [])
+
+
+def _call(name: Any, arguments: Any) -> ToolCall:
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if not (isinstance(name, str) and isinstance(arguments, dict)):
+        raise ValueError("a call needs a name and an object of arguments")
+    return ToolCall(name, arguments)
+
+
+def _read_json(text: str) -> list[ToolCall]:
+    """An object with a name and arguments, or a list of them."""
+    value = json.loads(text)
+    objects = value if isinstance(value, list) else [value]
+    if not (objects and all(isinstance(each, dict) for each in objects)):
+        raise ValueError("a call is an object")
+    return [_call(x.get("name"), x.get("arguments", x.get("parameters", {}))) for x in objects]
+
+
+def _read_named(text: str) -> list[ToolCall]:
+    """A name, perhaps an id, and then the arguments. A marker may be a symbol or be spelt out."""
+    found = re.match(r"\s*([^\s{\[\ud800-\udfff]+)[^{]*", text)
+    if not found:
+        raise ValueError("a call starts with a name")
+    return [_call(found[1], text[found.end() :])]
+
+
+_OBJECT = '{"name": "NAME", "arguments": ARGUMENTS}'
+
+#: By the text that shows it in a template. The first that is found counts.
+_CALLS = {
+    # Mistral, from the newest form to the oldest.
+    "[CALL_ID]": Calls(
+        "[TOOL_CALLS]", "", "[TOOL_CALLS]NAME[CALL_ID]ID[ARGS]ARGUMENTS", _read_named
+    ),
+    "[ARGS]": Calls("[TOOL_CALLS]", "", "[TOOL_CALLS]NAME[ARGS]ARGUMENTS", _read_named),
+    "[TOOL_CALLS]": Calls("[TOOL_CALLS]", "", f"[TOOL_CALLS][{_OBJECT}]", _read_json),
+    # Granite 3
+    "<|tool_call|>": Calls("<|tool_call|>", "", f"<|tool_call|>[{_OBJECT}]", _read_json),
+    # Another syntax between the markers of the next
+    "<function=": None,
+    "<arg_key>": None,
+    # Qwen2, Qwen3, Granite 4 and Hermes
+    "<tool_call>": Calls(
+        "<tool_call>", "</tool_call>", f"<tool_call>\n{_OBJECT}\n</tool_call>", _read_json
+    ),
+    # Llama 3
+    '"parameters": ': Calls(
+        "<|python_tag|>", "", '{"name": "NAME", "parameters": ARGUMENTS}', _read_json, is_bare=True
+    ),
+}
+_REASONING = {
+    "[/THINK]": Reasoning("[THINK]", "[/THINK]"),
+    "</think> and write your response between": Reasoning(  # Granite 3
+        "<think>", "</think>", wrappers=("<response>", "</response>")
+    ),
+    "<think>": Reasoning("<think>", "</think>", "\n\n"),
+    "</think>": Reasoning("<think>", "</think>", "\n\n"),
+}
+
+
+def markup_of(template: str) -> Markup:
+    reasoning = next((x for sign, x in _REASONING.items() if sign in template), None)
+    return Markup(reasoning, next((x for sign, x in _CALLS.items() if sign in template), None))
