@@ -22,10 +22,10 @@ from .sampling import Floats
 _MOST_CHARACTERS = 1 << 17
 
 #: A schema cannot override these. With unbounded white space, a model may write it for ever. With
-#: any character escapable, "\u0061" would pass as another key than "a".
+#: Unicode escapes, it could spell a property's name in a way that passes as another's.
 _JSON_OPTIONS = {
     "whitespace_pattern": r"(\x20|\n[\x20\t]{0,20})",
-    "json_allow_general_unicode_escapes": False,
+    "json_allowed_escapes": 'nrtbf"\\',
     "lenient": False,
     "coerce_one_of": False,
 }
@@ -134,10 +134,10 @@ class Grammars:
         return [f"start: {thinks} reply", f"thought{'[lazy]' * is_text}: /(?s:.*)/ {end}"]
 
     def _call(self, calls: Calls, name: str, arguments: str) -> str:
-        before, after = calls.layout.split("ARGUMENTS")
-        named = [part.replace("NAME", name) for part in re.split(r"(?<=\])ID(?=\[)", before)]
-        start = " /[a-zA-Z0-9]{9}/ ".join(map(self._literal, named))
-        return f"{start} {arguments} {self._literal(after)}"
+        filled = {"NAME": _quoted(name), "ID": "/[a-zA-Z0-9]{9}/", "ARGUMENTS": arguments}
+        filled |= {"(": "(", ")": ")?"}
+        parts = re.split(r"(NAME|\bID\b|ARGUMENTS|[()])", calls.layout)
+        return " ".join(filled.get(part) or self._literal(part) for part in parts)
 
     def _literal(self, text: str) -> str:
         """In Lark. A special token's name in it stands for that token."""
@@ -150,7 +150,8 @@ def _answer(controls: Controls) -> Json:
     if controls.json_schema is not None:
         return _json(controls.json_schema)
     if controls.regex is not None:
-        grammar = require("llguidance").LLMatcher.grammar_from_regex(controls.regex)
+        pattern = controls.regex.encode(errors="backslashreplace").decode()
+        grammar = require("llguidance").LLMatcher.grammar_from_regex(pattern)
         return {"lark_grammar": json.loads(grammar)["grammars"][0]["lark_grammar"]}
     if controls.choices is not None:
         choices = " | ".join(map(_quoted, controls.choices))

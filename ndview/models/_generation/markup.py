@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .results import ToolCall
 
@@ -25,7 +25,8 @@ class Reasoning(NamedTuple):
 class Calls(NamedTuple):
     start: str
     end: str  # if it is empty, calls run to the next `start` or the end of the reply
-    #: One whole call as the model writes it, for constraining. NAME and ARGUMENTS are filled in.
+    #: One whole call as the model writes it, for constraining. NAME, ID and ARGUMENTS are filled
+    #: in, and a part in parentheses is optional.
     layout: str
     #: Takes the text between the markers, and raises a `ValueError` if that is no call.
     read: Callable[[str], list[ToolCall]]
@@ -41,20 +42,30 @@ class Markup(NamedTuple):
         return markers + ([*self.calls[:3]] if self.calls else [])
 
 
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
 def _call(name: Any, arguments: Any) -> ToolCall:
-    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if isinstance(arguments, str):
+        arguments = json.loads(arguments, parse_constant=_refuse)
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         raise ValueError("a call needs a name and an object of arguments")
     return ToolCall(name, arguments)
 
 
 def _read_json(text: str) -> list[ToolCall]:
-    """An object with a name and arguments, or a list of them."""
-    value = json.loads(text)
+    """An object with a name and any arguments, or a list of them."""
+    value = json.loads(text, parse_constant=_refuse)
     objects = value if isinstance(value, list) else [value]
     if not (objects and all(isinstance(each, dict) for each in objects)):
         raise ValueError("a call is an object")
-    return [_call(x.get("name"), x.get("arguments", x.get("parameters", {}))) for x in objects]
+    return [_call(each.get("name"), _arguments_in(each)) for each in objects]
+
+
+def _arguments_in(call: dict[str, Any]) -> Any:
+    usual: Any = {} if call.keys() <= {"name", "id", "type"} else None
+    return call.get("arguments", call.get("parameters", usual))
 
 
 def _read_named(text: str) -> list[ToolCall]:
@@ -65,33 +76,35 @@ def _read_named(text: str) -> list[ToolCall]:
     return [_call(found[1], text[found.end() :])]
 
 
-_OBJECT = '{"name": "NAME", "arguments": ARGUMENTS}'
+_FIELDS = '"name": "NAME", "arguments": ARGUMENTS'
+_MISTRAL = "[TOOL_CALLS]"
 
 #: By the text that shows it in a template. The first that is found counts.
 _CALLS = {
-    # Mistral, from the newest form to the oldest.
-    "[CALL_ID]": Calls(
-        "[TOOL_CALLS]", "", "[TOOL_CALLS]NAME[CALL_ID]ID[ARGS]ARGUMENTS", _read_named
-    ),
-    "[ARGS]": Calls("[TOOL_CALLS]", "", "[TOOL_CALLS]NAME[ARGS]ARGUMENTS", _read_named),
-    "[TOOL_CALLS]": Calls("[TOOL_CALLS]", "", f"[TOOL_CALLS][{_OBJECT}]", _read_json),
+    # Mistral, the newer form and the older
+    "[ARGS]": Calls(_MISTRAL, "", f"{_MISTRAL}NAME([CALL_ID]ID)[ARGS]ARGUMENTS", _read_named),
+    _MISTRAL: Calls(_MISTRAL, "", f'{_MISTRAL}( )[{{{_FIELDS}(, "id": "ID")}}]', _read_json),
     # Granite 3
-    "<|tool_call|>": Calls("<|tool_call|>", "", f"<|tool_call|>[{_OBJECT}]", _read_json),
+    "<|tool_call|>": Calls("<|tool_call|>", "", f"<|tool_call|>[{{{_FIELDS}}}]", _read_json),
     # Another syntax between the markers of the next
     "<function=": None,
     "<arg_key>": None,
     # Qwen2, Qwen3, Granite 4 and Hermes
     "<tool_call>": Calls(
-        "<tool_call>", "</tool_call>", f"<tool_call>\n{_OBJECT}\n</tool_call>", _read_json
+        "<tool_call>", "</tool_call>", f"<tool_call>\n{{{_FIELDS}}}\n</tool_call>", _read_json
     ),
     # Llama 3
     '"parameters": ': Calls(
-        "<|python_tag|>", "", '{"name": "NAME", "parameters": ARGUMENTS}', _read_json, is_bare=True
+        "<|python_tag|>",
+        "",
+        '(<|python_tag|>){"name": "NAME", "parameters": ARGUMENTS}',
+        _read_json,
+        is_bare=True,
     ),
 }
 _REASONING = {
     "[/THINK]": Reasoning("[THINK]", "[/THINK]"),
-    "</think> and write your response between": Reasoning(  # Granite 3
+    "<response></response>": Reasoning(  # Granite 3
         "<think>", "</think>", wrappers=("<response>", "</response>")
     ),
     "<think>": Reasoning("<think>", "</think>", "\n\n"),
