@@ -22,7 +22,9 @@ ndv_team *ndv_form_team(void) {
 
 void ndv_disband_team(ndv_team *team) { (void)team; }
 
-bool ndv_a_worker_is_awake(void) { return false; }
+static _Atomic int64_t last_job_end;
+
+bool ndv_a_worker_is_awake(void) { return ndv_nanoseconds() - last_job_end < NDV_SPIN_NANOSECONDS; }
 
 void ndv_run_with_team(ndv_team *team, const ndv_job *job, char *scratch) {
     (void)team;
@@ -35,5 +37,6 @@ void ndv_run_with_team(ndv_team *team, const ndv_job *job, char *scratch) {
             job->run(job->context, task, scratch);
         now = ndv_nanoseconds(), longest = max64(longest, now - before);
     }
+    last_job_end = now;
     ndv_nanoseconds_saved += now - start - longest - NANOSECONDS_PER_JOB;
 }

@@ -37,6 +37,9 @@ const ndv_weight_kernels NDV_TABLE = {
 #ifdef __AMX_INT8__
     .enter = enter_amx,
     .leave = leave_amx,
+    .best_rows = AMX_ROWS,
+#else
+    .best_rows = ROWS_AT_ONCE,
 #endif
     .multiply = {NDV_FLOAT_FORMATS(ENTRY) NDV_QUANTISED_FORMATS(ENTRY)},
     .dequantise = dequantise,

@@ -58,6 +58,8 @@ enum { NDV_PANEL_ROW_BYTES = NDV_PANEL_ROWS * sizeof(float) };
 #define NDV_PANEL_SCRATCH_BYTES(rows) ((2 * (rows) + NDV_CHAIN_LENGTH) * NDV_PANEL_ROW_BYTES)
 
 typedef struct {
+    int best_rows; /* a band of int8 should have a multiple of this */
+
     /* Rounds rows of float32. Block j of row i goes to to[j * pitch + i]. */
     void (*round_to_int8)(ndv_format_code format, ndv_int8_block *to, int64_t pitch, ndv_rows x,
                           int64_t rows, int64_t cols);

@@ -1,10 +1,10 @@
 /* The product of x with a packed weight.
  *
- * A task takes a band of x's rows and a range of panels. The band is first put into the form that
- * the kernel reads, rounded to int8 or as floats, and stays in L2 while the panels stream past it.
- * If many threads share each band, an earlier job fills the bands for all of them. Otherwise a
- * thread fills its own, in scratch memory, and keeps it for any further task in the same band. No
- * row meets another, so no choice made here changes a bit of the result. */
+ * The work is each band of x's rows times each panel, and a task is a run of those. A band is first
+ * put into the form that the kernel reads, rounded to int8 or as floats, and stays in L2 while the
+ * panels stream past it. If many threads share each band, an earlier job fills the bands for all of
+ * them. Otherwise a thread fills its own, in scratch memory, and keeps it for any further task in
+ * the same band. No row meets another, so no choice made here changes a bit of the result. */
 #include "core/axes.h"
 #include "core/ops.h"
 #include "core/weights.h"
@@ -38,9 +38,9 @@ typedef struct {
     ndv_axis run;   /* the innermost */
     int64_t m, n, k;
     int64_t band_rows, bands, band_bytes, panels;
-    int64_t parts, parts_per_share; /* each band has `parts` tasks */
-    char *shared_bands;             /* null if each thread fills its own */
-    int64_t strip_cols, strips;     /* a task fills one strip of a shared band */
+    int64_t tasks, tasks_per_share;
+    char *shared_bands;         /* null if each thread fills its own */
+    int64_t strip_cols, strips; /* a task fills one strip of a shared band */
     ndv_epilogue *epilogue;
 } linear_job;
 
@@ -158,26 +158,17 @@ static ndv_prefetching choose_prefetching(const linear_job *job, int64_t rows) {
     return (ndv_prefetching){IN_ORDER, is_even ? 0 : PAGE};
 }
 
-static int64_t first_panel_of(const linear_job *job, int64_t part) {
-    return job->panels * min64(part, job->parts) / job->parts;
-}
-
-static void run_task(const void *context, int64_t task, char *scratch) {
-    const linear_job *job = context;
-    workspace *work = (workspace *)scratch;
-    const int64_t band = task / job->parts, part = task % job->parts;
+/* Multiplies a band by the panels from `first` up to `end`, and prefetches up to `horizon`. */
+static void multiply_band(const linear_job *job, workspace *work, int64_t band, int64_t first,
+                          int64_t end, int64_t horizon) {
     const int64_t top = band * job->band_rows, rows = rows_in_band(job, band);
-    const int64_t first = first_panel_of(job, part), end = first_panel_of(job, part + 1);
     const ndv_tensor *weight = &job->operands[WEIGHT];
     const ndv_rows out = in_place(job, OUT, top, rows);
     const ndv_rows bias = job->has_bias ? in_place(job, BIAS, top, rows) : (ndv_rows){0};
     ndv_panel_product p = {.rows = rows, .k = job->k, .scratch = work->for_kernel};
     p.x = filled_band(job, work, band), p.prefetching = choose_prefetching(job, rows);
-
-    /* The prefetching runs on into the thread's next tasks. */
-    const int64_t share_end = first_panel_of(job, round_up(part + 1, job->parts_per_share));
     p.range = weight->data + first * weight->strides[0];
-    p.range_bytes = (share_end - first) * weight->strides[0];
+    p.range_bytes = (horizon - first) * weight->strides[0];
 
     ndv_saved_state saved;
     const bool entered = job->kernels->enter && job->kernels->enter(job->code, rows, &saved);
@@ -201,6 +192,22 @@ static void run_task(const void *context, int64_t task, char *scratch) {
             ndv_run_epilogue(job->epilogue, top, finished, rows, cols), finished += cols;
     }
     if (entered) job->kernels->leave(&saved);
+}
+
+/* The first of a task's products, which are numbered by band and then by panel. */
+static int64_t start_of(const linear_job *job, int64_t task) {
+    const int64_t all = job->bands * job->panels;
+    return all / job->tasks * task + all % job->tasks * task / job->tasks;
+}
+
+/* The prefetching runs on into the thread's next tasks. */
+static void run_task(const void *context, int64_t task, char *scratch) {
+    const linear_job *job = context;
+    const int64_t first = start_of(job, task), end = start_of(job, task + 1), panels = job->panels;
+    const int64_t horizon = start_of(job, round_up(task + 1, job->tasks_per_share));
+    for (int64_t band = first / panels, before; (before = band * panels) < end; band++)
+        multiply_band(job, (workspace *)scratch, band, max64(first - before, 0),
+                      min64(end - before, panels), min64(horizon - before, panels));
 }
 
 /* ---- Planning ---- */
@@ -235,15 +242,17 @@ static int64_t count_bands(const linear_job *job, int threads) {
 
 static void cut_into_tasks(linear_job *job, int threads, double cycles) {
     job->band_rows = ceil_div(job->m, count_bands(job, threads));
-    if (is_quantised(job) && job->band_rows > NDV_BAND_ROW_UNIT)
-        job->band_rows = round_up(job->band_rows, NDV_BAND_ROW_UNIT);
+    if (is_quantised(job) && job->band_rows < job->m)
+        job->band_rows = round_up(job->band_rows, job->kernels->best_rows);
     job->bands = ceil_div(job->m, job->band_rows);
     job->band_bytes =
         round_up(job->band_rows * band_row_bytes(job) + NDV_BAND_ROW_UNIT * sizeof(ndv_int8_block),
                  NDV_CACHE_LINE);
-    const int64_t each = min64(1 + cycles / threads / CYCLES_PER_TASK, NDV_TASKS_PER_THREAD);
-    job->parts = min64(ceil_div(threads > 1 ? threads * each : 1, job->bands), job->panels);
-    job->parts_per_share = ceil_div(job->parts * job->bands, threads);
+    const int64_t products = job->bands * job->panels;
+    const int64_t wanted =
+        threads == 1 ? 1 : min64(1 + cycles / threads / CYCLES_PER_TASK, NDV_TASKS_PER_THREAD);
+    job->tasks_per_share = max64(min64(wanted, products / threads), 1);
+    job->tasks = min64(threads * job->tasks_per_share, products);
 }
 
 /* Fills the bands once for all threads, if that saves each more time than another job costs. */
@@ -253,7 +262,7 @@ static int share_bands(linear_job *job, int threads) {
     if (!(job->shared_bands = ndv_allocate(job->bands * job->band_bytes, false)))
         return NDV_ERROR_MEMORY;
     const int64_t unit = is_quantised(job) ? 2 * NDV_INT8_BLOCK : NDV_CHAIN_LENGTH;
-    job->strip_cols = even_piece(job->k, ceil_div(threads, job->bands), unit);
+    job->strip_cols = even_piece(job->k, ceil_div(ndv_tasks_for(threads), job->bands), unit);
     job->strips = ceil_div(job->k, job->strip_cols);
     return ndv_run_job(
         &(ndv_job){fill_strip, job, job->bands * job->strips, threads, sizeof(workspace)});
@@ -281,8 +290,8 @@ int ndv_cpu_linear(const ndv_instruction *in) {
     int status = share_bands(&job, threads);
     const int64_t scratch_bytes = sizeof(workspace) + (job.shared_bands ? 0 : job.band_bytes);
     if (status == NDV_OK)
-        status = ndv_run_job(&(ndv_job){run_task, &job, job.bands * job.parts, threads,
-                                        scratch_bytes, upcoming_weight(&job, in->next_weight)});
+        status = ndv_run_job(&(ndv_job){run_task, &job, job.tasks, threads, scratch_bytes,
+                                        upcoming_weight(&job, in->next_weight)});
     ndv_end_jobs();
     ndv_free(job.shared_bands);
     return status;

@@ -7,9 +7,10 @@
 #include "cpu/runtime/scratch.h"
 #include "cpu/runtime/team.h"
 
-/* A thread's share must outweigh the cost of handing it over: a couple of microseconds if the
- * worker is spinning, and more if it must be woken. */
-static const double CYCLES_FOR_AN_AWAKE_WORKER = 8000, CYCLES_FOR_A_SLEEPING_WORKER = 20000;
+/* Sharing a job costs a microsecond or two, which a small one cannot repay. Each further thread
+ * adds little to that if it is spinning, and more if it must be woken. */
+static const double LEAST_SHARED_CYCLES = 16000;
+static const double CYCLES_FOR_AN_AWAKE_WORKER = 4000, CYCLES_FOR_A_SLEEPING_WORKER = 20000;
 
 static _Thread_local struct {
     int holds;      /* calls of ndv_begin_jobs that have not ended */
@@ -27,7 +28,7 @@ static bool expects_an_awake_worker(void) {
 }
 
 int ndv_threads_for(double cycles) {
-    if (cycles < 2 * CYCLES_FOR_AN_AWAKE_WORKER || ndv_is_in_a_job()) return 1;
+    if (cycles < LEAST_SHARED_CYCLES || ndv_is_in_a_job()) return 1;
     const int most = ndv_get_num_threads();
     double threads = cycles / CYCLES_FOR_A_SLEEPING_WORKER;
     if (threads < most && expects_an_awake_worker()) threads = cycles / CYCLES_FOR_AN_AWAKE_WORKER;
