@@ -36,7 +36,7 @@ INLINE prefetcher prefetcher_past(ndv_dtype dtype, const ndv_streamed_product *p
 
 INLINE void prefetch_bytes(prefetcher *f, int bytes) {
     UNROLL for (int done = 0; done < bytes; done += NDV_CACHE_LINE) {
-        __builtin_prefetch(f->row + f->at, 0, 2); /* into L2 */
+        __builtin_prefetch(f->row + f->at);
         f->at += NDV_CACHE_LINE;
         if (f->at >= f->row_bytes) f->at = 0, f->row += f->stride;
     }
