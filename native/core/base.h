@@ -11,6 +11,9 @@ enum { NDV_CACHE_LINE = 64, NDV_MESSAGE_SIZE = 384 };
 /* Sets the message of ndv_last_error() and returns `status`. */
 int ndv_fail(int status, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
 
+/* As ndv_allocate, but it sets no message. */
+char *ndv_try_to_allocate(int64_t bytes, bool zeroed);
+
 /* Returns from the enclosing function if `call` fails. */
 #define NDV_TRY(call)                                                                              \
     do {                                                                                           \

@@ -131,13 +131,8 @@ static block *reuse(int size_class) {
     return b;
 }
 
-static void *refuse(int64_t bytes) {
-    ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes", (long long)bytes);
-    return NULL;
-}
-
-char *ndv_allocate(int64_t bytes, int zeroed) {
-    if (bytes < 0 || bytes > INT64_C(1) << LARGEST_SHIFT) return refuse(bytes);
+char *ndv_try_to_allocate(int64_t bytes, bool zeroed) {
+    if (bytes < 0 || bytes > INT64_C(1) << LARGEST_SHIFT) return NULL;
     int64_t capacity = bytes;
     int size_class = classify(&capacity);
 
@@ -150,9 +145,15 @@ char *ndv_allocate(int64_t bytes, int zeroed) {
         shrink_and_unlock(0);
         b = create(capacity, size_class);
     }
-    if (!b) return refuse(bytes);
+    if (!b) return NULL;
     if (zeroed && !wants_fresh_pages) memset(b->data, 0, bytes);
     return b->data;
+}
+
+char *ndv_allocate(int64_t bytes, int zeroed) {
+    char *data = ndv_try_to_allocate(bytes, zeroed);
+    if (!data) ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes", (long long)bytes);
+    return data;
 }
 
 void ndv_free(void *data) {

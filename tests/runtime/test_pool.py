@@ -71,6 +71,7 @@ def test_the_hardware_threads_of_a_core_count_as_one(count_cores, tmp_path):
 def sharing(tmp_path_factory):
     program, library = tmp_path_factory.mktemp("sharing") / "sharing", ROOT / "ndview/libndview.so"
     sources = [ROOT / f"native/cpu/runtime/{name}.c" for name in ("pool", "team", "scratch")]
+    sources += [ROOT / f"native/core/{name}.c" for name in ("memory", "status")]
     flags = ["-D_GNU_SOURCE", "-pthread", f"-I{ROOT / 'native'}", f"-Wl,-rpath,{library.parent}"]
     command = ["cc", *flags, ROOT / "tests/native/sharing.c", *sources, library, "-o", program]
     subprocess.run(command, check=True)

@@ -47,7 +47,6 @@ int ndv_launch_with_epilogue(ndv_instruction *product, const ndv_instruction *ne
     const int status = ndv_cpu.launch(product, NULL);
     product->epilogue = NULL;
     NDV_TRY(status);
-    /* A worker's message stays on its own thread, and a driver can lack only scratch memory. */
     return epilogue.status ? ndv_fail(epilogue.status, "cannot allocate scratch memory") : NDV_OK;
 }
 

@@ -59,24 +59,36 @@ static __attribute__((noinline)) int run_on_the_stack(const ndv_job *job) {
     return NDV_OK;
 }
 
-int ndv_run_job(const ndv_job *request) {
-    if (request->threads == 1 && request->scratch_bytes <= STACK_SCRATCH_BYTES)
-        return run_on_the_stack(request);
-    ndv_job job = *request;
-    const bool is_nested = ndv_is_in_a_job();
-    job.threads = is_nested ? 1 : (int)min64(job.threads, job.tasks);
-    char *scratch = ndv_take_scratch(job.scratch_bytes);
+/* A job inside a task may be on a worker, so it leaves any message to the outer job's driver. */
+static int run_nested(const ndv_job *job) {
+    char *scratch = ndv_take_scratch(job->scratch_bytes);
     if (!scratch) return NDV_ERROR_MEMORY;
+    run_alone(job, scratch);
+    ndv_give_back_scratch(scratch);
+    return NDV_OK;
+}
 
-    if (!is_nested) ndv_begin_jobs();
+static int run_outermost(ndv_job job) {
+    char *scratch = ndv_take_scratch(job.scratch_bytes);
+    if (!scratch)
+        return ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes",
+                        (long long)job.scratch_bytes);
+    ndv_begin_jobs();
+    job.threads = (int)min64(job.threads, job.tasks);
     if (job.threads > 1 && !caller.team) caller.team = ndv_form_team();
     if (job.threads > 1 && caller.team)
         ndv_run_with_team(caller.team, &job, scratch);
     else
         run_alone(&job, scratch);
     ndv_give_back_scratch(scratch);
-    if (!is_nested) ndv_end_jobs();
+    ndv_end_jobs();
     return NDV_OK;
+}
+
+int ndv_run_job(const ndv_job *job) {
+    if (job->threads == 1 && job->scratch_bytes <= STACK_SCRATCH_BYTES)
+        return run_on_the_stack(job);
+    return ndv_is_in_a_job() ? run_nested(job) : run_outermost(*job);
 }
 
 /* A callback in a program may fork, and the child starts with no teams. */

@@ -176,6 +176,7 @@ typedef struct {
     int64_t served[MOST_TEAMS]; /* the `end` of the last job in which it found nothing more to do */
     const ndv_team *scratch_team; /* with `scratch_end`, the job that last used its scratch */
     int64_t scratch_end;
+    ndv_scratch scratch;
     spinner spinner;
 } worker;
 
@@ -224,6 +225,7 @@ static void serve(worker *self, visit *v) {
 
 static void *worker_main(void *number) {
     worker self = {(int)(intptr_t)number};
+    ndv_keep_scratch_in(&self.scratch);
     ndv_enter_default_fp_mode();
     pthread_setname_np(pthread_self(), "ndview");
     for (visit v;;) await_job(&self, &v), serve(&self, &v);
