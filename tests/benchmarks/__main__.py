@@ -1,4 +1,4 @@
-"""Times ndview beside llama.cpp, ONNX Runtime, PyTorch, NumPy, SciPy and numexpr."""
+"""Times ndview beside llama.cpp, ik_llama.cpp, OpenVINO, ONNX Runtime, PyTorch and others."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 from ndview import Error, get_num_threads, info, set_num_threads
 
-from . import chart, limits, peers, report, scaling, sweep, table
+from . import chart, gguf_peers, limits, peers, report, scaling, sweep, table
 
 # These hold OpenBLAS to older kernels, and it reads them only when it loads.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -33,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--draws", type=int, default=40, help="of each op, in a sweep")
     parser.add_argument("--seed", type=int, default=0, help="which set of draws")
     parser.add_argument("--json", metavar="FILE", help="also write every timing here")
+    gguf_peers.add_options(parser)
     return parser
 
 

@@ -15,9 +15,9 @@ _STYLE = {
 
 #: How the names of the main rows start: every model's, and one for each kind of kernel.
 _HEADLINES = (
-    "SmolLM2", "MiniLM", "ResNet", "matmul 2048^3", "linear 12x", "linear 256x",
-    "attention (16", "attention, 1 query, 32", "softmax (4096, 4096), rows", "Rope", "fused",
-    "einsum bqhd", "conv2d", "sort",
+    "SmolLM2-1.7B", "SmolLM2-360M", "MiniLM", "ResNet", "matmul 2048^3", "linear 12x",
+    "linear 256x", "attention (16", "attention, 1 query, 32", "softmax (4096, 4096), rows", "Rope",
+    "fused", "einsum bqhd", "conv2d", "sort",
 )  # fmt: skip
 
 

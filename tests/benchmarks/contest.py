@@ -1,7 +1,7 @@
 """One row of the benchmark."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ndview import asarray, empty, float64
 
-from .timing import TURN_SECONDS, Array, Call, race
+from .timing import TURN_SECONDS, Array, Call, SelfTimed, race
 
 # Of the largest expected value: a few roundings of a half type, or a long sum's of the others.
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-13}
@@ -18,10 +18,11 @@ _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e
 @dataclass(frozen=True)
 class Contest:
     ours: Call
-    peers: dict[str, Call]
+    peers: Mapping[str, Call | SelfTimed]
     expected: Array
     flops: float = 0  # in float32 terms, so a float64 operation counts twice
     bytes_moved: float = 0
+    note: str = ""  # for the reader of the table
 
     def verify(self) -> None:
         result = asarray(self.ours())
@@ -35,7 +36,7 @@ class Suite:
     """Contests that share a row, which gives their geometric mean."""
 
     contests: dict[str, Contest]
-    bytes_moved = 0
+    bytes_moved, note = 0, ""
 
     @property
     def flops(self) -> float:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from ndview import get_num_threads, set_num_threads
 
 from .timing import Array, Call
 
-NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr", "llama_cpp")
+NAMES = ("numpy", "torch", "onnxruntime", "scipy", "numexpr", "openvino")
+
+# Neither OpenVINO nor NNCF may report on its use. Both do without this module if it is absent.
+sys.modules["openvino_telemetry"] = None
 
 
 @functools.cache

@@ -37,7 +37,7 @@ class Table(NamedTuple):
 
 
 _ROWS = Table(
-    {"Case": 40, "ndview": 8, "Fastest peer": 20, "Ratio": 5, "Target": 10, "Of limit": 11}
+    {"Case": 40, "ndview": 8, "Fastest peer": 20, "Ratio": 5, "Target": 10, "Of limit, or note": 17}
 )
 
 
@@ -72,4 +72,4 @@ def row(result: dict[str, Any]) -> str:
     target = result["target"]
     verdict = "" if target is None else f"{target}" + " short" * (result["ratio"] < target)
     share = f"{result['share_of_limit']:.0%} {result['limit']}" * (result["share_of_limit"] > 0.1)
-    return _ROWS.line(result["name"], *race_cells(result), verdict, share)
+    return _ROWS.line(result["name"], *race_cells(result), verdict, share or result["note"])

@@ -55,6 +55,7 @@ def _measure(row: Row, limits: Limits, rounds: int) -> dict[str, Any]:
         "target": row.target,
         "share_of_limit": share,
         "limit": limit,
+        "note": contest.note,
     }
 
 

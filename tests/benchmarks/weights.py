@@ -78,7 +78,7 @@ _FLOAT_SIZES = (1, 576, 1536), (12, 384, 1536), (32, 768, 3072), (128, 384, 1536
 _INTEGER_TARGET = 1.8 if peers.has_vnni() else 1.1
 
 ROWS = [
-    *(_row(*size, "float32", 1.1) for size in _FLOAT_SIZES),
+    *(_row(*size, "float32", 1.0) for size in _FLOAT_SIZES),
     *(_row(256, 2048, 2048, format, _INTEGER_TARGET) for format in ("q8_0", "q4_0")),
     *(_row(m, 2048, 2048, "q4_0", None) for m in (2, 8, 32)),
     *(
