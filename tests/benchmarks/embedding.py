@@ -155,7 +155,7 @@ class _QuantisedContest(Contest):
 
 def _contest(count: int, format: str | None, names: list[str]) -> Contest:
     texts = paragraphs(count) if count > 1 else [_QUERY]
-    ours = partial(Embedder(MODEL, format=format).encode, texts)
+    ours = partial(Embedder(MODEL, format=format).encode, texts, truncate=True)
     calls = {x: _at_its_best(forward, texts) for x in names if (forward := _PEERS[x]())}
     if not calls or not (reference := _torch() or _onnx("model.onnx")):
         raise Error("needs onnxruntime, openvino and nncf")
