@@ -155,7 +155,8 @@ static int run(AttentionKernel<Scalar> kernel, Attention &job, const ndv_attenti
     const int64_t tiles =
         job.sequences.row_tiles(job.group, job.tile_rows) * job.kv_heads * job.column_tiles;
     const int64_t most_keys = min64(call.capacity, job.left + job.right + job.tile_rows);
-    job.parts = min64(parts_to_fill(queue, tiles), most_keys / SHORTEST_PART + 1);
+    job.parts = min64(parts_to_fill(queue, {tiles, THREADS, kernel.shared_bytes}, kernel.function),
+                      most_keys / SHORTEST_PART + 1);
     const int64_t tasks = tiles * job.parts, lanes = job.tile_rows * WARP;
 
     Scratch<Partial<Scalar>> parts(queue);

@@ -93,11 +93,18 @@ struct Sequences {
 
     /* Tiles of `height` rows, where a query is `group` rows, are numbered across the sequences.
      *
-     * If q is packed, sequence i starts at tile (its first row / height) + i, which leaves each
-     * enough tiles, and a few with no rows. With a height of 32, sequences of 40, 0 and 30 rows
-     * start at tiles 0, 2 and 3. The rows after the last sequence count as one more. */
+     * If q is packed, a sequence's first tile must follow from its number and its first query. Two
+     * rules each leave room enough: a spare tile for every sequence, or whole tiles for every
+     * query. So does the lesser of them, and in decoding it leaves no tile empty. With a height of
+     * 32, sequences of 40, 0 and 30 rows start at tiles 0, 2 and 3. */
+    static HOST_DEVICE uint64_t tiles_before(uint64_t item, uint64_t query, uint64_t group,
+                                             int height) {
+        return lesser(query * group / height + item, query * ((group + height - 1) / height));
+    }
+
+    /* The rows after the last sequence count as one more. */
     int64_t row_tiles(int64_t group, int height) const {
-        return cu_seqlens_q.data ? query_rows * group / height + batch.volume + 1
+        return cu_seqlens_q.data ? tiles_before(batch.volume + 1, query_rows, group, height)
                                  : ceil_div(query_rows * group, height) * batch.volume;
     }
 
@@ -112,7 +119,7 @@ struct Sequences {
         for (uint64_t count = batch.volume + 1; count > 1; count -= count / 2) {
             const uint64_t middle = item + count / 2;
             const uint64_t first_query = cu_seqlens_q.unchecked(middle * cu_seqlens_q.stride);
-            const uint64_t start = first_query * group / height + middle;
+            const uint64_t start = tiles_before(middle, first_query, group, height);
             if (start <= tile) item = middle, first_tile = start;
         }
         first_row = (tile - first_tile) * height;

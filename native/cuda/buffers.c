@@ -126,6 +126,7 @@ int ndv_gpu_allocate(ndv_buffer **buffer, char **data, int64_t bytes, int zeroed
  * reports no bad index, as the consumer might swallow the error. */
 int ndv_gpu_lend(ndv_buffer *buffer, const ndv_stream *consumer) {
     ON_DEVICE(buffer->device);
+    ndv_gpu_open_pool_to_peers(buffer->device);
     int status = NDV_OK;
     pthread_mutex_lock(&records);
     buffer->lent = true;
@@ -153,14 +154,12 @@ void ndv_gpu_release(ndv_buffer *buffer) {
     free(buffer);
 }
 
-/* It waits for the copy, because the caller may reuse its memory at once. */
 int ndv_gpu_upload(void *to, ndv_buffer *buffer, const void *from, int64_t bytes,
                    const ndv_stream *stream) {
     ON_DEVICE(stream->device);
     if (bytes == 0) return NDV_OK;
     NDV_TRY(ndv_gpu_use(buffer, true, stream));
-    CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream->handle), "uploading");
-    return ndv_gpu_check(cudaStreamSynchronize(stream->handle), "uploading");
+    return ndv_gpu_send_and_wait(to, from, bytes, stream->handle);
 }
 
 int ndv_gpu_download(void *to, const void *from, ndv_buffer *buffer, int64_t bytes,

@@ -13,7 +13,7 @@ static struct {
     const char *obstacle; /* why CUDA cannot be used, or null */
     pthread_mutex_t mutex;
     ndv_gpu_facts facts[MOST_DEVICES];
-    atomic_bool ready[MOST_DEVICES];
+    atomic_bool ready[MOST_DEVICES], open_to_peers[MOST_DEVICES];
     _Atomic int64_t bytes_in_use[MOST_DEVICES]; /* by buffers */
 } gpus = {PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -99,10 +99,26 @@ void ndv_gpu_count_in_use(int device, int64_t change) {
     pthread_mutex_unlock(&gpus.mutex);
 }
 
+/* It makes every later allocation dearer, so it waits for the first export. A peer that is refused,
+ * as when there are more than the hardware links, takes nothing from the device's own users. */
+void ndv_gpu_open_pool_to_peers(int device) {
+    if (!gpus.ready[device] || !gpus.facts[device].pool || gpus.open_to_peers[device]) return;
+    for (int peer = 0; peer < gpus.count; peer++) {
+        const struct cudaMemAccessDesc access = {{cudaMemLocationTypeDevice, peer},
+                                                 cudaMemAccessFlagsProtReadWrite};
+        int reaches = false;
+        if (peer != device) cudaDeviceCanAccessPeer(&reaches, peer, device);
+        if (reaches) cudaMemPoolSetAccess(gpus.facts[device].pool, &access, 1);
+    }
+    gpus.open_to_peers[device] = true;
+}
+
 static int set_up(int device, ndv_gpu_facts *facts) {
     int has_pools;
     NDV_TRY(read_attribute(&facts->multiprocessors, cudaDevAttrMultiProcessorCount, device));
     NDV_TRY(read_attribute(&facts->most_blocks, cudaDevAttrMaxGridDimX, device));
+    NDV_TRY(
+        read_attribute(&facts->most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
     NDV_TRY(read_attribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device));
     if (!has_pools) return NDV_OK;
 

@@ -1,5 +1,5 @@
 # The CUDA back end is built if nvcc 12 or later is found. CUDA=0 leaves it out, and CUDA=1 insists on it.
-# CUDA_ARCHS lists the cards that get machine code; the oldest also gets PTX, for all later ones.
+# CUDA_ARCHS lists the cards that get machine code. Later ones compile the PTX.
 
 ifndef NVCC
 NVCC := $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
@@ -27,11 +27,12 @@ CUDA_OBJECTS := $(CUDA_SOURCES:native/%=$(BUILD)/%.o)
 CUDA_FOLDERS := $(shell $(NVCC) --dryrun -c -x cu /dev/null 2>&1 | sed -n 's/^.. LIBRARIES=//p')
 CUDA_LIBRARIES := $(CUDA_FOLDERS) $(subst lib64,lib,$(CUDA_FOLDERS)) -lcudart_static -ldl -lrt
 
-# Machine code for every card comes from the one PTX, which is most of the compiler's work.
-OLDEST_ARCH := compute_$(firstword $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n))
+# Machine code for every card comes from the one PTX, which is most of the compiler's work. That is
+# for 8.0 unless a card is older, so a build for one card has the very code of the default build.
+PTX := compute_$(firstword $(shell printf '%s\n' 80 $(CUDA_ARCHS) | sort -n))
 # As on the CPU, only an explicit fma is fused, so a card rounds where the emulator does.
-NVCC_FLAGS = -std=c++17 -O3 -fmad=false -Inative -arch=$(OLDEST_ARCH) -Xfatbin=-compress-all \
-    $(addprefix -code=,$(OLDEST_ARCH) $(CUDA_ARCHS:%=sm_%)) \
+NVCC_FLAGS = -std=c++17 -O3 -fmad=false -Inative -arch=$(PTX) -Xfatbin=-compress-all \
+    $(addprefix -code=,$(PTX) $(CUDA_ARCHS:%=sm_%)) \
     -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-fno-strict-aliasing \
     $(if $(WERROR),-Werror=all-warnings -Xptxas=-warn-spills -Xcompiler=-Wall -Xcompiler=-Werror)
 

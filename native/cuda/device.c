@@ -40,10 +40,8 @@ static int upload_operand(ndv_tensor *x, ndv_operand_copy *copy, cudaStream_t st
 
     int status = ndv_cpu.launch(&(ndv_instruction){NDV_OP_COPY, 1, 2, (ndv_tensor[]){to, from}}, 0);
     if (status == NDV_OK) status = ndv_gpu_malloc(&copy->memory, bytes, stream);
-    if (status == NDV_OK)
-        status = ndv_gpu_send(copy->memory, to.data, bytes, stream);
-    else
-        ndv_free(to.data);
+    if (status == NDV_OK) status = ndv_gpu_send(copy->memory, to.data, bytes, stream);
+    ndv_free(to.data);
     x->data = copy->memory, x->strides = copy->strides, x->on_host = false;
     return status;
 }
@@ -78,6 +76,7 @@ int ndv_gpu_prepare(const ndv_instruction *in, cudaStream_t stream, ndv_queue *q
         NDV_TRY(in->operands[i].on_host ? ndv_check_indices(in, i)
                                         : check_alignment(&in->operands[i]));
     queue->stream = stream;
+    ndv_gpu_watch_faults();
     NDV_TRY(ndv_gpu_current_facts(&queue->facts));
     return ndv_gpu_fault_record(&queue->fault);
 }

@@ -68,10 +68,24 @@ template <class F> DEVICE void with_any_type_on_device(ndv_dtype dtype, F f) {
     with_integer_type(dtype, f);
 }
 
+/* The hardware's conversions drop the sign of a NaN, which signbit and copysign can tell. So from
+ * float to float, the sign goes by its bit. */
+template <class To, class From> DEVICE Quad<To> converted(const Quad<From> &from) {
+    Quad<To> to = convert<To>(from);
+    if constexpr (is_float<To> && is_float<From> && !std::is_same_v<To, From>) {
+        constexpr int TO_SIGN = 8 * sizeof(To) - 1, FROM_SIGN = 8 * sizeof(From) - 1;
+        UNROLL for (int i = 0; i < N; i++) {
+            const Key<To> sign = Key<To>(same_bits<Key<From>>(from[i]) >> FROM_SIGN) << TO_SIGN;
+            to[i] = same_bits<To>((same_bits<Key<To>>(to[i]) & ~(Key<To>(1) << TO_SIGN)) | sign);
+        }
+    }
+    return to;
+}
+
 template <class From>
 __device__ __noinline__ void cast_from(Registers file, Step step, Quad<From> x) {
     with_any_type_on_device(ndv_dtype(step.dtype),
-                            [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
+                            [&](auto to) { file.set(step.target, converted<decltype(to)>(x)); });
 }
 
 /* Casts in two steps, by way of a type that holds every value of the source's. That needs four
@@ -81,7 +95,7 @@ DEVICE void cast(Registers file, Step step) {
         using From = decltype(from);
         using Via = std::conditional_t<is_float<From> || std::is_same_v<From, uint64_t>, Wide<From>,
                                        int64_t>;
-        cast_from(file, step, convert<Via>(file.get<From>(step.sources[0])));
+        cast_from(file, step, converted<Via>(file.get<From>(step.sources[0])));
     });
 }
 
@@ -92,8 +106,8 @@ DEVICE void cast_floats(Registers file, Step step) {
     };
     Quad<float> x;
     with_type(step.source_dtype,
-              [&](auto from) { x = convert<float>(file.get<decltype(from)>(step.sources[0])); });
-    with_type(step.dtype, [&](auto to) { file.set(step.target, convert<decltype(to)>(x)); });
+              [&](auto from) { x = converted<float>(file.get<decltype(from)>(step.sources[0])); });
+    with_type(step.dtype, [&](auto to) { file.set(step.target, converted<decltype(to)>(x)); });
 }
 
 /* `read` gives a register as a quad of scalars. */
@@ -114,11 +128,12 @@ template <class T> DEVICE void compute(Registers file, Step step) {
 DEVICE void compute_floats(Registers file, Step step) {
     const auto dtype = ndv_dtype(step.dtype);
     const Quad<float> result = evaluate(step, [&](int number) {
-        return with_stored_type<float>(
-            dtype, [&](auto stored) { return convert<float>(file.get<decltype(stored)>(number)); });
+        return with_stored_type<float>(dtype, [&](auto stored) {
+            return converted<float>(file.get<decltype(stored)>(number));
+        });
     });
     with_stored_type<float>(
-        dtype, [&](auto stored) { file.set(step.target, convert<decltype(stored)>(result)); });
+        dtype, [&](auto stored) { file.set(step.target, converted<decltype(stored)>(result)); });
 }
 
 /* On an integer that is narrower than int64, which holds all of its values. */

@@ -60,10 +60,20 @@ struct Grid {
 
 inline Grid thread_per_item(int64_t items) { return {ceil_div(items, BLOCK)}; }
 
+/* It asks for the card's most, so that no thread lowers the limit under another's launch. */
+template <class Kernel> int allow_shared_memory(const ndv_queue *queue, Grid grid, Kernel kernel) {
+    if (grid.shared_bytes <= MOST_SHARED_BYTES) return NDV_OK;
+    return ndv_gpu_check(cudaFuncSetAttribute((const void *)kernel,
+                                              cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              queue->facts->most_shared_bytes),
+                         "asking for shared memory");
+}
+
 template <class... Parameters, class... Arguments>
 int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
            const Arguments &...arguments) {
     if (grid.tasks == 0) return NDV_OK;
+    NDV_TRY(allow_shared_memory(queue, grid, kernel));
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3(unsigned(min64(grid.tasks, queue->facts->most_blocks)));
     config.blockDim = dim3(grid.threads);
@@ -72,12 +82,21 @@ int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
     return ndv_gpu_check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
-/* Into how many parts to cut each of `tasks`, so that the whole device is busy. With 132
- * multiprocessors, 528 blocks run at once, so 100 tasks get 5 parts each. It rounds down, as with 6
- * the last 72 blocks would run on a nearly idle device. */
-inline int64_t parts_to_fill(const ndv_queue *queue, int64_t tasks) {
-    constexpr int RESIDENT_BLOCKS = 4; /* on a multiprocessor, at 64 registers a thread */
-    return max64(RESIDENT_BLOCKS * queue->facts->multiprocessors / tasks, 1);
+/* How many of the grid's blocks the device runs at once. If CUDA cannot say, the launch will fail
+ * too, and give the reason. */
+template <class Kernel> int64_t resident_blocks(const ndv_queue *queue, Grid grid, Kernel kernel) {
+    int each = 0;
+    if (allow_shared_memory(queue, grid, kernel) == NDV_OK)
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, (const void *)kernel, grid.threads,
+                                                      grid.shared_bytes);
+    return max64(each, 1) * queue->facts->multiprocessors;
+}
+
+/* Into how many parts to cut each of the grid's tasks, so that the whole device is busy. If 528
+ * blocks run at once, 100 tasks get 5 parts each. It rounds down, as with 6 the last 72 blocks
+ * would run on a nearly idle device. */
+template <class Kernel> int64_t parts_to_fill(const ndv_queue *queue, Grid grid, Kernel kernel) {
+    return max64(resident_blocks(queue, grid, kernel) / max64(grid.tasks, 1), 1);
 }
 
 /* Device memory for the kernels that are launched while it is in scope. */
@@ -109,10 +128,7 @@ template <int ROOM> struct Int64Array {
         if (count <= ROOM) return memcpy(carried, words, count * sizeof *words), NDV_OK;
         NDV_TRY(room.allocate(count));
         uploaded = room.data;
-        const int64_t bytes = count * sizeof *words;
-        void *source = ndv_allocate(bytes, false);
-        if (!source) return NDV_ERROR_MEMORY;
-        return ndv_gpu_send(room.data, memcpy(source, words, bytes), bytes, queue->stream);
+        return ndv_gpu_send(room.data, words, count * sizeof *words, queue->stream);
     }
 };
 

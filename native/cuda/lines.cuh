@@ -199,15 +199,17 @@ template <class Op> int run_along_lines(const Lines &lines, Op op, const ndv_que
     const int round_length = group.size * Chunk<typename Op::Item>::LENGTH;
     const int64_t bundles = ceil_div(lines.across.volume, threads / group.size);
     const int64_t rounds = max64(ceil_div(lines.length, round_length), 1);
-    const int64_t wanted = max64(parts_to_fill(queue, bundles), ceil_div(rounds, LONGEST_CHAIN));
+    auto grid_of = [&](int64_t tasks) { return Grid{tasks, threads, threads * sizeof(State)}; };
+    const int64_t wanted = max64(parts_to_fill(queue, grid_of(bundles), along_lines<Op>),
+                                 ceil_div(rounds, LONGEST_CHAIN));
     const int64_t part_rounds = ceil_div(rounds, min64(wanted, MOST_PARTS));
     const Partition partition = {group, bundles, ceil_div(rounds, part_rounds),
                                  part_rounds * round_length};
 
     Scratch<State> states(queue);
     auto run = [&](Phase phase, int64_t tasks) {
-        return launch(queue, {tasks, threads, threads * sizeof(State)}, along_lines<Op>, lines, op,
-                      partition, phase, tasks, states.data);
+        return launch(queue, grid_of(tasks), along_lines<Op>, lines, op, partition, phase, tasks,
+                      states.data);
     };
     if (partition.parts == 1) return run(Phase::WHOLE, bundles);
     NDV_TRY(states.allocate(partition.parts * lines.across.volume));

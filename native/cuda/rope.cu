@@ -162,10 +162,10 @@ int ndv_gpu_rope(const ndv_instruction *in, const ndv_queue *queue) {
     return with_float_type(operands[X].dtype, [&](auto item) {
         using T = decltype(item);
         const int64_t vecs = ceil_div(r.pairs, VEC_LENGTH<T>), per_head = vecs * r.tokens.volume;
-        const int64_t groups = parts_to_fill(queue, ceil_div(per_head, BLOCK));
+        auto kernel = rope->pairing == NDV_PAIRS_HALF ? rotate<T, true> : rotate<T, false>;
+        const int64_t groups = parts_to_fill(queue, thread_per_item(per_head), kernel);
         r.heads_per_thread = min64(ceil_div(r.heads.volume, groups), MOST_HEADS_PER_THREAD);
         const int64_t items = per_head * ceil_div(r.heads.volume, r.heads_per_thread);
-        auto kernel = rope->pairing == NDV_PAIRS_HALF ? rotate<T, true> : rotate<T, false>;
         return launch(queue, thread_per_item(items), kernel, r, uint64_t(vecs), items);
     });
 }

@@ -17,9 +17,10 @@ extern "C" {
 
 typedef struct {
     int multiprocessors;
-    int most_blocks;      /* in a grid */
-    int64_t memory_bytes; /* set only if there is a pool */
-    cudaMemPool_t pool;   /* null if the device has no stream-ordered allocator */
+    int most_blocks;       /* in a grid */
+    int most_shared_bytes; /* for a block of a kernel that asks for them */
+    int64_t memory_bytes;  /* set only if there is a pool */
+    cudaMemPool_t pool;    /* null if the device has no stream-ordered allocator */
 } ndv_gpu_facts;
 
 int ndv_gpu_status(void);
@@ -33,6 +34,9 @@ int ndv_gpu_current_facts(const ndv_gpu_facts **facts);
 
 /* Notes that a device's buffers have grown or shrunk, so that its pool keeps only so much more. */
 void ndv_gpu_count_in_use(int device, int64_t change);
+
+/* Lets other GPUs reach a device's pool, as they can reach memory from cudaMalloc. */
+void ndv_gpu_open_pool_to_peers(int device);
 
 /* NDV_OK, or a failure whose message says what was being done. */
 int ndv_gpu_check(cudaError_t error, const char *doing);
@@ -99,8 +103,9 @@ int ndv_gpu_download(void *to, const void *from, ndv_buffer *buffer, int64_t byt
 
 /* uploads.c */
 
-/* Queues a copy to the device. It takes over `source`, which came from ndv_allocate. */
-int ndv_gpu_send(void *to, void *source, int64_t bytes, cudaStream_t stream);
+/* These queue a copy to the device, and the caller may reuse `from` at once. */
+int ndv_gpu_send(void *to, const void *from, int64_t bytes, cudaStream_t stream);
+int ndv_gpu_send_and_wait(void *to, const void *from, int64_t bytes, cudaStream_t stream);
 
 /* blas.c */
 

@@ -103,11 +103,12 @@ int ndv_gpu_topk(const ndv_instruction *in, const ndv_queue *queue) {
     job.lines = LoopNest<3>(in->operands, in->count, axes_from(last));
 
     const int threads = greater(WARP, power_of_two_for(job.length / 8, 1024));
-    const Grid grid = {min64(job.lines.volume, parts_to_fill(queue, 1)), threads,
-                       threads * sizeof(int64_t)};
-    Scratch<Entry> scratch(queue);
-    NDV_TRY(scratch.allocate(grid.tasks * job.room));
-    return with_any_type(in->operands[X].dtype, [&](auto item) {
-        return launch(queue, grid, select_greatest<decltype(item)>, job, scratch.data);
+    return with_any_type(in->operands[X].dtype, [&](auto item) -> int {
+        auto kernel = select_greatest<decltype(item)>;
+        Grid grid = {job.lines.volume, threads, threads * sizeof(int64_t)};
+        grid.tasks = min64(grid.tasks, resident_blocks(queue, grid, kernel));
+        Scratch<Entry> scratch(queue);
+        NDV_TRY(scratch.allocate(grid.tasks * job.room));
+        return launch(queue, grid, kernel, job, scratch.data);
     });
 }

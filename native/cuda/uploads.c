@@ -1,48 +1,52 @@
 /* Uploads that the caller does not wait for: an op's indices, or its bytecode.
  *
- * CUDA may read the source of an asynchronous copy at any time until the stream gets there. So the
- * source is kept on a list, with an event that says when it can be freed. */
+ * A copy from ordinary memory may wait for all of the stream's earlier work. So the bytes go
+ * through a ring of pinned slots, each with an event that says when it can be used again. */
 #include <pthread.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "cuda/runtime.h"
 
-/* A source stays listed until a later upload, so a large one is waited for instead. */
-enum { MOST_KEPT_BYTES = 256 << 10 };
+/* The host can be this many small uploads ahead of the device. */
+enum { SLOTS = 256, SLOT_BYTES = 16 << 10 };
+/* Anything larger would take much of the ring, and a wait costs little beside its copy. */
+enum { MOST_STAGED_BYTES = 16 * SLOT_BYTES };
 
-typedef struct upload {
-    void *source;
-    cudaEvent_t copied;
-    struct upload *next;
-} upload;
-
-/* Oldest first. */
 static struct {
     pthread_mutex_t mutex;
-    upload *first, **end;
-} pending = {PTHREAD_MUTEX_INITIALIZER, .end = &pending.first};
+    char (*slots)[SLOT_BYTES];
+    cudaEvent_t copied[SLOTS]; /* null if the slot is free */
+    int next;
+} ring = {PTHREAD_MUTEX_INITIALIZER};
 
-/* Adds an upload to the list, and frees the oldest ones if they have finished. */
-static void keep(upload *latest) {
-    pthread_mutex_lock(&pending.mutex);
-    *pending.end = latest, pending.end = &latest->next;
-    while (pending.first != latest && cudaEventQuery(pending.first->copied) == cudaSuccess) {
-        upload *done = pending.first;
-        pending.first = done->next;
-        cudaEventDestroy(done->copied), ndv_free(done->source), free(done);
+static int send_through_slot(char *to, const char *from, int64_t bytes, cudaStream_t stream) {
+    if (!ring.slots)
+        CUDA_TRY(cudaHostAlloc((void **)&ring.slots, SLOTS * SLOT_BYTES, cudaHostAllocPortable),
+                 "allocating pinned memory");
+    cudaEvent_t *copied = &ring.copied[ring.next], event;
+    if (*copied) {
+        CUDA_TRY(cudaEventSynchronize(*copied), "uploading");
+        cudaEventDestroy(*copied), *copied = NULL;
     }
-    pthread_mutex_unlock(&pending.mutex);
+    const void *staged = memcpy(ring.slots[ring.next], from, bytes);
+    CUDA_TRY(cudaMemcpyAsync(to, staged, bytes, cudaMemcpyHostToDevice, stream), "uploading");
+    NDV_TRY(ndv_gpu_record_new(&event, cudaEventDisableTiming, stream));
+    *copied = event, ring.next = (ring.next + 1) % SLOTS;
+    return NDV_OK;
 }
 
-int ndv_gpu_send(void *to, void *source, int64_t bytes, cudaStream_t stream) {
-    cudaError_t error = cudaMemcpyAsync(to, source, bytes, cudaMemcpyHostToDevice, stream);
-    upload *latest = !error && bytes <= MOST_KEPT_BYTES ? calloc(1, sizeof *latest) : NULL;
-    if (latest && ndv_gpu_record_new(&latest->copied, cudaEventDisableTiming, stream) == NDV_OK) {
-        latest->source = source;
-        keep(latest);
-        return NDV_OK;
-    }
-    if (!error) error = cudaStreamSynchronize(stream);
-    ndv_free(source), free(latest);
-    return ndv_gpu_check(error, "uploading");
+int ndv_gpu_send_and_wait(void *to, const void *from, int64_t bytes, cudaStream_t stream) {
+    CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "uploading");
+    return ndv_gpu_check(cudaStreamSynchronize(stream), "uploading");
+}
+
+int ndv_gpu_send(void *to, const void *from, int64_t bytes, cudaStream_t stream) {
+    if (bytes > MOST_STAGED_BYTES) return ndv_gpu_send_and_wait(to, from, bytes, stream);
+    int status = NDV_OK;
+    pthread_mutex_lock(&ring.mutex);
+    for (int64_t done = 0; done < bytes && status == NDV_OK; done += SLOT_BYTES)
+        status = send_through_slot((char *)to + done, (const char *)from + done,
+                                   min64(bytes - done, SLOT_BYTES), stream);
+    pthread_mutex_unlock(&ring.mutex);
+    return status;
 }

@@ -60,6 +60,11 @@ NDV_API const char *ndv_last_error(void);
 NDV_API int ndv_set_num_threads(int count);
 NDV_API int ndv_get_num_threads(void);
 
+/* Waits for the work on a stream of the current GPU. An index on the GPU is seen only by a kernel,
+ * after its call has returned, so a bad one gives NDV_ERROR_BOUNDS here: once, to each thread that
+ * was using a GPU at the time. */
+NDV_API int ndv_synchronize(void *stream);
+
 /* ==== Views ==== */
 
 /* The "floats" are the first two and the two half types. The "integers" are the eight that are

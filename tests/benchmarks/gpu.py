@@ -34,7 +34,7 @@ from .softmax_rope import numpy_softmax, rotate_halves
 from .timing import TURN_SECONDS, Call
 from .weights import PAST_ANY_CACHE, QuantisedContest, random_blocks
 
-_TORCH, _BLAS, _COPY = "PyTorch", "cuBLAS", "copy"
+_TORCH, _BLAS, _COPY, _FEWER = "PyTorch", "cuBLAS", "copy", "a row fewer"
 _TABLE = report.Table({"Case": 44, "ndview": 8, _TORCH: 8, "Ratio": 20, "Target": 10})
 
 
@@ -120,26 +120,38 @@ def _fused(shrink: int) -> Contest:
     return Contest(ours, peers | _copy(4 * views[0].nbytes), a / (1 + np.exp(-a)) * b + c)
 
 
-def _one_row(shrink: int, format: str) -> Contest:
+def _products(shrink: int, format: str, rows: int) -> tuple[Contest, View, list[Weight]]:
     """One weight would stay in L2, so a call goes through enough copies to leave it.
 
     They are compiled into one program, since a product takes less time than Python's call of it.
     """
     n, k = 8192 // shrink, max(4096 // shrink, 32)
-    (x, exact), weight = _upload(k), Weight.from_bytes(random_blocks(n, k, format), (n, k), format)
+    x, exact = _upload(rows, k)
+    weight = Weight.from_bytes(random_blocks(n, k, format), (n, k), format)
     copies = [
         weight.to("cuda") for _ in range(max(PAST_ANY_CACHE // shrink**3 // weight.nbytes, 2))
     ]
-    results = empty((len(copies), n), device="cuda")
+    results = empty((len(copies), rows, n), device="cuda")
 
     @compile
     def multiply(x: View) -> View:
-        for row, copy in enumerate(copies):
-            linear(x, copy, out=results[row])
-        return results
+        for result, copy in zip(results, copies, strict=True):
+            linear(x, copy, out=result)
+        return results[-1]
 
-    expected = np.tile(weight.unpack().numpy() @ exact, (len(copies), 1))
-    return QuantisedContest(partial(multiply, x), _copy(len(copies) * weight.nbytes), expected)
+    return QuantisedContest(partial(multiply, x), {}, exact @ weight.unpack().numpy().T), x, copies
+
+
+def _linear(shrink: int, format: str, rows: int, yardstick: str) -> Contest:
+    contest, x, copies = _products(shrink, format, rows)
+    if yardstick == _COPY:
+        rivals = _copy(len(copies) * copies[0].nbytes)
+    elif yardstick == _FEWER:
+        rivals = {_FEWER: _products(shrink, format, rows - 1)[0].ours}
+    else:
+        halves = x.astype("bfloat16"), *(weight.unpack("bfloat16") for weight in copies)
+        rivals = _torch(lambda torch, x, *weights: [x @ weight.T for weight in weights], *halves)
+    return dataclasses.replace(contest, peers=rivals)
 
 
 def _attention(
@@ -173,14 +185,30 @@ def _softmax_row(shape: tuple[int, int], axis: int, target: float, yardstick: st
     return _Row(name, target, yardstick, lambda shrink: _softmax(shrink, *shape, axis))
 
 
+def _linear_row(format: str, rows: int, target: float, yardstick: str) -> _Row:
+    prepare = partial(_linear, format=format, rows=rows, yardstick=yardstick)
+    return _Row(f"linear {rows}x4096x8192, {format}", target, yardstick, prepare)
+
+
 _DECODING = partial(_attention, q_shape=(16, 32, 1, 128), k_shape=(16, 8, 4096, 128))
 _PREFILL = partial(_attention, q_shape=(1, 16, 2048, 128), k_shape=(1, 16, 2048, 128))
 
+#: The quickest come first, so that a run that is cut short loses the fewest.
 _ROWS = [
+    _softmax_row((2048, 64), 1, 1.0, _TORCH),
+    _softmax_row((2048, 64), 0, 1.0, _TORCH),
+    _softmax_row((16384, 4096), 1, 0.85, _COPY),
+    _softmax_row((16384, 4096), 0, 0.6, _COPY),
+    _Row("Rope (32, 8192, 128)", 0.8, _COPY, _rope),
+    _Row("fused silu(a) * b + c, 2^26", 0.8, _COPY, _fused),
+    *(_linear_row(format, 1, 0.7, _COPY) for format in ("q8_0", "q4_0")),
+    # Rows a second must not fall as a row is added. These are where a kernel or a tile changes.
     *(
-        _Row(f"linear 1x4096x8192, {format}", 0.7, _COPY, partial(_one_row, format=format))
-        for format in ("q8_0", "q4_0")
+        _linear_row(format, rows, round((rows - 1) / rows, 2), _FEWER)
+        for format, rows in [("q4_0", 2), ("q4_0", 5), ("bfloat16", 5), ("q4_0", 9), ("q4_0", 33)]
     ),
+    # PyTorch multiplies bfloat16, whose peak is half of int8's, so this asks for 40% of the latter.
+    *(_linear_row(format, 256, 0.8, _TORCH) for format in ("q8_0", "q4_0")),
     *(
         _Row(f"attention, {name}, {dtype}", 0.7, yardstick, partial(prepare, dtype=dtype))
         for name, yardstick, prepare in [
@@ -199,12 +227,6 @@ _ROWS = [
     _Row("matmul 4096^3 bfloat16, cuBLAS", 0.97, _TORCH, partial(_matmul, dtype="bfloat16"), True),
     _Row("matmul 4096^3, own kernel", 0.75, _BLAS, _matmul),
     _Row("matmul 4096^3, own kernel, [::2, ::2]", 0.75, _BLAS, partial(_matmul, step=2)),
-    _softmax_row((16384, 4096), 1, 0.85, _COPY),
-    _softmax_row((16384, 4096), 0, 0.6, _COPY),
-    _Row("Rope (32, 8192, 128)", 0.8, _COPY, _rope),
-    _Row("fused silu(a) * b + c, 2^26", 0.8, _COPY, _fused),
-    _softmax_row((2048, 64), 1, 1.0, _TORCH),
-    _softmax_row((2048, 64), 0, 1.0, _TORCH),
 ]
 
 

@@ -32,6 +32,8 @@ CORES = len(os.sched_getaffinity(0))
 KERNEL_TESTS = ["tests/cuda/test_kernels.py", "tests/cuda/test_every_op.py"]
 MODEL_TESTS = ["tests/cuda/test_generator.py", "tests/cuda/test_encoders.py"]
 ALL_TESTS = ["tests/cuda", "tests/ops", "tests/rope", "tests/expressions"]
+#: These run only where a peer is installed, so nothing has rehearsed them.
+PEER_TESTS = ["--ignore-glob=*transformers*", "--ignore-glob=*onnx*"]
 
 #: How the steps after the build divide the time. What one does not use passes to the rest.
 SHARES = {"kernels": 2, "tests": 5, "memcheck": 2, "racecheck": 2, "benchmark": 5}
@@ -41,9 +43,13 @@ FIRST_VERDICT = 1 / 3  # of the time; the kernels may run until then, whatever t
 class Run:
     """Runs steps against the clock. Each line is printed and logged as it comes."""
 
-    def __init__(self, seconds, log):
+    def __init__(self, steps, seconds, log):
         self._start, self._seconds, self._log = time.monotonic(), seconds, log
+        self._steps = steps
         self.verdicts, self.failures = {}, []
+
+    def remaining(self):
+        return [name for name in SHARES if name in self._steps and name not in self.verdicts]
 
     def say(self, text):
         for stream in (sys.stdout, self._log):
@@ -57,7 +63,7 @@ class Run:
         """Runs a command, and all that it starts, until its time is up. Says if it passed."""
         limit = self._seconds - self._elapsed()
         if name in SHARES:
-            limit *= SHARES[name] / sum(SHARES[x] for x in SHARES if x not in self.verdicts)
+            limit *= SHARES[name] / sum(SHARES[x] for x in self.remaining())
         if name == "kernels":
             limit = max(limit, FIRST_VERDICT * self._seconds - self._elapsed())
         self.say(f"\n== {name}, for at most {limit:.0f} s\n")
@@ -165,15 +171,17 @@ def check(run, home, goal, options):
     pytest += ["--report-at-once", "--no-summary", *options.arguments]
     parallel = [*pytest, "-p", "xdist", "-n", str(min(CORES, 8))]
 
-    run.step("kernels", *parallel, *KERNEL_TESTS, *MODEL_TESTS)
-    done = [f"--ignore={path}" for path in KERNEL_TESTS + MODEL_TESTS]
-    if "out of time" in run.verdicts["kernels"]:
-        done = []  # they matter most, so they get the next step's time too
-    run.step("tests", *parallel, *ALL_TESTS, *done, "--ignore-glob=*transformers*")
+    done = []
+    if "kernels" in options.steps:
+        run.step("kernels", *parallel, *KERNEL_TESTS, *MODEL_TESTS)
+        if "out of time" not in run.verdicts["kernels"]:  # or else they get the next step's time
+            done = [f"--ignore={path}" for path in KERNEL_TESTS + MODEL_TESTS]
+    if "tests" in options.steps:
+        run.step("tests", *parallel, *ALL_TESTS, *done, *PEER_TESTS)
 
     toolkit = pathlib.Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     sanitizer = shutil.which("compute-sanitizer") or shutil.which(toolkit / "bin/compute-sanitizer")
-    for tool in ("memcheck", "racecheck"):
+    for tool in [x for x in ("memcheck", "racecheck") if x in options.steps]:
         if not sanitizer:
             run.conclude(tool, "SKIPPED, as the CUDA toolkit's compute-sanitizer was not found")
             continue
@@ -181,7 +189,8 @@ def check(run, home, goal, options):
         settings = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         too_large = "--deselect=tests/cuda/test_kernels.py::test_batches_past_65535"
         run.step(tool, sanitizer, *settings, *pytest, *KERNEL_TESTS, too_large)
-    run.step("benchmark", *PYTHON, "-m", "tests.benchmarks.gpu", *["--tiny"] * options.rehearse)
+    if "benchmark" in options.steps:
+        run.step("benchmark", *PYTHON, "-m", "tests.benchmarks.gpu", *["--tiny"] * options.rehearse)
 
 
 def main():
@@ -189,6 +198,9 @@ def main():
     parser.add_argument("--wheels", type=pathlib.Path, help="a folder of packages to add, and make")
     parser.add_argument("--log", type=pathlib.Path, default=ROOT / "build/gpu-check.log")
     parser.add_argument("--seconds", type=float, default=525, help="the limit for all the steps")
+    parser.add_argument(
+        "--steps", nargs="+", choices=SHARES, default=SHARES, help="after the build"
+    )
     parser.add_argument("--rehearse", action="store_true", help="try this script on the emulator")
     parser.add_argument("arguments", nargs="*", help="more for pytest, after --")
     options = parser.parse_args()
@@ -205,10 +217,10 @@ def main():
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with options.log.open("w", encoding="utf-8") as log:
-        run = Run(options.seconds, log)
+        run = Run(options.steps, options.seconds, log)
         with contextlib.suppress(KeyboardInterrupt):
             check(run, home, goal, options)
-        unreached = [f"{name}: NOT RUN" for name in SHARES if name not in run.verdicts]
+        unreached = [f"{name}: NOT RUN" for name in run.remaining()]
         summary = [*dict.fromkeys(run.failures), *run.verdicts.values(), *unreached]
         run.say("\n".join(["\n== summary", *summary, ""]))
     sys.exit(any("FAILED" in line or "NOT RUN" in line for line in summary))

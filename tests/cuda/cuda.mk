@@ -22,7 +22,8 @@ $(EMULATED)/libndview.so: $(EMULATED_OBJECTS) $(filter-out $(CUDA_OBJECTS),$(OBJ
 emulated: $(EMULATED)/libndview.so
 	@$(call link_package,$<)
 
-GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions --ignore-glob="*transformers*"
+GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions \
+    --ignore-glob="*transformers*" --ignore-glob="*onnx*"
 
 # -p imports the emulated package, before pytest puts the checkout first on the path.
 test-emulated: emulated $(VENV)/has-test
@@ -30,7 +31,8 @@ test-emulated: emulated $(VENV)/has-test
 
 # On a real GPU, with the Python packages that are there already; see check.py.
 gpu-check:
-	@$(PYTHON) tests/cuda/check.py $(if $(WHEELS),--wheels="$(WHEELS)") $(if $(REHEARSE),--rehearse) $(ARGS)
+	@$(PYTHON) tests/cuda/check.py $(if $(WHEELS),--wheels="$(WHEELS)") $(if $(REHEARSE),--rehearse) \
+	    $(if $(STEPS),--steps $(STEPS)) $(ARGS)
 
 -include $(EMULATED_OBJECTS:.o=.d)
 

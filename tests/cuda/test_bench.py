@@ -21,7 +21,7 @@ def test_every_row_is_printed(capsys):
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
-    monkeypatch.setattr(gpu, "_ROWS", gpu._ROWS[-2:])
+    monkeypatch.setattr(gpu, "_ROWS", gpu._ROWS[:2])
     monkeypatch.setattr(gpu, "softmax", lambda x, axis: x)
     with pytest.raises(SystemExit, match="2 of 2 rows failed"):
         gpu.main(["--tiny", "--rounds", "1"])

@@ -30,6 +30,18 @@ def test_a_bad_index_on_the_device_gives_zeros(c):
     assert bits_of(out).tolist() == [[0, 0, 0], [1, 1, 1]]
 
 
+def test_synchronize_reports_a_bad_index_once(c):
+    views = c.new(2), c.of(np.ones(4, np.float32)), c.of([4, 0])
+    out, x, index = map(c.convert, views)
+    stream = nd.cuda.Stream()
+    handle = c.ffi.cast("void *", stream.handle)
+    nd.cuda.synchronize()
+    assert c.lib.ndv_gather(out, x, index, 1, handle) == c.lib.NDV_OK
+    assert c.lib.ndv_synchronize(handle) == c.lib.NDV_ERROR_BOUNDS
+    assert b"of 4, outside -4 to 3" in c.ffi.string(c.lib.ndv_last_error())
+    assert c.lib.ndv_synchronize(handle) == c.lib.NDV_OK
+
+
 @needs_emulator
 def test_a_weight_may_be_freed_while_its_product_is_queued(c):
     matrix, made, stream = nd.ones((2, 32)), c.ffi.new("ndv_weight **"), nd.cuda.Stream()

@@ -63,3 +63,10 @@ def test_reusing_the_source_of_a_pending_upload_is_caught():
     source.value = 2
     with pytest.raises(nd.DeviceError, match="source was reused"):
         nd.cuda.synchronize()
+
+
+def test_another_gpu_can_reach_exported_memory():
+    x = nd.ones(8, device="cuda")
+    start = ctypes.c_void_p(x.__cuda_array_interface__["data"][0])
+    assert emulator.emulator_clear_vector_from_peer(start) == 0
+    assert x.tolist() == [0] * 4 + [1] * 4

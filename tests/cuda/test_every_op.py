@@ -17,9 +17,9 @@ from .support import assert_same_on_both
 
 #: These compute nothing on a device.
 NOT_OPS = """
-    get_include get_num_threads info library_path load load_metadata locked matmul_shape
-    pos_2d_qwen2vl_vit pos_nd save set_num_threads sin_cos_nd
-    View.borrow View.borrow_mut View.numpy
+    broadcast_shapes can_cast finfo get_include get_num_threads iinfo info isdtype library_path load
+    load_metadata locked matmul_shape pos_2d_qwen2vl_vit pos_nd result_type save set_num_threads
+    sin_cos_nd View.borrow View.borrow_mut View.numpy
 """.split()  # noqa: SIM905
 
 
@@ -55,7 +55,7 @@ VALUES = {
     "start": 1,
     "stop": 5,
 }
-OPERANDS = ("self", "x", "a", "b", "other", "condition", "weight", "obj")
+OPERANDS = ("self", "x", "x1", "x2", "a", "b", "other", "condition", "weight", "obj")
 
 
 def usual_call(name, function, new):
@@ -65,7 +65,7 @@ def usual_call(name, function, new):
         if key == "tensors":
             pair = [new(4), new(4)]
             arguments += pair if parameter.kind is parameter.VAR_POSITIONAL else [pair]
-        elif parameter.default is parameter.empty:
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
             arguments.append(operand(name, new, key) if key in OPERANDS else VALUES[key])
     return function(*arguments, **{"device": new.device} if "device" in parameters else {})
 
@@ -83,13 +83,23 @@ def filled(view):
     return view
 
 
+def added_at(new):
+    x = new(3, 2)
+    nd.add_at(x, new.of([2, 0, -1, 2]), new(4, 2))
+    return x
+
+
 CALLS = {
+    "add_at": added_at,
     "attention": lambda new: nd.attention(new(2, 3, 8), new(1, 5, 8), new(1, 5, 4)),
     "avg_pool2d": lambda new: nd.avg_pool2d(new(1, 2, 5, 5), 2),
+    "bincount": lambda new: nd.bincount(new.of([3, 0, 3, 1]), new(4)),
     "clip": lambda new: nd.clip(new(9), -0.5, 0.5),
     "compile": lambda new: nd.compile(lambda x: nd.exp(x) @ x)(new(4, 4)),
     "conv1d": lambda new: nd.conv1d(new(1, 2, 9), new(3, 2, 3), new(3)),
     "conv2d": lambda new: nd.conv2d(new(1, 2, 5, 5), new(9, 2, 3, 3), padding=1),
+    "cumulative_prod": lambda new: nd.cumulative_prod(new(9), include_initial=True),
+    "cumulative_sum": lambda new: nd.cumulative_sum(new(9), include_initial=True),
     "searchsorted": lambda new: nd.searchsorted(nd.sort(new(9)), fractions(new)),
     "einsum": lambda new: nd.einsum("ii,ij,jk->k", new(3, 3), new(3, 4), new(4, 2)),
     "elementwise": lambda new: nd.elementwise(nd.fuse(operator.mul), new(3), new(3)),
@@ -109,6 +119,7 @@ CALLS = {
     "View.fill": lambda new: filled(new(3)),
     "View.item": lambda new: new.of([new(3)[1].item()]),
     "View.to": lambda new: new(3, 2).T.to("cpu").to(new.device),
+    "View.to_device": lambda new: new(3).to_device("cpu").to_device(new.device),
     "View.tobytes": lambda new: new.of(np.frombuffer(new(3, 2).T.tobytes(), f32)),
     "View.tolist": lambda new: new.of(new(3, 2).T.tolist()),
     "View.transpose": lambda new: new(3, 2).transpose(1, 0),

@@ -6,7 +6,7 @@ import pytest
 import ndview as nd
 
 from ..support import in_threads
-from .support import Maker, assert_close, fetch
+from .support import Maker, assert_close, fetch, journal
 
 ROPE = nd.Rope(4, pairing="half")
 
@@ -97,3 +97,16 @@ def test_one_thread_cannot_swallow_the_error_of_another():
     in_threads(wait)
     with pytest.raises(nd.BoundsError):
         picked.tolist()
+
+
+def test_indices_from_the_host_go_through_pinned_memory_and_may_change_at_once():
+    """There are enough to go round the ring, and some span its slots."""
+    x, indices = nd.arange(300, device="cuda"), np.zeros(5000, np.int64)
+    counts = [5000 if i % 100 == 0 else 2 for i in range(300)]
+    results = []
+    with journal() as entries:
+        for i, count in enumerate(counts):
+            indices[:] = i
+            results.append(x[indices[:count]])
+    assert "pageable_upload" not in entries
+    assert [x.tolist() for x in results] == [[i] * count for i, count in enumerate(counts)]

@@ -60,6 +60,12 @@ def repeated_scatter(picks):
     return program
 
 
+def repeated_addition(new):
+    x = new(7, 3)
+    nd.add_at(x, new.of(np.arange(300) % 7), new(300, 3))
+    return x
+
+
 def norm_and_product(new):
     weight = random_weight(np.random.default_rng(0), (40, 1056), "float16").to(new.device)
     return nd.compile(lambda x, gain: nd.linear(nd.rms_norm(x, gain), weight))(*new(2, 1056))
@@ -116,6 +122,10 @@ VARIANTS = {
     "split extreme over two axes": (lambda new: new(150, 120).T.argmax(), {"Extreme": 2}),
     "simple bytecode": (lambda new: nd.silu(new(3000, dtype=bf16)), {"bytecode<true>": 1}),
     "general bytecode": (lambda new: new(3000, dtype=i64) * 3, {"bytecode<false>": 1}),
+    "narrow integers": (
+        lambda new: new(300, dtype=np.dtype("i1")) // 3 * 5,
+        {"bytecode<false>": 2},
+    ),
     "uploaded bytecode": (lambda new: long_chain(70)(new(9)), {"bytecode<false>": 1, "upload": 2}),
     "small blocks of bytecode": (lambda new: many_at_once(nd.tanh(new(200))), {"bytecode": 2}),
     "many sections": (many_sections, {"rotate<float, true>": 1, "upload": 4}),
@@ -134,14 +144,20 @@ VARIANTS = {
     "vector copy": (lambda new: new(9, 64)[:, :32].copy(), {"copy_words<uint4>": 1}),
     "transposing copy": (lambda new: new(MANY, 40, 33).mT.copy(), {"copy_tiles": 1}),
     "nested scan": (lambda new: nd.cumsum(new(5000, dtype=i32), 0), {"scan_segments": 5}),
+    "nested running product": (lambda new: nd.cumprod(new(5000) / 64 + 1, 0), {"scan_segments": 5}),
     "mask": (lambda new: new(20, 9)[new(20, 9, dtype=bool)], {"write_coordinates": 1}),
     "repeated scatter": (repeated_scatter(300), {"find_last_writers": 1}),
     "short repeated scatter": (repeated_scatter(16), {"find_last_writers": 0}),
+    "scatter-add": (repeated_addition, {"add_picks<float>": 1}),
     "gather by three indices": (
         lambda new: new(3, 4, 5)[tuple(new.of([[2, -1], [0, 3], [-5, 4]]))],
         {"sum_places": 1},
     ),
     "topk": (lambda new: nd.topk(new(MANY, 520), 130), {"select_greatest": 1}),
+    "topk of the least": (
+        lambda new: nd.topk(new(3, 520), 9, largest=False),
+        {"select_greatest": 1},
+    ),
     "short sort": (lambda new: nd.sort(new(MANY, 20)), {"write_elements": 1, "merge_runs": 0}),
     "merged sort": (lambda new: nd.argsort(new(3, 100)), {"write_places": 1, "merge_runs": 2}),
     "search": (lambda new: nd.searchsorted(nd.sort(new(30)), new(9, 70)), {"search_sorted": 1}),
@@ -194,7 +210,7 @@ FAR_APART = {
     "one row": lambda x, out: nd.matmul(x[-1], x, out=out[:, 0]),
     "rows": lambda x, out: nd.softmax(x, out=out),
     "columns": lambda x, out: nd.softmax(x, 0, out=out),
-    "sum": lambda x, out: nd.sum(x, out=out[-1, -1]),
+    "sum": lambda x, out: nd.sum(x, out=out[-1, -1, ...]),
     "gather": lambda x, out: nd.take(x, np.arange(8)[::-1], 0, out=out),
     "scatter": lambda x, out: out.__setitem__([7, 0], x[6:]),
     "scan": lambda x, out: out.__setitem__(..., nd.cumsum(x, 0)),

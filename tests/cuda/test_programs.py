@@ -152,12 +152,12 @@ def test_float32_meets_half_weights(half):
     assert_same_on_both(program)
 
 
-def test_a_fused_function_keeps_a_copy_of_a_view_that_it_closes_over():
+def test_a_fused_function_reads_a_view_that_it_closes_over_at_each_call():
     bias = nd.arange(3.0, device="cuda")
     shifted = nd.fuse(lambda x: x + bias)
     first = shifted(nd.ones(3, device="cuda"))
     bias.fill(0)
-    assert first.tolist() == shifted(nd.ones(3, device="cuda")).tolist() == [1, 2, 3]
+    assert (first.tolist(), shifted(nd.ones(3, device="cuda")).tolist()) == ([1, 2, 3], [1, 1, 1])
     assert isinstance(first, nd.LocalView)
     with pytest.raises(nd.DeviceError, match="cpu and cuda:0"):
         shifted(nd.ones(3))

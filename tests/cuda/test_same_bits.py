@@ -41,6 +41,15 @@ def test_arithmetic(name, dtype):
     assert_same_bits_on_both(lambda new: ARITHMETIC[name](new.of(x)[:, None], new.of(x)))
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("other", FLOATS, ids=str)
+def test_a_nan_keeps_its_sign(dtype, other):
+    signs = nd.asarray([-1.0, 1.0], dtype, device="cuda")
+    nans = nd.copysign(nd.full(2, np.nan, dtype, device="cuda"), signs).astype(other)
+    assert nd.signbit(nans).tolist() == [True, False]
+    assert nd.copysign(signs, nans).tolist() == [-1, 1]
+
+
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 
 

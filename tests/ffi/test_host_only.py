@@ -82,5 +82,6 @@ def test_without_cuda_a_call_on_a_gpu_says_so(c):
     made = c.ffi.new("ndv_weight **")
     assert c.lib.ndv_weight_pack(made, view, 0, c.lib.NDV_CUDA) == c.lib.NDV_ERROR_DEVICE
     assert "CUDA" in c.message
+    assert c.lib.ndv_synchronize(c.ffi.NULL) == c.lib.NDV_ERROR_DEVICE and "CUDA" in c.message
     view[0].device = c.lib.NDV_CUDA
     assert c.status("exp", view, view) == c.lib.NDV_ERROR_DEVICE and "CUDA" in c.message

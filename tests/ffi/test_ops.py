@@ -19,7 +19,7 @@ from ..weights import random_weight
 from .caller import bits_of
 
 HEADER = (pathlib.Path(nd.get_include()) / "ndview.h").read_text()
-DECLARED = re.findall(r"^NDV_API int ndv_(\w+)\(([^)]*void \*stream)\)", HEADER, re.M)
+DECLARED = re.findall(r"^NDV_API int ndv_(\w+)\(([^)]+void \*stream)\)", HEADER, re.M)
 SECTIONS = dict(re.findall(r"==== (.*?) ====(.*?)(?=/\* ====)", HEADER, re.S))
 ELEMENTWISE, REDUCTIONS = (
     re.findall(r"int ndv_(\w+)\(", SECTIONS[title])

@@ -8,12 +8,14 @@ import pytest
 
 import ndview as nd
 
+from .. import support
 from ..accuracy import FUNCTIONS, OF_TWO, power_error, samples, worst_error, worst_error_of_two
 from ..support import FLOATS, assert_same_bits, assert_same_bits_everywhere, bf16, f16, f32, f64
 
 SPECIALS = [0.0, -0.0, np.inf, -np.inf, np.nan]
 ODD = [0.0, -0.0, 1, -1, np.nan]
 GATED = [0.0, -0.0, np.inf, -0.0, np.nan]
+GPU_ULPS = 12  # as docs/gpu.md says: the functions there are CUDA's, which promise less than ours
 
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
@@ -26,7 +28,7 @@ def test_error_bound(isa, name, dtype):
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
 @pytest.mark.parametrize("name", OF_TWO)
 def test_error_bound_of_functions_of_two(isa, name, dtype):
-    assert worst_error_of_two(name, dtype, 900) <= 3
+    assert worst_error_of_two(name, dtype, 900) <= (GPU_ULPS if support.on_gpu else 3)
 
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
@@ -62,7 +64,12 @@ def test_special_powers_follow_c(isa, dtype):
         expected = np.array(
             [[np.float64(x) ** np.float64(y) for y in exponents] for x in bases[:, 0]]
         )
-    assert_same_bits(nd.asarray(bases) ** exponents, expected.astype(dtype))
+    powers, expected = (nd.asarray(bases) ** exponents).numpy(), expected.astype(dtype)
+    if support.on_gpu:  # CUDA promises only the special cases exactly
+        ordinary = np.isfinite(expected) & ~np.isin(abs(expected), [0, 1])
+        np.testing.assert_array_max_ulp(powers[ordinary], expected[ordinary], GPU_ULPS)
+        powers, expected = powers[~ordinary], expected[~ordinary]
+    assert_same_bits(powers, expected)
 
 
 @pytest.mark.parametrize(("dtype", "end"), [("f4", 10), ("f8", 20)])
@@ -96,7 +103,7 @@ def assert_like_numpy(result, name, *operands):
     np.testing.assert_allclose(
         result.astype(f64),
         expected.astype(f64),
-        4 * float(limits.eps),
+        (GPU_ULPS if support.on_gpu and limits.bits > 16 else 4) * float(limits.eps),
         float(limits.smallest_subnormal),
     )
 

@@ -9,6 +9,13 @@ EXPORTED int emulator_clear_vector(uint4 *vector) {
     return cudaLaunchKernelEx(&one_thread, clear_vector, vector);
 }
 
+EXPORTED int emulator_clear_vector_from_peer(uint4 *vector) {
+    cudaSetDevice(1);
+    const int status = emulator_clear_vector(vector) || cudaDeviceSynchronize();
+    cudaSetDevice(0);
+    return status;
+}
+
 EXPORTED int emulator_start_upload(void *to, const void *from, int bytes) {
     return cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, nullptr);
 }

@@ -31,20 +31,28 @@ typedef struct Pool *cudaMemPool_t;
 enum { cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventDisableTiming = 2 };
 enum { cudaHostAllocPortable = 1, cudaHostAllocMapped = 2 };
 enum { cudaMemAllocationTypePinned = 1, cudaMemLocationTypeDevice = 1 };
+enum { cudaMemAccessFlagsProtReadWrite = 3 };
 enum { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost };
 enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaDeviceAttr {
     cudaDevAttrMaxGridDimX,
+    cudaDevAttrMaxSharedMemoryPerBlockOptin,
     cudaDevAttrMultiProcessorCount,
     cudaDevAttrMemoryPoolsSupported
 };
 
+struct cudaMemLocation {
+    int type, id;
+};
 struct cudaMemPoolProps {
     int allocType;
-    struct {
-        int type, id;
-    } location;
+    struct cudaMemLocation location;
+};
+struct cudaMemAccessDesc {
+    struct cudaMemLocation location;
+    int flags;
 };
 struct cudaDeviceProp {
     char name[256];
@@ -62,7 +70,11 @@ extern "C" {
 const char *cudaGetErrorString(cudaError_t);
 cudaError_t cudaDriverGetVersion(int *), cudaGetDeviceCount(int *), cudaGetDevice(int *),
     cudaSetDevice(int), cudaDeviceGetAttribute(int *, enum cudaDeviceAttr, int),
-    cudaGetDeviceProperties(struct cudaDeviceProp *, int), cudaDeviceSynchronize(void);
+    cudaGetDeviceProperties(struct cudaDeviceProp *, int), cudaDeviceSynchronize(void),
+    cudaDeviceCanAccessPeer(int *, int, int);
+
+cudaError_t cudaFuncSetAttribute(const void *, enum cudaFuncAttribute, int),
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *, const void *, int, size_t);
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *, unsigned),
     cudaStreamSynchronize(cudaStream_t), cudaStreamGetId(cudaStream_t, unsigned long long *),
@@ -74,6 +86,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *, unsigned), cudaEventDestroy(
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t *, const struct cudaMemPoolProps *),
     cudaMemPoolSetAttribute(cudaMemPool_t, enum cudaMemPoolAttr, void *),
+    cudaMemPoolSetAccess(cudaMemPool_t, const struct cudaMemAccessDesc *, size_t),
     cudaMemPoolTrimTo(cudaMemPool_t, size_t),
     cudaMallocFromPoolAsync(void **, size_t, cudaMemPool_t, cudaStream_t),
     cudaFreeAsync(void *, cudaStream_t), cudaMalloc(void **, size_t), cudaFree(void *),

@@ -23,7 +23,10 @@
 
 /* The grid limit is tiny, so that every kernel has to stride. */
 constexpr int DEVICES = 2, MULTIPROCESSORS = 2, MOST_BLOCKS = 11;
-constexpr size_t SHARED_BYTES = 48 << 10, MEMORY_BYTES = size_t(16) << 30;
+/* A block gets 48 KB unless its kernel asks, and then the least that a card of the default build
+ * has. */
+constexpr size_t USUAL_SHARED_BYTES = 48 << 10, SHARED_BYTES = 99 << 10;
+constexpr size_t MEMORY_BYTES = size_t(16) << 30;
 
 extern std::recursive_mutex &machine; /* never destroyed, since buffers are freed during exit */
 extern thread_local int current_device;

@@ -20,7 +20,8 @@ template <int F> Half<F> Half<F>::nearest(double x) {
 template <int F> float Half<F>::value() const {
     const int size = bits & 0x7FFF, exponent = std::max(size >> F, 1);
     const float finite = std::ldexp(float(size - ((exponent - 1) << F)), exponent - BIAS<F> - F);
-    const float magnitude = size < INFINITE<F> ? finite : size == INFINITE<F> ? INFINITY : NAN;
+    if (size > INFINITE<F>) return NAN; /* with no sign, as on hardware */
+    const float magnitude = size < INFINITE<F> ? finite : INFINITY;
     return bits >> 15 ? -magnitude : magnitude;
 }
 

@@ -19,6 +19,7 @@ struct Allocation {
 
 static auto &allocations = *new std::map<uintptr_t, Allocation>;
 static size_t bytes_in_use, release_threshold;
+static bool reaches_pool[DEVICES] = {true}; /* which is the first device's */
 
 EXPORTED size_t emulator_bytes_in_use() { return bytes_in_use; }
 EXPORTED size_t emulator_release_threshold() { return release_threshold; }
@@ -34,8 +35,9 @@ Region region_at(uintptr_t address, int device) {
     auto found = allocation_at(address);
     if (found == allocations.end()) return {};
     auto &[start, block] = *found;
-    bool reachable = block.live && (block.device == device || block.device == ANY_DEVICE);
-    return reachable ? Region{start, start + block.bytes} : Region{};
+    const bool reachable = block.device == 0 ? reaches_pool[device]
+                                             : block.device == device || block.device == ANY_DEVICE;
+    return block.live && reachable ? Region{start, start + block.bytes} : Region{};
 }
 
 static cudaError_t allocate(void **data, Allocation block) {
@@ -43,7 +45,8 @@ static cudaError_t allocate(void **data, Allocation block) {
     if (block.bytes > MEMORY_BYTES - bytes_in_use || posix_memalign(data, ALIGNMENT, block.bytes))
         return cudaErrorMemoryAllocation;
     memset(*data, POISON, std::min(block.bytes, MOST_POISONED));
-    allocations[uintptr_t(*data)] = block, bytes_in_use += block.bytes;
+    allocations[uintptr_t(*data)] = block;
+    if (block.device != ANY_DEVICE) bytes_in_use += block.bytes;
     return cudaSuccess;
 }
 
@@ -60,6 +63,9 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t *pool, const cudaMemPoolProps *kind)
 }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *value) {
     return release_threshold = *(uint64_t *)value, cudaSuccess;
+}
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t, const cudaMemAccessDesc *access, size_t) {
+    return reaches_pool[access->location.id] = access->flags, cudaSuccess;
 }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
 
@@ -111,7 +117,9 @@ cudaError_t cudaMemsetAsync(void *data, int value, size_t bytes, cudaStream_t st
  * written only then, and a source must stay as it is until then. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-    note(kind == cudaMemcpyDeviceToHost ? "download" : "upload");
+    EXCLUSIVELY;
+    const bool is_pinned = region_at(uintptr_t(from), current_device).holds(uintptr_t(from), bytes);
+    note(kind == cudaMemcpyDeviceToHost ? "download" : is_pinned ? "upload" : "pageable_upload");
     if (kind == cudaMemcpyDeviceToHost)
         return enqueue(stream, [=](int device) {
             if (reaches(from, bytes, device)) memcpy(to, from, bytes);

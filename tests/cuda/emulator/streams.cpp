@@ -102,10 +102,17 @@ cudaError_t cudaSetDevice(int device) {
 
 /* The second device has no memory pools. */
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
-    *value = attribute == cudaDevAttrMaxGridDimX           ? MOST_BLOCKS
-             : attribute == cudaDevAttrMultiProcessorCount ? MULTIPROCESSORS
-                                                           : device == 0;
+    switch (attribute) {
+    case cudaDevAttrMaxGridDimX: *value = MOST_BLOCKS; break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = SHARED_BYTES; break;
+    case cudaDevAttrMultiProcessorCount: *value = MULTIPROCESSORS; break;
+    case cudaDevAttrMemoryPoolsSupported: *value = device == 0; break;
+    }
     return cudaSuccess;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *reaches, int device, int peer) {
+    return *reaches = device != peer, cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {

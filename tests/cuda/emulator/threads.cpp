@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "emulator.h"
@@ -121,11 +122,34 @@ static void run_grid() {
     for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) run_block();
 }
 
+static auto &shared_limits =
+    *new std::map<std::pair<int, uintptr_t>, size_t>; /* by device and kernel */
+
+static size_t shared_limit(uintptr_t kernel) {
+    EXCLUSIVELY;
+    return shared_limits.emplace(std::pair(current_device, kernel), USUAL_SHARED_BYTES)
+        .first->second;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute, int bytes) {
+    EXCLUSIVELY;
+    if (size_t(bytes) > SHARED_BYTES) return cudaErrorInvalidValue;
+    return shared_limits[{current_device, uintptr_t(kernel)}] = bytes, cudaSuccess;
+}
+
+/* Registers are not modelled, but are taken to allow 4 blocks. */
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel,
+                                                          int threads, size_t bytes) {
+    *blocks = std::min<size_t>({4, 2 * MOST_THREADS / threads, SHARED_BYTES / (bytes + 1)});
+    if (bytes > shared_limit(uintptr_t(kernel))) *blocks = 0;
+    return cudaSuccess;
+}
+
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t &config, uintptr_t address,
                            void (*run)(const void *), const void *call, size_t bytes) {
     auto fits = [](dim3 size, unsigned most) { return size.x - 1 < most && size.y * size.z == 1; };
     if (!fits(config.gridDim, MOST_BLOCKS) || !fits(config.blockDim, MOST_THREADS) ||
-        config.dynamicSmemBytes > SHARED_BYTES)
+        config.dynamicSmemBytes > shared_limit(address))
         return cudaErrorInvalidConfiguration;
     note(std::to_string(address - uintptr_t(__ehdr_start)));
     std::vector<char> copy((const char *)call, (const char *)call + bytes);
