@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, SupportsIndex, TypeVar
 
 from .._core.handle import this_thread
-from .._expressions.cache import TraceCache
+from .._expressions.cache import WARN_AT_TRACE, TraceCache
 from .._expressions.pickling import reduce_decorated
 from .graph import Graph
 from .replay import Result
@@ -23,7 +23,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_SIGNATURES = 64
-_WARN_AT_TRACE = 16
 
 
 class _Traces:
@@ -79,7 +78,17 @@ class _Traces:
     ) -> Traced:
         if traced := self._find(function, signature):
             return traced
-        traced, guard = trace(function, positional, named, signature)
+        try:
+            traced, guard = trace(function, positional, named, signature)
+        except Exception:  # some code takes only a real float, and no stand-in
+            every_float = frozenset(range(len(signature.floats)))
+            if every_float <= signature.pinned:
+                raise
+            traced = None
+        if traced is None:
+            signature = Signature(self.name, positional, named, every_float)
+            traced, guard = trace(function, positional, named, signature)
+            traced.pinned.update(every_float)
         pinned = self._pinned = self._pinned | traced.pinned
         signature = Signature(self.name, positional, named, pinned)
         key: Hashable = tuple(signature.key)
@@ -87,10 +96,11 @@ class _Traces:
             key, self._reads_strides = (key, signature.all_strides()), True
         if self._find(function, signature):  # another thread has traced it meanwhile
             return traced
-        self.cache.add(key, traced, guard, traced.replay.nbytes, traced.replay.arrays())
-        if next(self._numbers) == _WARN_AT_TRACE:
+        if guard:
+            self.cache.add(key, traced, guard, traced.replay.nbytes, traced.replay.arrays())
+        if next(self._numbers) == WARN_AT_TRACE:
             warnings.warn(
-                f"{self.name} has been traced {_WARN_AT_TRACE} times, once for each layout of its "
+                f"{self.name} has been traced {WARN_AT_TRACE} times, once for each layout of its "
                 "tensors and each value of the other arguments, variables and attributes that it "
                 "reads; pass what changes as a tensor",
                 RuntimeWarning,

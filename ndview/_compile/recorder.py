@@ -31,7 +31,7 @@ from .._core.storage import FROZEN, Storage, TracedStorage
 from .._dispatch.scalars import scalar_operand
 from .._dtypes import as_dtype, int64
 from .._errors import TraceError
-from .._expressions.floats import Floats
+from .._expressions.floats import Floats, value_of
 from .._expressions.guards import Observer
 from .._expressions.interruptions import InterruptionDetector
 from .._native import address_of, check, ffi, lib
@@ -68,10 +68,10 @@ class _StandIn(TracedStorage):
 class Recorder:
     """One run of a function on stand-ins. `_core.recorder` describes the part that ops call."""
 
-    def __init__(self, name: str, observer: Observer) -> None:
+    def __init__(self, name: str, observer: Observer, float_count: int) -> None:
         self.name = name
         self.observer = observer
-        self.floats = Floats()
+        self.floats = Floats(float_count)
         #: The operands that come from float arguments. Each call passes them after its tensors.
         self.numbers: dict[Constant, Buffer] = {}
         self.ops: list[Op] = []
@@ -197,6 +197,7 @@ class Recorder:
         return self.access(x)
 
     def is_stand_in(self, x: object) -> bool:
+        value_of(x)  # a float that was stored is pinned, so that each new value is stored too
         storage = x._storage if isinstance(x, Handle) else None
         return isinstance(storage, _StandIn) and storage.trace is self._mark
 

@@ -75,7 +75,7 @@ class Replay:
         self.nbytes = ffi.sizeof(program.words) * _BYTES_PER_PROGRAM_BYTE
 
         self._kept = recorder.kept
-        self._numbers = [recorder.floats.operands[x] for x in recorder.numbers]
+        self._floats, self._numbers = recorder.floats, list(recorder.numbers)
         self._shift_count = recorder.shifts.nbytes // SHIFT.nbytes
         self._allocations = [(x.nbytes, x.device) for x in program.results + program.arenas]
         self._written_arguments = [at for at in range(len(inputs)) if program.is_written[at]]
@@ -122,8 +122,7 @@ class Replay:
 
     def numbers(self, floats: list[float]) -> list[Constant] | None:
         """The operands that come from a call's floats, or None if this trace cannot serve them."""
-        operands = [compute(floats) for compute in self._numbers]
-        return operands if all(operands) else None
+        return self._floats.operands_for(floats, self._numbers)
 
     def run(
         self, passed: list[Tensor], arguments: list[Tensor], numbers: list[Constant]

@@ -41,10 +41,12 @@ def trace(
     positional: tuple[Any, ...],
     named: dict[str, Any],
     signature: Signature,
-) -> tuple[Traced, Guard]:
+) -> tuple[Traced, Guard | None]:
     forms = [take_apart(x, lambda leaf: leaf) for x in (positional, named)]
     observer = Observer(signature.name, function, signature.settings)
-    recorder = Recorder(signature.name, observer)
+    recorder = Recorder(signature.name, observer, len(signature.floats))
+    if observer.asks_for_types():
+        recorder.floats.pinned.update(range(len(signature.floats)))
     try:
         arguments, results, form = recorder.run(_record, recorder, function, forms, signature)
     except Error as error:
@@ -63,11 +65,12 @@ def _record(
         for name, x in zip(names, signature.operands, strict=True)
     ]
     unused, floats = iter(stand_ins), itertools.count()
+    pinned = signature.pinned | recorder.floats.pinned
 
     def replace(x: Any) -> Any:
         if type(x) in FLOAT_TYPES:
             place = next(floats)
-            return x if place in signature.pinned else recorder.floats.stand_in(place, x)
+            return x if place in pinned else recorder.floats.stand_in(place, x)
         if isinstance(x, WeightHandle):
             return x._over(next(unused))
         return next(unused) if is_tensor(x) else x

@@ -27,6 +27,7 @@ class Shift(NamedTuple):
 
 class Recorder(Protocol):
     name: str  # of the traced function, for messages
+    observer: Any  # the `Observer` of its function
     kept: list[object]  # what must stay alive for as long as the recording does
     reads_strides: bool  # set once the function has read the `.strides` of a view
 

@@ -39,6 +39,7 @@ class Body:
             inputs, unused_inputs, results, unused_results, trace.overwrites
         )
         self.returns_tuple = returns_tuple
+        self.codes: set[int] = set()  # those of its guard, for the guard of any outer trace
         operations = len(trace.computed) + len(trace.derived)
         self.nbytes = trace.copied_bytes + operations * _BYTES_PER_OPERATION
         self.derived = trace.derived

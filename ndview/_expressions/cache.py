@@ -18,6 +18,8 @@ MOST_BYTES = 64 << 20
 #: So many are kept whatever their size, or a function that alternates between two large traces
 #: would be traced at every call.
 ALWAYS_KEPT = 4
+_MOST_FOR_A_KEY = 4
+WARN_AT_TRACE = 16
 
 _clock = itertools.count()
 
@@ -30,6 +32,7 @@ class _Entry(Generic[T]):
     own_arrays: dict[int, int]  # the bytes of each array that it is thought to have made, by `id`
     watchers: list[weakref.ref[Any]]  # whose callbacks drop this entry
     last_used: int
+    others: list[tuple[Guard, T]]  # the earlier traces for this key, newest first
 
 
 class TraceCache(Generic[T]):
@@ -50,10 +53,12 @@ class TraceCache(Generic[T]):
     def get(self, key: Hashable, function: object, settings: Sequence[object]) -> T | None:
         """The trace for this key, if its guard still holds."""
         entry = self._entries.get(key)
-        if entry is None or not entry.guard(function, settings):
+        if entry is None:
             return None
         entry.last_used = next(_clock)
-        return entry.trace
+        if entry.guard.holds(function, settings):
+            return entry.trace
+        return next((x for guard, x in entry.others if guard.holds(function, settings)), None)
 
     def add(
         self,
@@ -70,8 +75,12 @@ class TraceCache(Generic[T]):
         weakly_held = [part() for part in parts if isinstance(part, weakref.ref)]
         watchers = [weakref.ref(x, drop) for x in weakly_held if x is not None]
         nbytes += sum(map(sys.getsizeof, parts))  # a setting may be a long list or string
+        # A flag may switch back. But a trace must not keep alive a tensor that has been replaced.
+        old = self._entries.get(key)
+        earlier = [(old.guard, old.trace), *old.others][: _MOST_FOR_A_KEY - 1] if old else []
+        others = [pair for pair in earlier if pair[0].tensors <= guard.tensors]
         own = self._own(arrays)
-        self._entries[key] = _Entry(trace, guard, nbytes, own, watchers, next(_clock))
+        self._entries[key] = _Entry(trace, guard, nbytes, own, watchers, next(_clock), others)
 
         newest_first = sorted(self._entries.copy().items(), key=lambda item: -item[1].last_used)
         total = 0

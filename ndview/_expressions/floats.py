@@ -7,9 +7,10 @@ argument: from then on its value is part of the signature.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,49 +18,73 @@ import numpy as np
 from .._core.handle import Constant, Handle, this_thread
 from .._dispatch.scalars import Rounder
 
-#: From the floats of a call, gives a number or an operand. None if this trace cannot serve them.
-Compute: TypeAlias = Callable[[Sequence[float]], Any]
+#: Takes some numbers of a call, and gives another, or an operand.
+Compute: TypeAlias = Callable[[list[Any]], Any]
+
+#: A function, and for each of its arguments a place among a call's numbers, or else a fixed value.
+_Formula: TypeAlias = tuple[Compute, list[tuple[int | None, Any]]]
 
 
 class Floats:
-    """Those of one trace."""
+    """Those of one trace. A call's numbers are its `count` floats, and then those derived."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        self.count = count
         self.pinned: set[int] = set()
-        self.operands: dict[Constant, Compute] = {}  # each has its value in the traced call
+        self.derived: list[_Formula] = []
+        self.operands: dict[Constant, _Formula] = {}  # each has its value in the traced call
 
     def stand_in(self, place: int, example: float) -> TracedFloat:
-        return TracedFloat(self, frozenset([place]), operator.itemgetter(place), example)
+        return TracedFloat(self, frozenset([place]), place, example)
+
+    def operands_for(
+        self, floats: list[float], wanted: Iterable[Constant]
+    ) -> list[Constant] | None:
+        """What a call passes in place of the `wanted` operands. None if it needs another trace."""
+        numbers = floats.copy()
+
+        def evaluate(formula: _Formula) -> Any:
+            compute, arguments = formula
+            return compute([x if place is None else numbers[place] for place, x in arguments])
+
+        try:
+            for formula in self.derived:
+                numbers.append(evaluate(formula))
+        except ArithmeticError:  # which the function may catch
+            return None
+        operands = [evaluate(self.operands[x]) for x in wanted]
+        return operands if all(operands) else None
+
+
+def _formula(compute: Compute, numbers: Sequence[Any]) -> _Formula:
+    return compute, [(x._place, None) if type(x) is TracedFloat else (None, x) for x in numbers]
 
 
 def _method(function: Callable[..., Any], reflected: bool = False, pins: bool = False) -> Any:
     def method(self: TracedFloat, *others: Any, **options: Any) -> Any:
         if any(isinstance(x, Handle) for x in others):
             return NotImplemented
-        operands = [*others, self] if reflected else [self, *others]
-        if pins or not all(type(x) in (int, float) or self._is_beside(x) for x in others):
-            return function(*map(value_of, operands), **options)
-        places = self._places.union(*(x._places for x in others if type(x) is TracedFloat))
-        compute = _at_each_call(operands, lambda numbers: function(*numbers))
-        return TracedFloat(self._floats, places, compute, function(*map(example_of, operands)))
+        operands, floats = [*others, self] if reflected else [self, *others], self._floats
+        is_followed = all(type(x) in (int, float) or self._is_beside(x) for x in others)
+        if not pins and is_followed and this_thread.recorder:
+            with contextlib.suppress(ArithmeticError):
+                example = function(*map(example_of, operands))
+                floats.derived.append(_formula(lambda numbers: function(*numbers), operands))
+                sources = [x._sources for x in operands if type(x) is TracedFloat]
+                place = floats.count + len(floats.derived) - 1
+                return TracedFloat(floats, frozenset().union(*sources), place, example)
+        return function(*map(value_of, operands), **options)
 
     return method
 
 
-def _at_each_call(numbers: Sequence[Any], function: Callable[[list[Any]], Any]) -> Compute:
-    parts = [(x._compute, None) if type(x) is TracedFloat else (None, x) for x in numbers]
-    return lambda call: function([compute(call) if compute else x for compute, x in parts])
-
-
 class TracedFloat:
-    __slots__ = ("_compute", "_example", "_floats", "_places")
+    __slots__ = ("_example", "_floats", "_place", "_sources")
 
-    def __init__(
-        self, floats: Floats, places: frozenset[int], compute: Compute, example: float
-    ) -> None:
+    def __init__(self, floats: Floats, sources: frozenset[int], place: int, example: float) -> None:
         self._floats = floats
-        self._places = places  # of the arguments that it comes from
-        self._compute = compute
+        self._sources = sources  # the places of the arguments that it comes from
+        self._place = place
         self._example = example
 
     @property  # type: ignore[misc]
@@ -76,6 +101,12 @@ class TracedFloat:
         if any(isinstance(x, Handle) for x in inputs):
             return NotImplemented
         return getattr(ufunc, method)(*map(value_of, inputs), **options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if any(issubclass(kind, Handle) for kind in types):
+            return NotImplemented
+        named = {name: value_of(x) for name, x in options.items()}
+        return getattr(function, "__wrapped__", function)(*map(value_of, arguments), **named)
 
     def _is_beside(self, x: Any) -> bool:
         return type(x) is TracedFloat and x._floats is self._floats
@@ -118,14 +149,14 @@ def example_of(x: Any) -> Any:
 def value_of(x: Any) -> Any:
     """The same, for any use."""
     if type(x) is TracedFloat:
-        x._floats.pinned |= x._places
+        x._floats.pinned |= x._sources
     return example_of(x)
 
 
-def vary(operand: Constant, numbers: Sequence[Any], compute: Callable[[list[Any]], Any]) -> None:
+def vary(operand: Constant, numbers: Sequence[Any], compute: Compute) -> None:
     """Makes each call replace `operand` by `compute(numbers)`, with that call's floats in them."""
     floats = next(x._floats for x in numbers if type(x) is TracedFloat)
-    floats.operands[operand] = _at_each_call(numbers, compute)
+    floats.operands[operand] = _formula(compute, numbers)
 
 
 def varying_operand(x: TracedFloat, rounded: Rounder) -> Constant | None:

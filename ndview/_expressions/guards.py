@@ -14,6 +14,7 @@ over the checks would cost more than a small op does. For a method that reads `s
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -23,7 +24,7 @@ import types
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -34,8 +35,13 @@ from .settings import setting_key
 
 T = TypeVar("T")
 
-#: Takes a call's function, and those of its settings that have attributes.
-Guard: TypeAlias = Callable[[Any, Sequence[Any]], bool]
+
+class Guard(NamedTuple):
+    #: Takes a call's function, and those of its settings that have attributes.
+    holds: Callable[[Any, Sequence[Any]], bool]
+    tensors: set[int]  # the `id` of each that the function could reach
+    codes: set[int]  # and of each code object whose reads it checks
+
 
 _GUARD = """
 def guard(function, settings):
@@ -56,6 +62,7 @@ class Observer:
         self._roots = [function, *settings]
         self.reach = Reach(self._roots)
         self._ran: set[int] | None = None  # the `id` of each code object, if that is known
+        self.also_ran: set[int] = set()  # code for which an earlier trace stood in
         self._checksums: list[tuple[Array, int]] = []
 
     def run(self, function: Callable[..., T], /, *positional: Any, **named: Any) -> T:
@@ -74,12 +81,20 @@ class Observer:
             profile.disable()
             self._ran = {id(entry.code) for entry in profile.getstats()} or None
 
+    def asks_for_types(self) -> bool:
+        """Whether some code calls `type`, which no stand-in for a number could answer rightly."""
+        codes = (x.__code__ for x in self.reach.functions.values())
+        return any("type" in loads_of(code).variables for code in codes)
+
     def watch(self, array: Array) -> None:
         """Notes that a recorded op reads an array, which each call will read only later."""
         self._checksums.append((array, _checksum(array)))
 
-    def finish(self, is_stand_in: Callable[[Any], bool]) -> Guard:
-        """Refuses what later calls could not repeat."""
+    def finish(self, is_stand_in: Callable[[Any], bool]) -> Guard | None:
+        """Refuses what later calls could not repeat. With no guard, the trace serves one call.
+
+        That is so if the function changed what it read, as by `self.position += 1`.
+        """
         if any(_checksum(array) != before for array, before in self._checksums):
             raise TraceError(
                 f"{self._name}: NumPy changed an array that an earlier op had used, which later "
@@ -90,7 +105,12 @@ class Observer:
                 f"{self._name}: it stores a traced view outside itself, which later calls could "
                 "not repeat; return it, or write it into an existing view with view[...] = value"
             )
-        return _GuardWriter(self.reach, self._ran).guard(self._roots)
+        for array, _ in self._checksums:  # an op reads it anew, so its contents may change
+            for key in list(self.reach.contents):
+                if np.may_share_memory(array, self.reach.objects[key]):
+                    del self.reach.contents[key]
+        guard = _GuardWriter(self.reach, self._ran and self._ran | self.also_ran).guard(self._roots)
+        return guard if guard.holds(self._roots[0], self._roots[1:]) else None
 
 
 def _is_being_profiled() -> bool:
@@ -107,6 +127,15 @@ def _checksum(array: Array) -> int:
         buffersize=_CHECKSUM_CHUNK,
     )
     return functools.reduce(lambda total, chunk: zlib.crc32(chunk, total), chunks, 0)
+
+
+def _picked(kind: type, items: Any, keys: frozenset[Any]) -> dict[Any, Any] | None:
+    """The items of a plain container that constant keys name. None if the keys say nothing."""
+    try:
+        is_plain = kind in (dict, list) or (not keys and kind in (set, collections.deque))
+        return {key: items[key] for key in keys} if is_plain else None
+    except (LookupError, TypeError):
+        return None
 
 
 def _is_immutable(x: Any) -> bool:
@@ -135,6 +164,7 @@ class _GuardWriter:
         self._ran = ran
         self._lines: list[str] = []
         self._constants: dict[str, Any] = {"is_": operator.is_, "is_same": _is_same_value}
+        self._constants["modules"] = sys.modules
         self._variables: dict[int, str] = {}  # for the objects that are checked in full
         self._unopened: list[tuple[str, Any]] = []
         self._names: Names = {}
@@ -155,8 +185,9 @@ class _GuardWriter:
         body = "".join(f"        {line}\n" for line in [*self._lines, "return True"])
         # Compiled first, since a Ctrl-C in `exec` of a string spoils the process's exit status.
         exec(compile(_GUARD.format(body), "<guard>", "exec"), self._constants)
-        guard: Guard = self._constants.pop("guard")
-        return guard
+        tensors = {key for key, x in self._reach.objects.items() if has_memory(x)}
+        called = itertools.filterfalse(self._is_idle, self._reach.functions.values())
+        return Guard(self._constants.pop("guard"), tensors, {id(x.__code__) for x in called})
 
     def _is_idle(self, x: Any) -> bool:
         """Whether it is a user's function that the trace is known not to have called."""
@@ -175,22 +206,29 @@ class _GuardWriter:
     def _require(self, condition: str) -> None:
         self._lines.append(f"if not ({condition}): return False")
 
+    def _require_same(self, variable: str, x: object) -> None:
+        old = self._constant(x)
+        self._require(f"{variable} is {old} or is_same({variable}, {old})")
+
     def _check(self, path: str, x: Any, keys: frozenset[Any] | None = None) -> None:
         """Adds the lines which check that `path` still gives x, or as good as x."""
         reach, kind = self._reach, cast(Any, type(x))
+        if id(x) in reach.contents:
+            contents = self._constant(reach.contents[id(x)])
+            self._require(f"{self._constant(x)}.tobytes() == {contents}")
         if has_memory(x) or x is None or (kind is types.ModuleType and not reach.edges[id(x)]):
             return self._require(f"{path} is {self._constant(x)}")
         if id(x) in self._variables:
             return self._require(f"{path} is {self._variables[id(x)]}")
         variable = self._assign(path)
-        if keys is not None and kind is dict and keys <= set(items := reach.items[id(x)]):
-            for key in keys:
-                self._check(f"{variable}[{key!r}]", items[key])
+        if keys is not None and (picked := _picked(kind, reach.items.get(id(x)), keys)) is not None:
+            self._require(f"type({variable}) is {self._constant(kind)}")
+            for key, item in picked.items():
+                self._check(f"{variable}[{key!r}]", item)
             return None
 
         if _is_immutable(x) and (code := self._code_within(x)) is not None:
-            old = self._constant(x)
-            self._require(f"{variable} is {old} or is_same({variable}, {old})")
+            self._require_same(variable, x)
             for each in code:
                 if id(each) not in self._variables:
                     self._variables[id(each)] = name = self._constant(each)
@@ -203,8 +241,7 @@ class _GuardWriter:
         elif has_parts:
             self._require(f"type({variable}) is {self._constant(kind)}")
         else:
-            old = self._constant(x)
-            self._require(f"{variable} is {old} or is_same({variable}, {old})")
+            self._require_same(variable, x)
         if has_parts:
             self._variables[id(x)] = variable
             self._unopened.append((variable, x))
@@ -225,7 +262,7 @@ class _GuardWriter:
             elif _is_immutable(part):
                 parts += [each for each in inner if id(each) not in seen]
                 seen.update(map(id, inner))
-            elif inner or id(part) in self._reach.items or id(part) in self._reach.attributes:
+            elif inner or any(id(part) in x for x in self._reach.mutable):
                 return None
         return code
 

@@ -45,10 +45,7 @@ OPS: dict[str, frozenset[DType]] = {
         (" ".join(COMPARISONS + _LOGIC), REALS),
         ("bitwise_and bitwise_or bitwise_xor invert", INTEGERS | {bool_}),
         ("bitwise_left_shift bitwise_right_shift", INTEGERS | {bool_}),
-        (
-            "reciprocal",
-            FLOATS,
-        ),  # NumPy's, of an integer, is an integer: nearly always 0
+        ("reciprocal", FLOATS),  # NumPy's, of an integer, is an integer
     ]
     for op in ops.split()
 }

@@ -14,7 +14,9 @@ import functools
 import inspect
 import itertools
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,27 +24,34 @@ import numpy as np
 
 from .._core.weight import WeightHandle
 
-CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+MAPPINGS = (dict, types.MappingProxyType)
+CONTAINERS = (*MAPPINGS, list, tuple, set, frozenset, collections.deque)
 
 #: The attributes through which Python's own callables reach a function.
 _WRAPPED = {
     types.MethodType: ("__func__", "__self__"),
+    types.BuiltinMethodType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
     property: ("fget",),
 }
+_SMALL_ARRAY_BYTES = 16 << 10
+_LOOKAHEAD = 8
+_ATTRIBUTE_LOADS, _CONSTANT_LOADS = ("LOAD_ATTR", "LOAD_METHOD"), ("LOAD_CONST", "LOAD_SMALL_INT")
 _ONLY_WRITE = ("append", "add", "extend", "appendleft")
 _READ_ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "attrgetter", "asdict", "astuple", "__dict__"}
+_REDIRECTING: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)
 _FORWARDING = ("__getattr__", "__getitem__", "__iter__")
 
 #: For each name that some code loads, the constant keys that it then looks up, as "w" in
-#: `state["w"]`; or None if it does anything else with the value.
+#: `state["w"]`; no keys if it only appends to it; or None if it does anything else.
 Names = dict[str, frozenset[Any] | None]
 
 
 class Loads(NamedTuple):
     variables: Names
     attributes: Names
+    modules: set[str]  # that it imports as it runs
 
 
 class Edge(NamedTuple):
@@ -59,29 +68,58 @@ def merge(names: Names, name: str, keys: frozenset[Any] | None) -> None:
 @functools.lru_cache(maxsize=1024)
 def loads_of(code: types.CodeType, with_stores: bool = False) -> Loads:
     """The names that code reads, with those of the functions that it defines."""
-    loads = Loads({}, {})
+    loads = Loads({}, {}, set())
     steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
-    for step, second, third in zip(steps, steps[1:], [*steps[2:], steps[-1]], strict=False):
-        action, _, place = step.opname.partition("_")
-        if action != "LOAD" and not (with_stores and action == "STORE"):
+    for at, step in enumerate(steps):
+        (action, _, place), later = step.opname.partition("_"), steps[at + 1 : at + _LOOKAHEAD]
+        if step.opname == "IMPORT_NAME":
+            loads.modules.add(step.argval)
+        elif step.opname == "MATCH_CLASS":
+            merge(loads.attributes, "__dict__", None)
+        elif step.opname == "IMPORT_FROM":
+            merge(loads.attributes, step.argval, None)
+        elif action != "LOAD" and not (with_stores and action == "STORE"):
             continue
-        if place in ("GLOBAL", "DEREF", "ATTR", "METHOD", "SUPER_ATTR"):
-            names = loads.variables if place in ("GLOBAL", "DEREF") else loads.attributes
-            is_lookup = third.opname == "BINARY_SUBSCR" or third.argrepr == "[]"
-            if is_lookup and second.opname == "LOAD_CONST" and type(second.argval) is str:
-                merge(names, step.argval, frozenset([second.argval]))
-            elif with_stores or second.argval not in _ONLY_WRITE:
-                merge(names, step.argval, None)
+        elif step.argval in ("getattr", "hasattr") and (name := _constant_attribute(later)):
+            merge(loads.attributes, name, None)
+        elif place == "GLOBAL" and step.argval == "globals":
+            for name in filter(lambda x: type(x) is str, code.co_consts):
+                merge(loads.variables, name, None)
+        elif place in ("GLOBAL", "DEREF"):
+            merge(loads.variables, step.argval, _keys_read(later))
+        elif place in ("ATTR", "METHOD", "SUPER_ATTR"):
+            merge(loads.attributes, step.argval, _keys_read(later))
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            for names, more in zip(loads, loads_of(inner, with_stores), strict=True):
+            variables, attributes, modules = loads_of(inner, with_stores)
+            loads.modules.update(modules)
+            for names, more in (loads.variables, variables), (loads.attributes, attributes):
                 for name, keys in more.items():
                     merge(names, name, keys)
     return loads
 
 
+def _keys_read(later: list[dis.Instruction]) -> frozenset[Any] | None:
+    """What the next steps do with a value that was just loaded; see `Names`."""
+    if later and later[0].opname in _ATTRIBUTE_LOADS and later[0].argval in _ONLY_WRITE:
+        return frozenset()
+    is_lookup = len(later) > 1 and (later[1].opname == "BINARY_SUBSCR" or later[1].argrepr == "[]")
+    if is_lookup and later[0].opname in _CONSTANT_LOADS and type(later[0].argval) in (str, int):
+        return frozenset([later[0].argval])
+    return None
+
+
+def _constant_attribute(later: list[dis.Instruction]) -> str | None:
+    """The "w" of `getattr(self.layer, "w")`, given the steps after the load of `getattr`."""
+    rest = itertools.dropwhile(lambda step: step.opname in _ATTRIBUTE_LOADS, later[1:])
+    name, after = next(rest, None), next(rest, None)
+    is_whole = after and (after.opname in (*_CONSTANT_LOADS, "PRECALL", "CALL"))
+    is_text = name and name.opname == "LOAD_CONST" and type(name.argval) is str
+    return name.argval if name and is_text and is_whole else None
+
+
 def reads_any_attribute(loads: Loads) -> bool:
-    return not _READ_ANY_ATTRIBUTE.isdisjoint(itertools.chain(*loads))
+    return not _READ_ANY_ATTRIBUTE.isdisjoint([*loads.variables, *loads.attributes])
 
 
 def has_memory(x: object) -> bool:
@@ -105,6 +143,8 @@ class Reach:
         self.edges: dict[int, list[Edge]] = {}
         self.items: dict[int, list[Any] | dict[Any, Any]] = {}
         self.attributes: dict[int, dict[str, Any]] = {}  # of all that have a `__dict__` to read
+        self.contents: dict[int, bytes] = {}  # of small ndarrays, whose values NumPy may read
+        self.mutable = self.items, self.attributes, self.contents
         self.functions: dict[int, types.FunctionType] = {}  # those whose code is read
         self._with_stores = with_stores
         self._names: set[str] = set()
@@ -127,6 +167,8 @@ class Reach:
 
     def _open(self, x: Any) -> Iterable[Any]:
         """Notes what x holds, and gives the part of it that is surely within reach."""
+        if type(x) is np.ndarray and x.nbytes <= _SMALL_ARRAY_BYTES:
+            self.contents[id(x)] = x.tobytes()
         if has_memory(x) or type(x) in (int, float, str, bytes, bool, type(None)):
             return ()
         is_function = type(x) is types.FunctionType and self._is_users(x.__globals__)
@@ -134,7 +176,7 @@ class Reach:
         later = [edge for edge in edges if edge.name and not is_function]
         self._unfollowed += [(str(edge.name), edge.value) for edge in later]
         found = [edge.value for edge in edges if is_function or not edge.name]
-        if issubclass(type(x), dict):
+        if issubclass(type(x), MAPPINGS):
             items = self.items[id(x)] = dict(x)
             found += items.values()
         elif issubclass(type(x), CONTAINERS):
@@ -166,6 +208,9 @@ class Reach:
                     yield Edge(name, f"{{}}.__closure__[{place}].cell_contents", cell.cell_contents)
             elif name in function.__globals__:
                 yield Edge(name, f"{{}}.__globals__[{name!r}]", function.__globals__[name])
+        for name in loads.modules & sys.modules.keys():
+            package = name.partition(".")[0]
+            yield from (Edge(None, f"modules[{x!r}]", sys.modules[x]) for x in {name, package})
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             if value := getattr(function, name):
                 yield Edge(None, f"{{}}.{name}", value)
@@ -174,6 +219,8 @@ class Reach:
         kind = type(x)
         for name in _WRAPPED.get(kind, ()):
             yield Edge(None, f"{{}}.{name}", getattr(x, name))
+        if kind is weakref.ref:
+            yield Edge(None, "{}()", x())
         if inspect.getattr_static(x, "__wrapped__", None) is not None and not isinstance(x, type):
             yield Edge(None, "{}.__wrapped__", x.__wrapped__)
         if issubclass(kind, type):
@@ -218,6 +265,7 @@ class Reach:
 
 def _own_dict(x: object) -> dict[str, Any] | None:
     try:
-        return dict(object.__getattribute__(x, "__dict__"))
-    except AttributeError:
+        base: Any = next((kind for kind in _REDIRECTING if issubclass(type(x), kind)), object)
+        return dict(base.__getattribute__(x, "__dict__"))
+    except (AttributeError, ReferenceError):
         return None

@@ -76,7 +76,7 @@ class Trace:
         #: False once the function has taken values from memory that may differ in the next call.
         self.is_repeatable = True
         self._argument_count = argument_count
-        self._observer = observer
+        self.observer = observer
         self._snapshot = snapshot
         self._known_inputs: dict[Hashable, Node] = {}
         self._uses: dict[Hashable, dict[Use, None]] = {}
@@ -88,7 +88,7 @@ class Trace:
         outer = this_thread.trace
         try:  # no context manager, whose exit Ctrl-C could skip
             this_thread.trace = self
-            return self._observer.run(function, *positional, **named)
+            return self.observer.run(function, *positional, **named)
         finally:
             this_thread.trace = outer
             self._known_inputs.clear()
@@ -102,6 +102,10 @@ class Trace:
         if any(map(self._is_outside, written)):
             raise self.stray_write()
         self.is_repeatable = False
+
+    def only_reads(self, x: Tensor) -> bool:
+        """Whether the function cannot write to x, so that a value needs no copy of it."""
+        return self._is_outside(x) and not self._detector.is_interrupted()
 
     def stray_write(self) -> TraceError:
         return TraceError(
@@ -167,7 +171,7 @@ class Trace:
         layout, pointer = locate(x)
         if self._is_outside(x):
             if isinstance(x, np.ndarray):
-                self._observer.watch(x)
+                self.observer.watch(x)
             return self._input((layout, address_of(pointer)), layout.dtype, lambda call: x)
         if isinstance(x, Handle) and isinstance(x._storage, TracedStorage):
             self.is_repeatable = False  # it belongs to the compiled function that is calling

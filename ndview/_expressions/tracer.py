@@ -21,7 +21,7 @@ from .composed import as_decimals, clip_as_op, round_to_decimals
 from .nodes import Node, build, first_value, scalar_dtypes
 from .operators import Operators
 from .trace import Overwrite, Trace, Use
-from .ufuncs import keeps_scalar_dtypes, op_of_ufunc
+from .ufuncs import keeps_own_dtypes, op_of_ufunc
 
 _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
@@ -271,12 +271,16 @@ def _record_ufunc(ufunc: Any, inputs: Sequence[Any]) -> TracedTensor:
     def kind_of(x: Any) -> DType | type:
         return x.dtype if isinstance(x, TracedTensor) else _python_type(x)
 
-    values = [
-        x if is_scalar(_example_of(x)) else as_traced_tensor(trace, x)
-        for x in _with_lists_converted(trace, ufunc.__name__, inputs)
-    ]
-    if keeps_scalar_dtypes(ufunc, [x.dtype for x in values if isinstance(x, TracedTensor)]):
+    def traced(x: Any) -> Any:
+        return (
+            x if is_scalar(_example_of(x)) or isinstance(x, LISTS) else as_traced_tensor(trace, x)
+        )
+
+    values = [*map(traced, inputs)]
+    if keeps_own_dtypes(ufunc, [x.dtype for x in values if isinstance(x, TracedTensor)]):
+        values = [np.array(x) if isinstance(x, LISTS) else x for x in values]
         values = [as_traced_tensor(trace, x) if _is_from_numpy(x) else x for x in values]
+    values = [*map(traced, _with_lists_converted(trace, ufunc.__name__, values))]
     if op := op_of_ufunc(ufunc, *map(kind_of, values)):
         return record(op, values)
     raise _cannot_be_traced(trace, ufunc)

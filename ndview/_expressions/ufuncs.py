@@ -20,7 +20,7 @@ _SCIPY_OPS = {"erf": "erf", "expit": "sigmoid"}  # by name, so that SciPy is not
 #: To these, the dtype of a NumPy scalar says how wide the result must be.
 _FOLLOW_SCALARS = (
     "hypot", "atan2", "logaddexp", "copysign", "nextafter",
-    "bitwise_left_shift", "bitwise_right_shift",
+    "bitwise_left_shift", "bitwise_right_shift", "logical_and", "logical_or", "logical_xor",
 )  # fmt: skip
 
 
@@ -45,8 +45,8 @@ def op_of_ufunc(ufunc: Any, *kinds: DType | type) -> str | None:
     return op if loop[-1] == bool_ or loop[0] == dtype else None
 
 
-def keeps_scalar_dtypes(ufunc: Any, dtypes: Sequence[DType]) -> bool:
-    """Whether NumPy's scalars count as 0-d tensors beside tensors of these dtypes.
+def keeps_own_dtypes(ufunc: Any, dtypes: Sequence[DType]) -> bool:
+    """Whether lists and NumPy's scalars have NumPy's dtypes beside tensors of these.
 
     Mostly they are weak, so that `np.float64(2) * view` is `view * 2`. But NumPy code counts on
     `np.int64(100) * pixels` to widen an integer that is narrow or unsigned, rather than wrap it.

@@ -28,9 +28,10 @@ from .._dispatch.conversion import as_operand, expose, leaf_types, wrap
 from .._dispatch.execute import execute, holding
 from .._dispatch.python_data import from_python
 from .._dispatch.scalars import scalar_rounder
-from .._dtypes import DType, is_castable
+from .._dtypes import FLOATS, DType, is_castable
 from .._errors import DTypeError
 from .._expressions.bytecode import compile_bytecode
+from .._expressions.floats import TracedFloat, value_of, varying_operand
 from .._expressions.nodes import Node
 from .._native import lib
 
@@ -79,6 +80,10 @@ def _as_source(op: str, value: Any, dtype: DType) -> Tensor:
     """A tensor as it is, or Python data as a constant for a target of `dtype`."""
     if isinstance(value, (Handle, np.ndarray)) or expose(value) is not None:
         return value
+    may_vary = type(value) is TracedFloat and dtype in FLOATS
+    if may_vary and (varying := varying_operand(value, scalar_rounder(float, dtype))):
+        return varying
+    value = value_of(value)
     own: type = type(value)
     fits = own in _NUMBERS_THAT_FIT.get(dtype.kind, ()) and is_castable(dtype)
     if fits and (rounded := scalar_rounder(own, dtype)(value)):  # a shortcut, for one number

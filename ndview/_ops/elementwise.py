@@ -23,7 +23,7 @@ from .._expressions.floats import TracedFloat, example_of, value_of, varying_ope
 from .._expressions.nodes import Node, build, first_value, scalar_dtypes
 from .._expressions.planning import plan_expressions
 from .._expressions.tracer import Symbol, TracedTensor, record
-from .._expressions.ufuncs import keeps_scalar_dtypes, op_of_ufunc
+from .._expressions.ufuncs import keeps_own_dtypes, op_of_ufunc
 from .._expressions.wide_scalars import nominal_dtype, wide_operand
 from .._typing import of_one, of_several, operator_of_two
 from .fuse import Fused
@@ -140,11 +140,13 @@ def apply_ufunc(ufunc: Any, inputs: Sequence[Any], out: Tensor | None) -> Any:
     dtypes = [x.dtype for x in inputs if type(x) is np.ndarray or isinstance(x, Handle)]  # type: ignore[union-attr]
     if len(dtypes) == len(inputs) and (op := op_of_ufunc(ufunc, *dtypes)):  # the usual case
         return execute(op, _plan, inputs, (), out)
-    values = [
-        x if is_scalar(x) else as_operand(x) for x in with_lists_converted(ufunc.__name__, inputs)
-    ]
-    if keeps_scalar_dtypes(ufunc, [dtype_of(x) for x in values if not is_scalar(x)]):
-        values = [constant(np.asarray(x)) if isinstance(x, np.generic) else x for x in values]
+    values = [x if is_scalar(x) or isinstance(x, LISTS) else as_operand(x) for x in inputs]
+    tensors = [x for x in values if not (is_scalar(x) or isinstance(x, LISTS))]
+    if keeps_own_dtypes(ufunc, [*map(dtype_of, tensors)]):
+        values = [
+            constant(np.array(x)) if isinstance(x, (np.generic, *LISTS)) else x for x in values
+        ]
+    values = with_lists_converted(ufunc.__name__, values)
     kinds: list[Any] = [
         type(as_scalar(example_of(x))) if is_scalar(x) else dtype_of(x) for x in values
     ]

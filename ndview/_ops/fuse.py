@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, SupportsIndex
 
@@ -26,7 +28,7 @@ from .._dispatch.scalars import is_scalar
 from .._dtypes import DType
 from .._errors import ArgumentError, TraceError
 from .._expressions.body import Body, plan_body
-from .._expressions.cache import TraceCache
+from .._expressions.cache import WARN_AT_TRACE, TraceCache
 from .._expressions.floats import TracedFloat, example_of, value_of, vary
 from .._expressions.guards import Guard, Observer
 from .._expressions.pickling import reduce_decorated
@@ -58,6 +60,7 @@ class Fused:
         self._function = function
         self._bodies: TraceCache[Body] = TraceCache(_MOST_SIGNATURES)
         self._rule = variadic_rule(plan_body)  # its own, so that its plans go when it does
+        self._unkept = itertools.count(1)
         self._by_result_dtype: dict[DType, Fused] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
@@ -94,6 +97,8 @@ class Fused:
                 settings.append(x)
 
         body, values = self._body_for((*signature, *named), arguments, named, settings)
+        if outer := this_thread.trace or this_thread.recorder:
+            outer.observer.also_ran |= body.codes
         inputs, attributes = body.operands(values)
         for at in body.number_inputs if numbers else ():
             vary(inputs[at], numbers, functools.partial(body.number_operand, at, inputs[at].layout))
@@ -116,6 +121,13 @@ class Fused:
                 body, guard = self._trace(arguments, list(named), settings)
                 if guard:
                     self._bodies.add(key, body, guard, body.nbytes)
+                elif not this_thread.recorder and next(self._unkept) == WARN_AT_TRACE:
+                    warnings.warn(
+                        f"{self.__name__} is traced at each call, since it changes a variable that "
+                        "it reads, or computes on a view that it closes over; do that outside it",
+                        RuntimeWarning,
+                        stacklevel=3,
+                    )
             if not body.derived:
                 return body, arguments
             values = arguments.copy()
@@ -137,6 +149,7 @@ class Fused:
         results = [result_node(trace, x) for x in _as_sequence(returned)]
         guard = observer.finish(lambda x: isinstance(x, Symbol) and x.trace is trace)
         body = Body(trace, results, returns_tuple=isinstance(returned, (tuple, list)))
+        body.codes = guard.codes if guard else set()
         return body, guard if trace.is_repeatable else None
 
     def _inline(self, positional: tuple[Any, ...], named: dict[str, Any], out: Any) -> Any:

@@ -28,6 +28,7 @@ from .._dtypes import (
     require_dtype,
 )
 from .._errors import ArgumentError, DTypeError
+from .._expressions.floats import example_of
 from .._ops.copy import plan_copy
 from .._typing import of_one
 from .._view.creation import asarray
@@ -92,7 +93,7 @@ def result_type(*tensors_and_dtypes: Any) -> DType:
         raise ArgumentError("result_type: needs at least one tensor or dtype")
     kinds = [
         type(x) if type(x) in (bool, int, float, complex) else _dtype_named_by(x)
-        for x in tensors_and_dtypes
+        for x in map(example_of, tensors_and_dtypes)
     ]
     if any(x is complex or (not isinstance(x, type) and x.kind == "c") for x in kinds):
         examples = (x() if isinstance(x, type) else float32 if x is bfloat16 else x for x in kinds)

@@ -37,10 +37,9 @@ def _by_numpy(op: str, *tensors: Tensor, **options: Any) -> Any:
             return asarray(np.asarray(array), dtype if rounds else None, device=views[0].device)
 
         arrays = [snapshot(op, x, float32 if x.dtype in HALVES else None) for x in views]
-        for name, x in options.items():
-            options[name] = snapshot(op, as_operand(x)) if is_tensor(x) else x
+        named = {k: snapshot(op, as_operand(x)) if is_tensor(x) else x for k, x in options.items()}
         try:
-            found = getattr(np.linalg, op)(*arrays, **options)
+            found = getattr(np.linalg, op)(*arrays, **named)
         except ValueError as error:  # which NumPy's LinAlgError is too, for a wrong shape as well
             is_of_shape = "dimension" in str(error) or "square" in str(error)
             raise (ShapeError if is_of_shape else LinAlgError)(f"{op}: {error}") from None

@@ -20,6 +20,8 @@ from . import matrices
 from .composing import compose
 from .factorisations import inv, svdvals
 
+_LONGEST_PRODUCT = 1 << 16  # a product adds in order, so a longer one loses digits that `sum` keeps
+
 
 @of_one
 def diagonal(x: Tensor, *, offset: int = 0) -> Any:
@@ -104,7 +106,8 @@ def vector_norm(x: Tensor, *, axis: Axes = None, keepdims: bool = False, ord: fl
 
 
 def _norms(x: Any, along: tuple[int, ...], order: float) -> Any:
-    if order == 2:  # as a product, which needs no tensor of the squares
+    if order == 2 and math.prod(x.shape[axis] for axis in along) <= _LONGEST_PRODUCT:
+        # As a product, which needs no tensor of the squares.
         labels = string.ascii_letters[: x.ndim]
         kept = "".join(label for at, label in enumerate(labels) if at not in along)
         return elementwise.sqrt(einsum(f"{labels},{labels}->{kept}", x, x))

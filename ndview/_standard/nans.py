@@ -13,6 +13,7 @@ from .._errors import ArgumentError
 from .._ops import reduce
 from .._ops.elementwise import isinf, isnan, sqrt, where
 from .._ops.fuse import fuse
+from .._ops.snapshots import values
 from .composing import compose
 
 _replace_nan = fuse(lambda x, filler: where(isnan(x), filler, x))
@@ -37,7 +38,7 @@ def _place(extreme: Callable[..., Any]) -> Callable[..., Any]:
 
     def body(x: Any, axis: Axes, *, keepdims: bool = False) -> Any:
         found = extreme(x, axis, keepdims=True)
-        if isnan(found).any():
+        if x.dtype in FLOATS and values("nanargmax or nanargmin", isnan(found).any()):
             raise ArgumentError("a line that holds only NaN has no place of an extreme")
         return (x == found).argmax(axis, keepdims=keepdims)
 

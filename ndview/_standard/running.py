@@ -82,9 +82,8 @@ def diff(
     x = as_operand(x)
     along = resolve_axis("diff", as_int("diff", axis), x.shape)
     before, entry = (slice(None),) * along, (*x.shape[:along], 1, *x.shape[along + 1 :])
-    parts = with_lists_converted(
-        "diff", [part for part in (prepend, x, append) if part is not None]
-    )
+    given = (prepend, x, append) if n else (x,)
+    parts = with_lists_converted("diff", [part for part in given if part is not None])
 
     def body(*views: Any) -> Any:
         whole = [part if part.ndim else part.broadcast_to(entry) for part in views]

@@ -77,6 +77,8 @@ class Indexed(Readable, Operators):
             return picked
         if (value := value_at(self, self._layout, 0)) is not None:
             return value
+        if this_thread.trace and this_thread.trace.only_reads(self):
+            return self
         is_known = self._storage.state is FROZEN and not isinstance(self._storage, TracedStorage)
         if is_known and this_thread.recorder:  # so that the trace may read it
             with running_eagerly():
@@ -152,13 +154,21 @@ def _names_an_element(index: Any) -> bool:
 
 #: What comes before that read, and before no other: it keeps `shared` and `index` for the write.
 _KEEP_BOTH = bytes([dis.opmap["COPY"], 2] * 2)
+_CACHE = dis.opmap["CACHE"]  # the filler that follows some instructions
 
 
 def _is_reading_for_an_update(caller: FrameType) -> bool:
+    while caller.f_code.co_name == "__getitem__" and caller.f_back and _returns_next(caller):
+        caller = caller.f_back  # a container of the user's only forwards the read
     code, at = caller.f_code.co_code, caller.f_lasti
-    while code[at] == dis.opmap["CACHE"]:
+    while code[at] == _CACHE:
         at -= 2
     return code[at - len(_KEEP_BOTH) : at] == _KEEP_BOTH
+
+
+def _returns_next(frame: FrameType) -> bool:
+    later = frame.f_code.co_code[frame.f_lasti + 2 :: 2]
+    return later.lstrip(bytes([_CACHE]))[:1] == bytes([dis.opmap["RETURN_VALUE"]])
 
 
 class _AtomicUpdate(Operators):

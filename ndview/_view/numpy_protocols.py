@@ -22,7 +22,7 @@ from .._core.handle import (
 from .._core.sharing import export_array
 from .._core.storage import SHARED
 from .._dispatch.execute import each, execute, holding
-from .._dtypes import bfloat16, float32
+from .._dtypes import FLOATS, bfloat16, float32, float64
 from .._errors import DTypeError
 from .._expressions.tracer import Symbol
 from .._native import CData
@@ -81,10 +81,16 @@ def _are_all_known(inputs: Sequence[Any]) -> bool:
 
 
 def _adds_as_we_do(x: Any, index: Any, values: Any) -> bool:
-    """NumPy gets bfloat16 as float32, and moves picked axes forward past an int."""
+    """NumPy gets bfloat16 as float32, and moves picked axes forward past an int.
+
+    It also adds in the wider of two dtypes, where we first round the values to that of x.
+    """
     items = index if isinstance(index, tuple) else ()
     mixes = any(isinstance(item, (int, np.integer)) for item in items) and len(items) > 2
-    return isinstance(x, Handle) and dtype_of(x) is not bfloat16 and not mixes
+    if not isinstance(x, Handle) or dtype_of(x) is bfloat16 or mixes:
+        return False
+    is_exact = dtype_of(x) not in FLOATS or isinstance(values, int)
+    return is_exact or getattr(values, "dtype", float64) == dtype_of(x)
 
 
 def _run_our_op(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, *other_outs: Any) -> Any:

@@ -18,6 +18,7 @@ from .._dispatch.lists import LISTS
 from .._dtypes import bfloat16
 from .._errors import TraceError
 from .._expressions.composed import clip_as_op
+from .._expressions.floats import example_of
 from .._ops.concat import concat
 from .._ops.elementwise import apply
 
@@ -89,7 +90,7 @@ def refusal(name: str) -> TraceError:
 
 def _is_weak(x: Any) -> bool:
     """Whether NumPy gives it the dtype of the arrays beside it, as it does Python's numbers."""
-    return type(x) in (bool, int, float)
+    return type(example_of(x)) in (bool, int, float)
 
 
 def _as_numpy_reads(*values: Any) -> list[Any]:

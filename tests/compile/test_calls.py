@@ -43,7 +43,7 @@ def test_traced_once_for_each_signature():
         assert_same_bits(scale(argument), argument * 2)
     for argument, by in [(x[::-1], 2), (x.astype("f8"), 2), (x, 2), (x, 2.0), (x, 0.0), (x, -0.0)]:
         assert_same_bits(scale(argument, by), argument * by)
-    assert len(traces) == 5
+    assert len(traces) == 7
 
 
 def test_retracing_warns_once_and_the_cache_is_bounded():

@@ -1,6 +1,9 @@
 """A float argument is read at each call, unless the body needs its value."""
 
+import functools
+import json
 import math
+import types
 
 import numpy as np
 import pytest
@@ -11,6 +14,20 @@ from ..support import FLOATS, assert_same_bits, f16, random_values
 
 VALUES = [0.5, -3.25, 0.1, 1000.0]
 axpy = nd.fuse(lambda a, x, y: (1 - a) * x + y * np.cos(a))
+
+
+def assigning(x, s):
+    y = x.astype("f8")
+    y[0] = s
+    nd.add_at(y, [1, 1], s)
+    return y
+
+
+def guarded_reciprocal(x, s):
+    try:
+        return x * (1 / s)
+    except ZeroDivisionError:
+        return x * 0
 
 
 def traces_and_agreement(body, dtype, values):
@@ -33,6 +50,9 @@ def traces_and_agreement(body, dtype, values):
         lambda x, s: np.maximum(x.astype("f8"), s) * s,
         lambda x, s: x * s if isinstance(s, float) else x,
         lambda x, s: axpy(s, x, x) / s,
+        lambda x, s: x * functools.reduce(lambda y, _: (y + abs(s) / y) / 2, range(400), 1.0),
+        lambda x, s: nd.pad(x.astype("f4"), 1, constant_values=s),
+        assigning,
     ],
 )
 def test_one_trace_serves_every_value(body, dtype):
@@ -53,6 +73,8 @@ def test_one_trace_serves_every_value(body, dtype):
         lambda x, s: x * (np.ones(5, "f4") * s) + np.array([s]),
         lambda x, s: nd.gemm(x[None], x[:, None], alpha=s),
         lambda x, s: s * 2,
+        lambda x, s: x * s if type(s) is float else x,
+        lambda x, s: x + np.where(np.arange(5) > 2, np.ones(5, "f4"), s),
     ],
 )
 def test_a_body_that_needs_the_value_gets_it(body):
@@ -72,3 +94,23 @@ def test_only_the_floats_that_it_needs_select_a_trace():
         scale(nd.ones(1), {"by": by, "n": n}).item() for n in (2.0, 3.0) for by in (1.0, 5.0)
     ]
     assert results == [2, 10, 3, 15] and len(traces) == 2
+
+
+@pytest.mark.parametrize("values", [[0.0, 2.0], [2.0, 0.0, 4.0]])
+@pytest.mark.parametrize(
+    "body",
+    [guarded_reciprocal, lambda x, s: x * len(json.dumps(s)), lambda x, s: np.clip(x, -1, s) + 0],
+)
+def test_code_that_raises_or_wants_a_real_float(body, values):
+    assert traces_and_agreement(body, "f4", values)
+
+
+def test_a_float_that_is_stored_is_stored_for_each_value():
+    seen = types.SimpleNamespace()
+
+    @nd.compile
+    def scale(x, rate):
+        seen.rate = rate
+        return x * rate
+
+    assert [(scale(nd.ones(1), x).item(), seen.rate) for x in (2.0, 3.0)] == [(2, 2), (3, 3)]

@@ -7,6 +7,7 @@ import functools
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -254,7 +255,7 @@ def test_an_immutable_model_is_checked_once_and_its_code_still_is(decorate, monk
         (entry,) = (
             function._bodies if decorate is nd.fuse else function._traces.cache
         )._entries.values()
-        return len(entry.guard.__code__.co_code)
+        return len(entry.guard.holds.__code__.co_code)
 
     def model(depth):
         layers = tuple(Frozen(nd.ones(1).freeze()) for _ in range(depth))
@@ -274,3 +275,81 @@ def test_what_can_change_inside_a_frozen_object_is_still_read(decorate):
     assert [scale(nd.ones(1)).item() for inner.factor in (2, 3)] == [2, 3]
     layers = (Frozen(2, inner),)
     assert scale(nd.ones(1)).item() == 6
+
+
+class Adder:
+    def add(self, x):
+        return x + self.factor
+
+
+def by_matching(x, options):
+    match options:
+        case Adder(factor=factor):
+            return x + factor
+
+
+def by_import(x, options):
+    from tests.compile import test_guards
+
+    return x + test_guards.SCALE
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, options: options.add(x),
+        lambda x, options: x + (2 if options.mode == "add" else 3),
+        lambda x, options: x + getattr(options, "factor", 0),
+        lambda x, options: x + options.local.factor,
+        lambda x, options: x + options.proxy["factor"],
+        lambda x, options: x + options.get("factor"),
+        lambda x, options: x + options.rows[1][0],
+        lambda x, options: x + options.array[0],
+        lambda x, options: x + options.weak().factor,
+        lambda x, options: x + options.weaker.factor,
+        lambda x, options: x + globals()["SCALE"],
+        by_matching,
+        by_import,
+    ],
+)
+def test_other_ways_to_read(decorate, body, monkeypatch):
+    options, other, table, function = Adder(), Adder(), {}, decorate(body)
+    options.local, options.rows, options.array = threading.local(), [[0], [0]], np.zeros(2)
+    options.proxy, options.get = types.MappingProxyType(table), table.get
+    options.weak, options.weaker = weakref.ref(other), weakref.proxy(other)
+    for value, options.mode in [(2, "add"), (3, "other")]:
+        options.factor = options.local.factor = other.factor = value
+        table["factor"] = options.rows[1][0] = options.array[0] = value
+        monkeypatch.setitem(globals(), "SCALE", value)
+        assert function(nd.zeros(1), options).item() == value
+
+
+def test_a_flag_may_switch_back_but_a_replaced_tensor_is_let_go(decorate):
+    traces, model = [], Plain()
+    scale = decorate(lambda x: traces.append(1) or x * model.factor)
+    assert [scale(nd.ones(1)).item() for model.factor in [2, 3] * 3] == [2, 3] * 3
+    assert len(traces) == 2
+    model.factor = nd.ones(1)
+    first = weakref.ref(model.factor)
+    scale(nd.ones(1))
+    model.factor = nd.zeros(1)
+    assert scale(nd.ones(1)).item() == 0 and first() is None
+
+
+def test_through_a_fused_function_that_was_traced_before(decorate):
+    model, weight = Plain(), nd.ones(1).freeze()
+    inner = nd.fuse(model.__call__)
+    inner(weight)
+    outer = decorate(lambda x: x * inner(weight))
+    assert [outer(nd.ones(1)).item() for model.factor in (1, 5)] == [1, 5]
+
+
+def test_variables_that_the_body_swaps(decorate):
+    state = types.SimpleNamespace(now=1, later=2)
+
+    @decorate
+    def step(x):
+        state.now, state.later = state.later, state.now
+        return x * state.now
+
+    assert [step(nd.ones(1)).item() for _ in range(6)] == [2, 1] * 3

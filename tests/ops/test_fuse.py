@@ -159,3 +159,11 @@ def test_a_write_to_a_view_that_it_closes_over_is_refused():
     with pytest.raises(nd.TraceError, match="only to its own intermediate"):
         nd.fuse(lambda x: count.fill(1) or x + count)(nd.ones(1))
     assert count.item() == 0
+
+
+def test_it_warns_if_it_must_be_traced_at_each_call():
+    weight = nd.ones(2)
+    by_element, by_sum = nd.fuse(lambda x: x * weight[0]), nd.fuse(lambda x: x * weight.sum())
+    assert {by_element(nd.ones(1)).item() for _ in range(20)} == {1}
+    with pytest.warns(RuntimeWarning, match="traced at each call"):
+        assert {by_sum(nd.ones(1)).item() for _ in range(20)} == {2}

@@ -167,3 +167,13 @@ def test_the_namespace(handle):
     assert handle([1]).__array_namespace__(api_version=nd.__array_api_version__) is nd
     with pytest.raises(ValueError, match=r"2030\.12"):
         handle([1]).__array_namespace__(api_version="2030.12")
+
+
+def test_corners_that_follow_numpy():
+    assert nd.isin(nd.asarray([3, 44], "u1"), [300, 3]).tolist() == [True, False]
+    assert nd.diff(nd.arange(2), 0, prepend=5).tolist() == [0, 1]
+
+
+@pytest.mark.cpu_only
+def test_a_long_norm_loses_no_digits():
+    assert nd.linalg.vector_norm(nd.full(4_000_000, 0.1)).item() == pytest.approx(200, 1e-6)

@@ -142,3 +142,14 @@ def test_without_ml_dtypes_they_widen_it():
 
 def test_views_in_other_containers():
     assert np.concatenate(collections.deque([nd.ones(1), nd.zeros(1)])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, nd.fuse, nd.compile])
+def test_a_list_widens_narrow_integers(decorate):
+    assert decorate(lambda x: np.multiply(x, [200]))(nd.asarray([100], "u1")).tolist() == [20000]
+
+
+def test_numpys_add_at_adds_in_the_wider_dtype(handle):
+    x = handle(np.array([60000], "f2"))
+    np.add.at(x, [0], np.array([-70000.0]))
+    assert x.tolist() == [-10000]

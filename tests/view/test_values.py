@@ -130,3 +130,24 @@ def test_bytearray_takes_every_byte_or_refuses(handle):
     assert bytearray(handle(np.array([1, 200], "u1"))) == b"\x01\xc8"
     with pytest.raises(nd.ShapeError, match="tobytes"):
         bytearray(handle(np.array([1, 2], "i4")))
+
+
+def test_no_update_through_a_container_that_forwards_is_lost():
+    class Counters:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getitem__(self, name):
+            return self.inner[name]
+
+        def __setitem__(self, name, value):
+            self.inner[name] = value
+
+    counters = Counters(Counters(nd.zeros(2, nd.int64).share()))
+
+    def count():
+        for _ in range(500):
+            counters[1] += 1
+
+    in_threads(*[count] * 4)
+    assert counters[1].item() == 2000
