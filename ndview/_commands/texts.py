@@ -70,9 +70,11 @@ def _table_texts(
 ) -> Iterator[tuple[int, str]]:
     csv.field_size_limit(sys.maxsize)
     start, delimiter, header = _find_header(path, lines, field, delimiters)
-    column = header.index(field or "")
+    column, *others = _columns(header, field)
+    if others:
+        raise nd.FormatError(f"{path}: line {start} names the field {field!r} twice")
     try:
-        rows = _rows(path, lines, start, delimiter=delimiter, strict=True)
+        rows = _rows(path, lines, start, delimiter=delimiter, strict=True, skipinitialspace=True)
     except nd.FormatError:
         if delimiter != "\t":
             raise
@@ -81,7 +83,7 @@ def _table_texts(
     for number, row in rows.items():
         if len(row) < len(header) or any(row[len(header) :]):
             raise nd.FormatError(
-                f"{path}: line {number:,} has {len(row)} cells, but the header has {len(header)}; "
+                f"{path}: line {number:,} has {len(row)} of the header's {len(header)} cells; "
                 f"a text that holds {delimiter!r} or a line break needs quotes"
             )
         yield number, row[column]
@@ -94,13 +96,19 @@ def _find_header(
     widest: list[str] = []
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         readings = {x: _names(line, x) for x in delimiters}
-        delimiter = max(readings, key=lambda x: (field in readings[x], len(readings[x])))
-        if (header := readings[delimiter]).count(field or "\0") > 1:
-            raise nd.FormatError(f"{path}: line {number} names the field {field!r} twice")
-        if field in header:
+        delimiter = max(
+            readings, key=lambda x: (_columns(readings[x], field) != [], len(readings[x]))
+        )
+        if _columns(header := readings[delimiter], field):
             return number, delimiter, header
         widest = header if len(header) > 1 >= len(widest) or not widest else widest
     raise _no_such_field(path, field, widest)
+
+
+def _columns(header: list[str], field: str | None) -> list[int]:
+    """Those of that name, or if there are none, of that name in any case."""
+    exact = [place for place, name in enumerate(header) if name == field]
+    return exact or [x for x, name in enumerate(header) if field and name.lower() == field.lower()]
 
 
 def _names(line: str, delimiter: str) -> list[str]:
@@ -126,4 +134,5 @@ def _rows(path: str, lines: list[str], start: int, **dialect: Any) -> dict[int, 
 
 def _no_such_field(place: str, field: str | None, fields: list[str]) -> ArgumentError:
     problem = "needs --field" if field is None else f"has no field {field!r}"
-    return ArgumentError(f"{place} {problem}; its fields are {', '.join(map(repr, fields)):.500}")
+    listed = f"its fields are {', '.join(map(repr, fields)):.500}" if fields else "it is empty"
+    return ArgumentError(f"{place} {problem}; {listed}")

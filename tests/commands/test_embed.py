@@ -63,7 +63,7 @@ QUOTED = ['"She said ""no"", twice"', "", '"two\nlines; é"']
     [
         ("x.csv", "id,text\n1,{}\n2,{}\n3,{}\n"),
         ("x.CSV", "\ufefftext;id\r\n{};1\r\n{};2\r\n;\r\n{};3\r\n\r\n"),
-        ("x.csv", 'Reviews, 2024,\n\nid, "text",\n1,{},\n2,{},\n3,{},'),
+        ("x.csv", 'Reviews, 2024,\n\nID, "Text",\n1, {},\n2, {},\n3, {},'),
         ("x.tsv", "id\ttext\n1\t{}\n2\t{}\n3\t{}\n"),
         ("piped", "id\ttext\n1\t{}\n2\t{}\n3\t{}\n"),
         ("x.jsonl", None),
@@ -90,7 +90,7 @@ def test_a_quote_is_text_in_tsv_that_is_not_quoted(embed, folder):
         ("x.jsonl", '{"id": 1, "body": ""}', None, "needs --field; its fields are 'id', 'body'"),
         ("x.tsv", "id\tbody\n1\ta", "text", "has no field 'text'; its fields are 'id', 'body'"),
         ("x.csv", "text,text\na,b", "text", "names the field 'text' twice"),
-        ("x.csv", "id,text\n1,a\n2,b, c", "text", "line 3 has 3 cells, but the header has 2"),
+        ("x.csv", "id,text\n1,a\n2,b, c", "text", "line 3 has 3 of the header's 2 cells"),
         ("x.csv", 'id,text\n1,"a\n2,b', "text", "line 2 has a stray quote"),
         ("x.jsonl", '{"text": ""}\n{"text": null}', "text", "line 2 has null as its text"),
         ("x.jsonl", '{"text": ""}\n{}', "text", "line 2 has no field 'text'"),

@@ -11,7 +11,10 @@ _PRIORS = {1: 0.15, 2: 0.3, 3: 0.4, 4: 0.5, 6: 0.65, 10: 0.8, 20: 0.92}
 _LENGTHS = list(_PRIORS)
 
 _PRIOR_TRIALS = 6
-_DECAY = 0.97
+_DECAY = 0.98
+
+#: A match of this length is a quotation. After an edit, it may resume within so many tokens.
+_QUOTATION, _LONGEST_EDIT = 8, 40
 
 
 class Guess(NamedTuple):
@@ -49,6 +52,7 @@ class NGrams:
     def __init__(self, tokens: list[int]) -> None:
         self._tokens, self._text = tokens, ""
         self._source = self._length = 0  # the last `_length` tokens also came just before `_source`
+        self._quoted = 0  # where the last quotation's source had got to
         self._rates = [Rate(prior) for prior in _PRIORS.values()]
 
     def guess(self, most: int, least_chance: float) -> Guess:
@@ -75,13 +79,19 @@ class NGrams:
                 self._length = 0
                 break
             self._source, self._length = self._source + 1, self._length + 1
+            if self._length >= _QUOTATION:
+                self._quoted = self._source
         if not self._length:
             self._search()
 
     def _search(self) -> None:
-        text = self._text
+        """Finds the longest match: the one that resumes the last quotation, or else the latest."""
+        text, quoted = self._text, self._quoted
         for length in _LENGTHS:
-            if (start := text.rfind(text[-length:], 0, -1)) < 0:
+            ending, last = text[-length:], len(text) - 1
+            near = max(quoted - length, 0), min(quoted + _LONGEST_EDIT, last)
+            start = text.find(ending, *near) if quoted else -1
+            if start < 0 and (start := text.rfind(ending, 0, last)) < 0:
                 break
             self._source, self._length = start + length, length
 

@@ -19,7 +19,7 @@ from .replies import Reply
 _LONGEST_DRAFT = 31
 #: A row is never quite free, and estimates are noisy. So a token needs this chance to be drafted,
 #: and a wider step must promise this gain.
-_LEAST_CHANCE, _LEAST_GAIN = 0.12, 1.05
+_LEAST_CHANCE, _LEAST_GAIN = 0.04, 1.04
 #: If twice the rows take this much longer, arithmetic is the limit, and no draft can pay.
 _SATURATED = 1.8
 #: With so many tokens expected from a free guess, the small model is not asked.

@@ -12,7 +12,7 @@ from ndview.models._generation import costs, drafter, replies, speculation
 from ndview.models._generation.ngrams import NGrams
 from ndview.models._generation.options import Controls
 
-from .tiny import config_of, random_tokens, tensors_of, write_folder
+from .tiny import config_of, tensors_of, write_folder
 from .vocabularies import tokenizer_json
 
 pytest.importorskip("llguidance")
@@ -109,12 +109,32 @@ def test_n_grams_follow_the_longest_and_latest_match():
     assert guess(1, 5, 1, 6, 1) == [6, 1, 6, 1]
 
 
+def test_n_grams_go_back_to_a_quotation_after_an_edit():
+    tokens = [*range(20), 99, 13, 98, *range(9)]
+    ngrams = NGrams(tokens)
+    for token in 9, 10, 11, 77, 13:
+        ngrams.guess(1, least_chance=0)
+        tokens.append(token)
+    assert ngrams.guess(2, least_chance=0).tokens == [14, 15]
+
+
+@pytest.mark.parametrize(
+    "true_cost", [lambda size: size, lambda size: 1, lambda size: max(size, 4)]
+)
+def test_the_costs_of_steps_are_learned_though_the_machine_s_pace_changes(true_cost):
+    timings, rng = costs.StepCosts(), random.Random(0)
+    for step in range(400):
+        size, pace = rng.choice([1, 2, 4, 8]), 1 + step // 50 % 2
+        timings.record(size, true_cost(size) * pace * rng.uniform(1, 1.1))
+    found = [timings.seconds(size) / 2 for size in (1, 2, 4, 8)]
+    np.testing.assert_allclose(found, [*map(true_cost, (1, 2, 4, 8))], rtol=0.15)
+
+
 def drafts(model, prompts, step_seconds, written=()):
     """The length of each reply's draft, after it has written some tokens, at these costs."""
     timings = costs.StepCosts()
-    for size in costs.SIZES:
-        timings.record_trace(size, 0)
-        timings.record(size, step_seconds(size))
+    timings.traced.update(costs.SIZES)
+    timings.seconds = lambda count: step_seconds(costs.rounded_up(count))
     speculator = speculation.Speculator(timings, None)
     batch = [model._composer.reply(prompt, Controls(max_tokens=None)) for prompt in prompts]
     for token in [*written, None]:
@@ -136,7 +156,6 @@ def test_a_draft_s_length_follows_the_acceptance_and_the_load(folders):
     assert drafts(model, [quoting], lambda size: size) == [0]
     assert drafts(model, [quoting, [5]], usual) == [6, 0]
     assert drafts(model, [quoting] * 16, usual) == [0] * 16
-    misleading = [token for other in random_tokens(60) for token in (5, other % 300)]
-    assert drafts(model, [[5, 6]], usual, [5]) == [1] and drafts(
-        model, [[6]], usual, [*misleading, 5]
-    ) == [0]
+    assert drafts(model, [[5, 6]], usual, [5]) > [0]
+    misleading = [token for other in range(10, 110) for token in (5, other)]
+    assert drafts(model, [[6]], usual, [*misleading, 5]) == [0]

@@ -1,0 +1,155 @@
+"""Times replies to real requests, plain and speculated, beside llama.cpp and ik_llama.cpp.
+
+A speed is the tokens a second of a greedy reply from its first token to its last, as the peers'
+servers report it. Engines round differently, so their replies may differ.
+"""
+
+import argparse
+import contextlib
+import json
+import socket
+import statistics
+import subprocess
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ndview import get_num_threads
+from ndview.models import Generator
+
+from . import report
+from .gguf_files import gguf_file
+from .tasks import EXTRACTION, SCHEMA, TASKS
+
+_MODEL, _DRAFT = "smollm2_1.7b-q4_k_m", "smollm2-q8_0"
+_REPLY, _CONTEXT = 192, 2048
+_WARM_UP = "Repeat this five times: red, green and blue are colours, and oak is a tree."
+
+#: Each peer's set-ups. The n-grams' and the drafts' settings are the best of those tried.
+_PEERS = {
+    "llama.cpp": {
+        "": "",
+        "n-grams": "--spec-type ngram-simple --spec-ngram-simple-size-n 3"
+        " --spec-ngram-simple-size-m 7",
+        "draft": "--spec-type draft-simple -md {draft}",
+    },
+    "ik": {
+        "": "",
+        "rtr": "-rtr",
+        "n-grams": "-rtr --spec-type ngram-simple:ngram_size_n=3,ngram_size_m=7,n_max=7",
+        "draft": "-rtr --spec-type draft:n_max=3 -md {draft}",
+    },
+}
+
+
+def _asking(text: str) -> list[dict[str, str]]:
+    return [{"role": "user", "content": text}]
+
+
+def _our_speed(model: Generator, text: str, **options) -> float:
+    with model.stream(_asking(text), max_tokens=_REPLY, **options) as stream:
+        times = [time.perf_counter() for _ in stream.deltas()]
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+def _batch_speed(model: Generator, replies: int) -> float:
+    """Of text so random that no guess is right."""
+    prompts = np.random.default_rng(0).integers(1000, 1100, (replies, 4)).tolist()
+    options = {"temperature": 100.0, "seed": 0, "ignore_eos": True, "max_tokens": 16}
+    start = time.perf_counter()
+    model.generate_many(prompts, **options)
+    return replies * 16 / (time.perf_counter() - start)
+
+
+@contextlib.contextmanager
+def _server(folder: Path, model: Path, options: str) -> Iterator[Callable[[list[int]], float]]:
+    """Gives the peer's speed for a prompt."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [folder / "llama-server", "-m", model, "-t", get_num_threads(), "-c", _CONTEXT]
+    command += ["-np", 1, "-fa", "on", "--host", "127.0.0.1", "--port", port, *options.split()]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def speed(prompt: list[int], most: int = _REPLY) -> float:
+        body = {"prompt": prompt, "n_predict": most, "temperature": 0, "top_k": 1}
+        with opener.open(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode()) as reply:
+            return json.load(reply)["timings"]["predicted_per_second"]
+
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*map(str, command)], **silent) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(OSError):  # until it has loaded the model
+                    speed([1000], 8)
+                    break
+                time.sleep(0.1)
+            yield speed
+        finally:
+            process.kill()
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m tests.benchmarks.speculation", description=__doc__)
+    parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
+    parser.add_argument("--models", default="build/models", help="where the GGUF files are made")
+    parser.add_argument("--rounds", type=int, default=3)
+    for option, name in [("--llama-cpp", "llama.cpp"), ("--ik-llama-cpp", "ik")]:
+        parser.add_argument(
+            option, dest=name, type=Path, metavar="FOLDER", help="with llama-server"
+        )
+    return parser.parse_intermixed_args()
+
+
+def _peer_speed(folder: Path, model: Path, options: str, prompt: list[int]) -> float:
+    """With a new server each time, as one may remember the n-grams of an earlier reply."""
+    with _server(folder, model, options) as speed:
+        return speed(prompt)
+
+
+def _rows(options: argparse.Namespace) -> dict[str, dict[str, Callable[[], float]]]:
+    """Each row's contenders. The first is our plain decoding."""
+    model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
+    opened = partial(Generator, model, context=_CONTEXT)
+    ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
+    for each in ours.values():
+        _our_speed(each, _WARM_UP)
+    rows = {}
+    for task, text in TASKS.items():
+        rows[task] = {name: partial(_our_speed, each, text) for name, each in ours.items()}
+        prompt = ours["plain"].tokenize(_asking(text))
+        for peer, setups in _PEERS.items():
+            for setup, flags in setups.items() if vars(options)[peer] else ():
+                arguments = vars(options)[peer], model, flags.format(draft=draft), prompt
+                rows[task][f"{peer} {setup}".strip()] = partial(_peer_speed, *arguments)
+    noise = {"temperature": 100.0, "seed": 0, "ignore_eos": True, "top_k": 200}
+    rows["random text"] = {x: partial(_our_speed, ours[x], TASKS["chat"], **noise) for x in ours}
+    rows["64 replies"] = {name: partial(_batch_speed, each, 64) for name, each in ours.items()}
+    rows["JSON schema"] = {
+        "plain": partial(_our_speed, ours["plain"], EXTRACTION),
+        "schema": partial(_our_speed, ours["plain"], EXTRACTION, json_schema=SCHEMA),
+        "schema, default": partial(_our_speed, ours["default"], EXTRACTION, json_schema=SCHEMA),
+    }
+    return rows
+
+
+def main() -> None:
+    options = _arguments()
+    print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}; tokens a second")
+    for row, contenders in _rows(options).items():
+        if any(text in row for text in options.filters or [""]):
+            turns = defaultdict(list)
+            for name in [*contenders] * options.rounds:
+                turns[name].append(contenders[name]())
+            speeds = {name: statistics.median(each) for name, each in turns.items()}
+            print(f"\n{row}", flush=True)
+            for name, speed in speeds.items():
+                print(f"  {name:20}{speed:7.1f}{speed / speeds['plain']:7.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
