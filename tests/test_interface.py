@@ -69,12 +69,12 @@ def test_the_python_names_and_signatures():
 
 
 def test_nothing_else_is_public():
-    assert set(public(nd)) - {"dask", "models"} == {x for x in nd.__all__ if x[0] != "_"}
+    assert set(public(nd)) - {"dask", "models", "server"} == {x for x in nd.__all__ if x[0] != "_"}
     assert public(nd.cuda) == nd.cuda.__all__ and public(nd.linalg) == nd.linalg.__all__
     assert public(nd.LocalView) == public(nd.SharedView) == public(nd.View)
     modules = {path.stem for path in PACKAGE.iterdir() if path.suffix in ("", ".py")}
     public_modules = {name for name in modules if name[0] != "_"}
-    assert public_modules == {"cuda", "dask", "include", "linalg", "models"}
+    assert public_modules == {"cuda", "dask", "include", "linalg", "models", "server"}
 
 
 DOCUMENTED = {

@@ -13,7 +13,7 @@ PACKAGE = pathlib.Path(nd.__file__).parent
 
 #: From top to bottom. A module may import from its own layer and from those below it.
 LAYERS = [
-    {"__init__", "__main__", "_commands", "cuda", "dask", "linalg", "models"},
+    {"__init__", "__main__", "_commands", "cuda", "dask", "linalg", "models", "server"},
     {"_compile", "_files", "_rope", "_runtime", "_standard"},
     {"_view"},
     {"_ops"},
@@ -111,8 +111,10 @@ def test_imports_have_no_cycle():
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
 
 
-def test_models_use_only_public_names():
+def test_models_and_the_server_use_only_public_names():
     assert private_names("ndview.models.example", "from .._core import layout")
     for module, source in SOURCES.items():
-        if module.startswith("ndview.models."):
+        if module.startswith(("ndview.models.", "ndview.server.")):
             assert private_names(module, source) == [], module
+        if module.startswith("ndview.server."):
+            assert not any("models._" in name for name in imported_names(module, source)), module

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import ndview as nd
 
-from . import chat, config, embed, inspect
+from . import chat, config, embed, inspect, serve
 
-_COMMANDS = {"chat": chat, "embed": embed, "inspect": inspect, "config": config}
+_COMMANDS = {"chat": chat, "embed": embed, "serve": serve, "inspect": inspect, "config": config}
 _KILLED_BY = 128  # a shell reports this plus the signal's number
 
 

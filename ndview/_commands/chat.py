@@ -12,7 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError
-from .options import MODEL_OPTIONS, add_model_arguments, given
+from .options import (
+    GENERATOR_OPTIONS,
+    MODEL_OPTIONS,
+    add_generator_options,
+    add_model_arguments,
+    given,
+)
 from .texts import utf8_lines
 
 if TYPE_CHECKING:
@@ -34,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "prompt", metavar="PROMPT", nargs="?", help="one message to reply to, after any piped text"
     )
-    parser.add_argument("--context", type=int, metavar="N", help="the most tokens to attend to")
-    parser.add_argument("--draft", metavar="MODEL", help="a small model that guesses, for speed")
+    add_generator_options(parser)
     parser.add_argument("--system", metavar="TEXT", help="a system message")
     parser.add_argument(
         "--raw", action="store_true", help="continue PROMPT as it is, with no chat template"
@@ -62,7 +67,7 @@ def run(options: argparse.Namespace) -> None:
         sampling["json_schema"] = _read_schema(options.json_schema)
     prompt = None if options.prompt is None else _after_piped_text(options.prompt)
     messages = [] if options.system is None else [_message("system", options.system)]
-    with Generator(options.model, **given(options, *MODEL_OPTIONS, "context", "draft")) as model:
+    with Generator(options.model, **given(options, *MODEL_OPTIONS, *GENERATOR_OPTIONS)) as model:
         if not (options.raw or model.has_chat_template):
             raise ArgumentError(
                 f"{options.model} has no chat template; continue a PROMPT with --raw, or choose a "
