@@ -5,6 +5,7 @@ import json
 import re
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             option,
             metavar="FOLDER",
-            type=lambda folder, name=name: FOLDERS.setdefault(name, Path(folder)),
+            type=lambda folder, name=name: FOLDERS.setdefault(name, Path(folder).resolve()),
             help="with its llama-bench, llama-batched-bench and llama-quantize",
         )
 
@@ -33,8 +34,9 @@ class _Peer(NamedTuple):
     repacks: bool  # the weights as it loads them, which llama.cpp always does
 
     def _run(self, program: str, model: Path, *options: object) -> subprocess.CompletedProcess:
-        command = [self.folder / program, "-m", model, "-t", get_num_threads(), *options]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        command = [self.folder / program, "-m", model.resolve(), "-t", get_num_threads(), *options]
+        with tempfile.TemporaryDirectory() as folder:  # ik_llama.cpp leaves a log where it runs
+            done = subprocess.run(map(str, command), cwd=folder, capture_output=True, text=True)
         if done.returncode:
             raise Error(f"{command[0]} failed: {done.stderr[-200:]}")
         return done
