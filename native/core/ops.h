@@ -8,7 +8,8 @@
 typedef struct ndv_queue ndv_queue;
 
 /* Refuses an instruction that breaks its opcode's contract. Drivers rely on this, and check nothing
- * themselves but the values of indices. */
+ * themselves but the values of indices. On the CPU it must read no operand's memory, since
+ * ndv_prepare calls it with made-up addresses. */
 typedef int ndv_op_check(const ndv_instruction *in);
 
 /* A driver gets a checked instruction whose outputs are safe to write. The CPU's returns when the

@@ -55,8 +55,8 @@ INLINE word x_quad(const ndv_int8_block *x, int64_t index) {
  *
  * and the last two terms each belong to one side alone, so they are found once for all of the
  * other. It is exact, so the bits do not change. It pays on a core with adders that would otherwise
- * idle, and needs a format whose x_limit leaves room for the sums. Quad q is paired with quad q
- * + 4.
+ * idle, and needs a format whose x_limit leaves room for the sums. The first half of a group is
+ * paired with the second.
  *
  * The instruction takes one unsigned and one signed byte. So w[j] is raised by x_limit and w[i] is
  * lowered by what that leaves of 128, which the start of the dot product allows for. */

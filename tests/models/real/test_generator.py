@@ -9,9 +9,9 @@ import ndview as nd
 from ndview.models import Generator
 
 from ...benchmarks.gguf_files import SMOLLM2, gguf_file
-from ...benchmarks.llama_cpp import LlamaCpp
 from ...support import ROOT, python_output
 from ..generation import stress, tiny, vocabularies
+from .llama_cpp_peer import LlamaCpp
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
