@@ -29,6 +29,20 @@ def compile(function: Callable[P, R]) -> Compiled[P, R]:
     and for new values of the other arguments, variables and attributes that it reads. Other Python
     code runs only while it is traced. `.graph(...)` shows what a call would run.
 
+    While tracing, every tensor argument is a view, even if the caller passed an ndarray, and
+    warnings come only then. An op whose result is unused does not run, and so raises nothing.
+    `x[i]` with a 0-d tensor is a view whose offset is found as the call runs. `as_strided` of such
+    a view must stay within its bytes, and that of an argument takes no `byte_offset`. Ops in a
+    `__del__` method or a signal handler that interrupts a trace run once, and are not recorded.
+
+    It refuses a Python function in `elementwise`, `nanargmax` and `nanargmin`, a change by NumPy to
+    an array that an earlier op has used, a byte-swapped array of records that it closes over, and
+    more than a million ops.
+
+    A trace goes when its instance does, or an argument that is not compared by value. The traces of
+    one compiled or fused function may hold 64 MB. Past that the oldest are dropped, but the last
+    four always stay.
+
     >>> @nd.compile
     ... def layer(x, weight):
     ...     return nd.relu(x @ weight.T + 1) * 2

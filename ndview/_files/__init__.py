@@ -20,6 +20,12 @@ def load(path: PathLike, *, mmap: bool = False, strict: bool = True) -> Any:
     the views live. With `strict=False`, members that ndview cannot hold are left out with a
     warning. Nothing is ever unpickled.
 
+    Those members are floats of 8 bits or fewer, GGUF formats that `Weight` lacks, tensors of more
+    than 32 axes, and in .npz, Python objects, files that are not arrays, and what is encrypted or
+    compressed by a method other than deflate. Deflated and big-endian data is read even under
+    `mmap=True`. A tensor in a shard is loaded even if the index does not list it, and the index
+    decides between two of one name.
+
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     np.save(f"{folder}/x.npy", np.arange(3))
@@ -35,6 +41,9 @@ def load_metadata(path: PathLike) -> dict[str, Any]:
     """A GGUF file's keys, or a safetensors file's `__metadata__`. NumPy's formats have none.
 
     GGUF's numbers come as NumPy scalars and arrays of their stored type, and its text as `str`.
+
+    Bytes that are not UTF-8 are kept by `surrogateescape`. Of several shards or parts, the first
+    one's metadata is given.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,6 +66,15 @@ def save(
 
     The file holds the tensors as they were at one moment. It replaces the old one only when whole.
     Safetensors takes `metadata` of strings, and GGUF of strings, numbers and lists of either.
+
+    The new file gets the old one's permissions, and replaces a symbolic link rather than its
+    target. A process that is killed leaves `.ndview-*.tmp` behind. A `Weight` in a float format is
+    saved as its values. Safetensors gets `"format": "pt"` unless another is given, since
+    transformers needs that key.
+
+    GGUF is always one file, so `split.*` keys are dropped, and is aligned to `general.alignment` or
+    32 bytes. What llama.cpp would refuse is refused: more than 4 axes, or a name of more than 63
+    bytes.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

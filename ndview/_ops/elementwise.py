@@ -197,9 +197,18 @@ add = _binary("add", "a + b.", "[1, 4], 2 -> [3, 6]")
 subtract = _binary("subtract", "a - b.", "[1, 4], 2 -> [-1, 2]")
 multiply = _binary("multiply", "a * b.", "[1, 4], 2 -> [2, 8]")
 divide = _binary("divide", "a / b. Integers give float64.", "[1.0, 4.0], 2 -> [0.5, 2.0]")
-floor_divide = _binary("floor_divide", "a // b, which rounds down.", "[7, -7], 2 -> [3, -4]")
+floor_divide = _binary(
+    "floor_divide",
+    "a // b, which rounds down. Integer division by zero gives 0.",
+    "[7, -7], 2 -> [3, -4]",
+)
 remainder = _binary("remainder", "a % b, which has the sign of b.", "[7, -7], 3 -> [1, 2]")
-pow = _binary("pow", "a ** b.", "[2, 3], 3 -> [8, 27]", op="power")
+pow = _binary(
+    "pow",
+    "a ** b. A negative power of an integer is truncated toward zero.",
+    "[2, 3], 3 -> [8, 27]",
+    op="power",
+)
 negative = _unary("negative", "-x.", "[1, -2] -> [-1, 2]")
 positive = _unary("positive", "+x, which is a copy.", "[1, -2] -> [1, -2]")
 conj = _unary("conj", "A copy, for a real dtype.", "[1, -2] -> [1, -2]", op="positive")
@@ -241,7 +250,11 @@ bitwise_and = _binary("bitwise_and", "a & b.", "[6], 3 -> [2]")
 bitwise_or = _binary("bitwise_or", "a | b.", "[6], 3 -> [7]")
 bitwise_xor = _binary("bitwise_xor", "a ^ b.", "[6], 3 -> [5]")
 bitwise_invert = _unary("bitwise_invert", "~x.", "[6] -> [-7]", op="invert")
-bitwise_left_shift = _binary("bitwise_left_shift", "a << b.", "[3], 2 -> [12]")
+bitwise_left_shift = _binary(
+    "bitwise_left_shift",
+    "a << b. A count below 0 or past the width shifts out every bit.",
+    "[3], 2 -> [12]",
+)
 bitwise_right_shift = _binary("bitwise_right_shift", "a >> b.", "[-12], 2 -> [-3]")
 
 # Exponentials and logarithms

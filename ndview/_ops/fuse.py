@@ -237,6 +237,18 @@ def fuse(function: Callable[..., Any]) -> Fused:
     Tensors and numbers are read at each call. It is traced again for new dtypes, and for new values
     of the other arguments, variables and attributes that it reads. The result also takes `out=`.
 
+    The body runs on stand-ins, which `isinstance` sees, and which have `dtype`, `astype`, `clip`
+    and `round`. It may call other fused functions, update its intermediate values in place, and use
+    `np.where`, `np.clip` and the ufuncs that ndview has kernels for. Several results take a tuple
+    as `out`.
+
+    Arithmetic among numbers alone, such as `1 - s`, is done by Python or NumPy at each call, and
+    gives their types; an ndview function of numbers alone gives a 0-d tensor. An op on only the
+    views that the body closes over makes each call trace it again, unless they are frozen.
+
+    A trace may have 10,000 operations, 512 values alive at once, and 64 tensors, distinct scalars
+    and results together. A function keeps the 128 traces that it used last.
+
     >>> @nd.fuse
     ... def axpy(a, x, y):
     ...     return a * x + y

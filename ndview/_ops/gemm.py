@@ -40,6 +40,9 @@ def gemm(
 
     With `beta=0`, `c` is not read. `out=c` accumulates in place.
 
+    If the dtype cannot hold `alpha`, `beta` or a scalar `c`, as float32 cannot hold 1e-50, the
+    product keeps its value by working on float64 copies.
+
     >>> nd.gemm(nd.ones((2, 3)), nd.ones((3, 2)), nd.ones(2), alpha=2, beta=-1).tolist()
     [[5.0, 5.0], [5.0, 5.0]]
     """

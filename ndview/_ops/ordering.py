@@ -34,6 +34,8 @@ def sort(
 
     Equal elements always keep their order, whatever `stable` says.
 
+    No order of the input makes it take quadratic time.
+
     >>> nd.sort(nd.asarray([[3, 1, 2], [9, 8, 7]])).tolist()
     [[1, 2, 3], [7, 8, 9]]
     """
@@ -69,7 +71,7 @@ def searchsorted(
     """Where each value of x2 would go in the ascending vector x1, as int64.
 
     With `side="left"` that is before any equal elements, and with "right" after them. If x1 is not
-    sorted, `sorter` must be its `argsort`. A number or a list takes x1's dtype.
+    sorted, `sorter` must be its `argsort`. A number or a list takes x1's dtype, and must fit.
 
     >>> nd.searchsorted(nd.asarray([10, 20, 20, 30]), [20, 35], side="right").tolist()
     [3, 4]

@@ -52,6 +52,9 @@ def sum(
 
     With `dtype`, the elements are converted to that first, and the result has it.
 
+    Integers wrap. Partial sums of floats can overflow even if the total would fit: in float32,
+    `[2e38, -2e38, 2e38, -2e38]` sums to NaN. The same holds in a matrix product.
+
     >>> nd.sum(nd.arange(4).reshape(2, 2), axis=1).tolist()
     [1, 5]
     """
@@ -84,7 +87,7 @@ def mean(
     keepdims: bool = False,
     out: Tensor | None = None,
 ) -> Any:
-    """The mean. Integers and masks give float64.
+    """The mean, which is finite for finite values. Integers and masks give float64.
 
     >>> nd.mean(nd.arange(4.0).reshape(2, 2), axis=1).tolist()
     [0.5, 2.5]
@@ -177,7 +180,7 @@ def count_nonzero(
 
 @of_one
 def max(x: Tensor, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None) -> Any:
-    """The greatest element, or NaN if there is one.
+    """The greatest element, or NaN if there is one. -0 ranks below +0.
 
     >>> nd.max(nd.arange(4).reshape(2, 2), axis=1).tolist()
     [1, 3]
@@ -224,6 +227,8 @@ def cumsum(
     x: Tensor, axis: int | None = None, *, dtype: DTypeLike = None, out: Tensor | None = None
 ) -> Any:
     """Running sums along an axis, in the dtype of `sum`. With no axis, x is flattened first.
+
+    The running sum of floats is kept in float64.
 
     >>> nd.cumsum(nd.asarray([1, 2, 3]), 0).tolist()
     [1, 3, 6]

@@ -51,6 +51,9 @@ class Rope:
     take it from `length`, and without that refuse positions past the original length. `freqs`
     replaces the frequencies that `theta` gives.
 
+    Once an angle is reduced to a quarter turn, its sine and cosine are taken in float32, unless the
+    data is float64. A scaling with `alpha`, `long_mscale` or `short_mscale` is refused.
+
     >>> rope = nd.Rope(4, pairing="half")
     >>> [round(y, 3) for y in rope(nd.asarray([[[1.0, 2, 3, 4]]]), [1])[0, 0].tolist()]
     [-1.984, 1.96, 2.462, 4.02]
@@ -128,6 +131,14 @@ class Rope:
 
         `pairing` is needed unless ndview knows it for the model type, and `layer_type` for a model
         whose layers differ.
+
+        From a multimodal config it reads the language model. A key that is left out takes that
+        model's default in transformers. With latent attention, as in DeepSeek, the embedding takes
+        only the `qk_rope_head_dim` channels that turn.
+
+        It refuses an image tower, a theta or scaling for each layer by index, and a key that would
+        change the result but that transformers ignores for that model. To apply such a key, remove
+        `model_type`.
 
         >>> nd.Rope.from_config({"model_type": "llama", "head_dim": 8, "rope_theta": 1e4})
         <Rope: 4 half pairs of 8 channels, 1-D positions>

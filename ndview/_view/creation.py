@@ -30,6 +30,13 @@ def asarray(
     It copies only if it must; `copy=True` always does, and `copy=False` raises instead. A view that
     needs no change is returned as it is. Python floats make float32, and Python ints int64.
 
+    It must copy for another dtype or device, and for byte-swapped data. A masked array is refused,
+    since its mask would be lost. A number is rounded once to a float dtype, with NumPy's warning if
+    that makes it infinite.
+
+    An object that hands over only copies, as a Dask array does, is refused under `copy=False`, and
+    as any op's `out`.
+
     >>> array = np.zeros(2, np.float32)
     >>> nd.asarray(array)[0] = 7
     >>> array.tolist()
@@ -40,6 +47,10 @@ def asarray(
 
 def from_dlpack(obj: Any, *, device: str | None = None, copy: bool | None = None) -> View:
     """A view of the memory of any object that has `__dlpack__`.
+
+    A legacy capsule, from before DLPack 1.0, cannot say whether its memory may be written, so its
+    view is read-only. A tensor that is not plain memory is refused: one that requires a gradient,
+    is sparse, quantised or lazily conjugated, or holds 8-bit floats.
 
     >>> nd.from_dlpack(np.arange(3)).tolist()
     [0, 1, 2]

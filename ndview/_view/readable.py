@@ -76,6 +76,12 @@ class Readable(Strided):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        """A capsule of bools, integers, floats or complex numbers.
+
+        It holds a copy, or under `copy=False` is refused, if the memory is shared or misaligned, or
+        a stride is negative or not a whole number of elements. Read-only memory is lent only under
+        `copy=False`, and never in a legacy capsule, which has no flag for it.
+        """
         return exporting.to_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -38,6 +38,16 @@ def einsum(subscripts: str, *operands: Tensor, out: Tensor | None = None) -> Any
 
     It multiplies two tensors at a time, in a good order, and needs memory for those products.
 
+    A letter that is repeated within an operand takes a diagonal, `...` stands for the axes that
+    have no letter, and an axis of size 1 broadcasts. With no `->`, the result has `...` and then
+    the letters that appear once, in ASCII order. If the result leaves out `...`, those axes are
+    summed, as in PyTorch. Half types keep their partial results in float32.
+
+    The order is the cheapest for up to five operands, and greedy for more. It decides the rounding,
+    so it ignores the strides and the size of the batch: the result's first axis, its `...`, and any
+    of its axes that two operands share. With three operands or more, resizing another axis may
+    change the last bits.
+
     >>> nd.einsum("bi,ij,bj->b", nd.ones((2, 3)), nd.eye(3), nd.ones((2, 3))).tolist()
     [3.0, 3.0]
     """
