@@ -244,23 +244,37 @@ int ndv_weight_unpack(const ndv_view *out, const ndv_weight *weight, const ndv_v
     return ndv_finish(&call, NDV_OP_UNPACK, &what, NDV_WORDS(what), stream);
 }
 
+/* An instruction sees only bytes in whole panels, and would take fewer rows than there are. */
+static int require_fit(const ndv_call *call, const weight_type *type, int64_t experts) {
+    const ndv_tensor *out = &call->operands[NDV_LINEAR_OUT], *x = &call->operands[NDV_LINEAR_X];
+    const ndv_format format = ndv_format_of(type->format);
+    const bool fits = out->rank > 0 && experts * out->shape[out->rank - 1] == type->rows &&
+                      x->rank > 0 && x->shape[x->rank - 1] == type->columns;
+    if (fits && (format.group || widens_to(format.dtype, out->dtype))) return NDV_OK;
+    const int status =
+        ndv_fail(fits ? NDV_ERROR_DTYPE : NDV_ERROR_SHAPE,
+                 "the views do not suit a %s weight of shape (%lld, %lld)",
+                 ndv_format_name(type->format), (long long)type->rows, (long long)type->columns);
+    return ndv_refuse_views(call, status, ndv_last_error());
+}
+
 int ndv_linear(const ndv_view *out, const ndv_view *x, const ndv_weight *weight,
                const ndv_view *bias, void *stream) {
     NDV_TRY(ndv_blame(__func__, require_pointer(weight, "weight")));
     ndv_call call;
     NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(x), {NULL, &weight->panels}, OPTIONAL(bias)));
+    NDV_TRY(require_fit(&call, &weight->type, 1));
+    return ndv_finish(&call, NDV_OP_LINEAR, (int64_t[]){weight->type.format}, 1, stream);
+}
 
-    /* The instruction sees only bytes in whole panels, and would take fewer rows than there are. */
-    const weight_type *type = &weight->type;
-    const ndv_format format = ndv_format_of(type->format);
-    const bool fits = out->rank > 0 && out->shape[out->rank - 1] == type->rows && x->rank > 0 &&
-                      x->shape[x->rank - 1] == type->columns;
-    if (!fits || !(format.group || widens_to(format.dtype, out->dtype))) {
-        const int status = ndv_fail(fits ? NDV_ERROR_DTYPE : NDV_ERROR_SHAPE,
-                                    "the views do not suit a %s weight of shape (%lld, %lld)",
-                                    ndv_format_name(type->format), (long long)type->rows,
-                                    (long long)type->columns);
-        return ndv_refuse_views(&call, status, ndv_last_error());
-    }
-    return ndv_finish(&call, NDV_OP_LINEAR, (int64_t[]){type->format}, 1, stream);
+int ndv_linear_experts(const ndv_view *out, const ndv_view *x, const ndv_weight *weight,
+                       const ndv_view *experts, const ndv_view *bias, void *stream) {
+    NDV_TRY(ndv_blame(__func__, require_pointer(weight, "weight")));
+    ndv_call call;
+    NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(x), {NULL, &weight->panels},
+                  ANYWHERE(experts), OPTIONAL(bias)));
+    const int64_t n = out->rank > 0 ? out->shape[out->rank - 1] : 0;
+    const ndv_stack stack = {weight->type.format, n > 0 ? weight->type.rows / n : 0};
+    NDV_TRY(require_fit(&call, &weight->type, stack.experts));
+    return ndv_finish(&call, NDV_OP_LINEAR_EXPERTS, &stack, NDV_WORDS(stack), stream);
 }

@@ -88,17 +88,52 @@ bool ndv_unpack_bounds(const ndv_instruction *in, int operand, ndv_bounds *bound
     return true;
 }
 
-int ndv_check_linear(const ndv_instruction *in) {
-    NDV_TRY(require_operands(in, 3, 4));
-    NDV_TRY(require_format(in, 1));
+/* What both products ask of out, x, the bias's dtype, and a weight of at least so many rows. */
+static int require_product(const ndv_instruction *in, const ndv_tensor *bias, int64_t rows) {
     const ndv_tensor *out = in->operands, *x = out + NDV_LINEAR_X,
                      *weight = out + NDV_LINEAR_WEIGHT;
-    const ndv_tensor *bias = in->count > NDV_LINEAR_BIAS ? out + NDV_LINEAR_BIAS : out;
-    const int last = out->rank - 1;
-    NDV_TRY(require_shapes(last >= 0 && x->rank == out->rank && ndv_same_extents(x, out, last) &&
-                           ndv_same_shape(bias, out) && ndv_is_in_panels(weight)));
-    NDV_TRY(require_weight(in, weight, 0, out->shape[last]));
+    NDV_TRY(require_shapes(x->rank == out->rank && ndv_same_extents(x, out, out->rank - 1) &&
+                           ndv_is_in_panels(weight)));
+    NDV_TRY(require_weight(in, weight, 0, rows));
     NDV_TRY(require_width(in, weight, x));
     return require_dtypes(widens_to(out->dtype, NDV_FLOAT32) && widens_to(x->dtype, out->dtype) &&
                           widens_to(bias->dtype, out->dtype));
+}
+
+int ndv_check_linear(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 3, 4));
+    NDV_TRY(require_format(in, 1));
+    const ndv_tensor *out = in->operands;
+    const ndv_tensor *bias = in->count > NDV_LINEAR_BIAS ? out + NDV_LINEAR_BIAS : out;
+    NDV_TRY(require_shapes(out->rank > 0 && ndv_same_shape(bias, out)));
+    return require_product(in, bias, out->shape[out->rank - 1]);
+}
+
+int ndv_check_linear_experts(const ndv_instruction *in) {
+    NDV_TRY(require_operands(in, 4, 5));
+    NDV_TRY(require_format(in, NDV_WORDS(ndv_stack)));
+    const int64_t experts = ((const ndv_stack *)in->attributes)->experts;
+    NDV_TRY(require_attributes(within(experts, 0, INT32_MAX)));
+    const ndv_tensor *out = in->operands, *ids = out + NDV_EXPERTS_IDS;
+    const ndv_tensor *bias = in->count > NDV_EXPERTS_BIAS ? out + NDV_EXPERTS_BIAS : out;
+    NDV_TRY(require_shapes(out->rank == ids->rank + 1 && ndv_same_extents(ids, out, ids->rank)));
+    const int64_t n = out->shape[ids->rank];
+    int64_t rows;
+    NDV_TRY(require_shapes(!__builtin_mul_overflow(experts, n, &rows)));
+    if (bias != out)
+        NDV_TRY(
+            require_shapes(bias->rank == 2 && bias->shape[0] == experts && bias->shape[1] == n));
+    NDV_TRY(require_dtypes(ndv_is_integer(ids->dtype)));
+    return require_product(in, bias, rows);
+}
+
+static int refuse_expert(const char *value, long long experts) {
+    return ndv_fail(NDV_ERROR_BOUNDS, "there is no expert %s in a stack of %lld", value, experts);
+}
+
+/* Elsewhere -1 often stands for no expert, so here it must not stand for the last. */
+bool ndv_expert_bounds(const ndv_instruction *in, int operand, ndv_bounds *bounds) {
+    (void)operand;
+    *bounds = (ndv_bounds){0, ((const ndv_stack *)in->attributes)->experts, refuse_expert};
+    return true;
 }

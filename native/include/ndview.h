@@ -412,6 +412,14 @@ NDV_API int ndv_weight_unpack(const ndv_view *out, const ndv_weight *weight,
 NDV_API int ndv_linear(const ndv_view *out, const ndv_view *x, const ndv_weight *weight,
                        const ndv_view *bias, void *stream);
 
+/* As ndv_linear, but the weight is a stack of experts of n rows each, and each row of x is
+ * multiplied by the one that it names. To send a row to several, repeat it with a stride of 0.
+ *   out      (..., n), where n divides the weight's rows
+ *   experts  (...), integers from 0 to rows / n - 1; anywhere. A bad one on a GPU gives zeros.
+ *   bias     optional; (rows / n, n); it may be half */
+NDV_API int ndv_linear_experts(const ndv_view *out, const ndv_view *x, const ndv_weight *weight,
+                               const ndv_view *experts, const ndv_view *bias, void *stream);
+
 /* ==== Softmax and norms ==== */
 
 /* exp(x) / sum(exp(x)) along an axis, and the logarithm of that.

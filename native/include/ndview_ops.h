@@ -154,7 +154,7 @@ typedef enum {
     NDV_OP_MAX_POOL,
     NDV_OP_AVG_POOL,
 
-    /* The next four work on packed weights, and their first attribute is the weight's format. A
+    /* The next five work on packed weights, and their first attribute is the weight's format. A
      * "weight" is uint8 with no gaps in a row, in one of the layouts of core/formats.h: (rows,
      * bytes in a row) in the standard one, or (panels, bytes in a row, NDV_PANEL_ROWS) in panels.
      */
@@ -183,6 +183,14 @@ typedef enum {
      *   weight      in panels, with at least n rows
      *   bias        optional; (..., n), of a dtype that x may have */
     NDV_OP_LINEAR,
+
+    /* The same, but each row is multiplied by the expert that it names, and gets that one's bias.
+     *   out, x      as above
+     *   weight      in panels, with at least experts * n rows
+     *   ids         (...) integers, from 0 to experts - 1
+     *   bias        optional; (experts, n), of a dtype that x may have
+     *   attributes  an ndv_stack, from core/weights.h */
+    NDV_OP_LINEAR_EXPERTS,
 
     NDV_OP_COUNT
 } ndv_opcode;

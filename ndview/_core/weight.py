@@ -39,7 +39,7 @@ class WeightHandle:
         return math.prod(self._shape[:-1])
 
     def _panels(self) -> Handle:
-        """The bytes in panels, if it is a matrix. The first call may have to repack them."""
+        """The bytes in panels, unless it is a vector. The first call may have to repack them."""
         raise NotImplementedError
 
 

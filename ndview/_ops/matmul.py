@@ -28,7 +28,7 @@ from .._errors import DTypeError, RangeError, ShapeError
 from .._native import lib
 from .._typing import of_several
 from .converting import plan_wrapping
-from .weights import check_linear_shapes, packed_linear
+from .weights import check_linear_shapes, linear_by_experts, packed_linear
 
 
 @of_several
@@ -62,16 +62,27 @@ def matmul_shape(
 
 @of_several
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    experts: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Any:
     """`x @ weight.T + bias`, for a weight of shape (out_features, in_features).
 
     A float32 `x` may meet float16 or bfloat16 weights, which are read where they are. The weight
     may also be a `Weight`, which is quicker; see `pack`.
 
+    With `experts`, the weight is a `Weight` of shape (experts, out_features, in_features), and the
+    bias has a row for each. Row i of `x` is multiplied by `weight[experts[i]]`. The two broadcast,
+    so `x[:, None]` goes to all the experts that a (tokens, chosen) array names.
+
     >>> nd.linear(nd.ones((1, 3)), nd.ones((2, 3), nd.bfloat16)).tolist()
     [[3.0, 3.0]]
     """
+    if experts is not None:
+        return linear_by_experts(x, weight, bias, experts, out)
     if isinstance(weight, WeightHandle):
         return packed_linear(x, weight, bias, out)
     if bias is None:

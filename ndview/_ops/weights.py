@@ -7,20 +7,21 @@ from typing import Any
 
 from .._core.formats import Format
 from .._core.handle import Handle, Tensor, dtype_of
-from .._core.layout import Layout, Shape, contiguous
-from .._core.program import Plan, result_layout, rule, single
+from .._core.layout import Layout, Shape, broadcast_shapes, contiguous
+from .._core.program import Plan, result_layout, rule, single, variadic_rule
 from .._core.weight import WeightHandle
 from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute
 from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
 from .._dtypes import FLOATS, HALVES, DType, common_dtype, float32, require_dtype
-from .._errors import ShapeError
+from .._errors import DTypeError, ShapeError
 from .._native import lib
 
 
 def check_linear_shapes(op: str, x: Shape, weight: Shape) -> None:
     if len(weight) != 2:
-        raise ShapeError(f"{op}: weight must have shape (out, in), not {weight}")
+        advice = "; a stack of them needs experts=" if len(weight) == 3 else ""
+        raise ShapeError(f"{op}: weight must have shape (out, in), not {weight}{advice}")
     if x[-1:] != weight[1:]:
         raise ShapeError(
             f"{op}: x of shape {x} must end in the {weight[1]} input features of a weight of shape "
@@ -33,9 +34,13 @@ def packed_linear(x: Tensor, weight: WeightHandle, bias: Tensor | None, out: Ten
     if bias is None:
         return execute("linear", _plan_linear, (x, weight._panels()), attributes, out)
     if is_scalar(bias):
-        dtype = _product_dtype("linear", [dtype_of(as_operand(x))], weight._format)
-        bias = scalar_operand("linear", as_scalar(bias), dtype)
+        bias = _scalar_bias(x, weight, bias)
     return execute("linear", _plan_biased_linear, (x, weight._panels(), bias), attributes, out)
+
+
+def _scalar_bias(x: Tensor, weight: WeightHandle, bias: Any) -> Tensor:
+    dtype = _product_dtype("linear", [dtype_of(as_operand(x))], weight._format)
+    return scalar_operand("linear", as_scalar(bias), dtype)
 
 
 def _product_dtype(op: str, dtypes: list[DType], format: Format) -> DType:
@@ -69,6 +74,45 @@ def _plan_linear(
     op: str, out: Layout | None, x: Layout, panels: Layout, shape: Shape, format: Format
 ) -> Plan:
     return _plan_biased_linear(op, out, x, panels, None, shape, format)
+
+
+def linear_by_experts(
+    x: Tensor, stack: Any, bias: Tensor | None, experts: Tensor, out: Tensor | None
+) -> Any:
+    if not isinstance(stack, WeightHandle):
+        raise DTypeError(
+            f"linear: experts= needs a Weight, not {type(stack).__name__}; make one with pack"
+        )
+    if len(stack._shape) != 3:
+        raise ShapeError(
+            f"linear: experts= needs a weight of shape (experts, out, in), not {stack._shape}"
+        )
+    if is_scalar(bias):
+        bias = _scalar_bias(x, stack, bias)
+    inputs = (x, stack._panels(), experts, *([] if bias is None else [bias]))
+    return execute("linear", _plan_linear_by_experts, inputs, (stack._shape, stack._format), out)
+
+
+@variadic_rule
+def _plan_linear_by_experts(
+    op: str, out: Layout | None, inputs: tuple[Layout, ...], shape: Shape, format: Format
+) -> Plan:
+    x, panels, ids, *biases = inputs
+    check_linear_shapes(op, x.shape, shape[1:])
+    if ids.dtype.kind not in "iu":
+        raise DTypeError(f"{op}: experts must be integers, not {ids.dtype}")
+    # NumPy's rule would pair (tokens,) with the wrong axis of (tokens, chosen).
+    if ids.ndim not in (0, x.ndim - 1):
+        raise ShapeError(
+            f"{op}: experts of shape {ids.shape} must have an axis for each of x's but the last, "
+            f"and x has shape {x.shape}; x[..., None, :] sends each row to several"
+        )
+    rows = broadcast_shapes(op, [x.shape[:-1], ids.shape], "the shapes of x's rows and of experts")
+    dtype = _product_dtype(op, [each.dtype for each in (x, *biases)], format)
+    result = result_layout(op, out, (*rows, shape[1]), dtype)
+    operands = [x.broadcast_to(op, (*rows, shape[2])), panels, ids.broadcast_to(op, rows)]
+    operands += [bias.broadcast_to(op, shape[:2]) for bias in biases]
+    return single(lib.NDV_OP_LINEAR_EXPERTS, result, operands, [format.code, shape[0]])
 
 
 def unpack(op: str, weight: WeightHandle, dtype: DType) -> Any:

@@ -7,12 +7,13 @@ gets them by a plain copy.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._core.formats import PANEL_ROWS, Format
-from .._core.handle import new_handle
+from .._core.handle import new_handle, running_eagerly
 from .._core.layout import Shape, contiguous
 from .._core.storage import FileStorage
 from .._core.weight import WeightHandle, is_in_panels
@@ -55,6 +56,22 @@ def standard_chunks(op: str, weight: WeightHandle) -> Iterator[View]:
             _release(part)
 
 
+def some_rows(op: str, weight: WeightHandle, rows: range) -> View:
+    """Their bytes, which are copied only if they share a panel with other rows."""
+    data = weight._data
+    assert isinstance(data, View)
+    if not is_in_panels(data):
+        return data[rows.start : rows.stop]
+    first, skipped = divmod(rows.start, PANEL_ROWS)
+    panels = data[first : -(-rows.stop // PANEL_ROWS)]
+    if skipped == rows.stop % PANEL_ROWS == 0:
+        return panels
+    with running_eagerly():
+        copy, own = _new_bytes(len(rows), data.shape[1]), range(skipped, skipped + len(rows))
+        weights.copy_rows(op, weight._format, copy, 0, panels.to("cpu"), own)
+        return copy.freeze().to(data.device)
+
+
 def _encoded(op: str, values: View, format: Format) -> View:
     """The standard bytes of a matrix of floats."""
     shape = len(values), format.row_bytes(op, values.shape)
@@ -67,7 +84,10 @@ def _encoded(op: str, values: View, format: Format) -> View:
 
 
 def _chunks_in_format(op: str, source: View | WeightHandle, format: Format) -> Iterator[View]:
-    if isinstance(source, View):
+    if isinstance(source, View) and source.ndim > 2:
+        for matrix in source:
+            yield from _chunks_in_format(op, matrix, format)
+    elif isinstance(source, View):
         for rows in _chunks_of_rows(len(source), source.shape[1] * source.dtype.itemsize):
             part = source[rows.start : rows.stop]
             yield _encoded(op, part.to("cpu"), format)
@@ -76,7 +96,7 @@ def _chunks_in_format(op: str, source: View | WeightHandle, format: Format) -> I
         yield from standard_chunks(op, source)
     else:
         for chunk in standard_chunks(op, source):
-            part_shape = len(chunk), source._shape[1]
+            part_shape = len(chunk), source._shape[-1]
             values = weights.unpack(op, source._of(chunk, part_shape, source._format), float32)
             yield _encoded(op, values, format)
 
@@ -85,8 +105,9 @@ def into_panels(
     op: str, sources: Sequence[View | WeightHandle], shape: Shape, format: Format
 ) -> LocalView:
     """The rows of all the matrices in `sources`, which together have `shape`, on the host."""
-    panels = _new_bytes(-(-shape[0] // PANEL_ROWS), format.row_bytes(op, shape), PANEL_ROWS)
-    panels[shape[0] // PANEL_ROWS :].fill(0)
+    rows = math.prod(shape[:-1])
+    panels = _new_bytes(-(-rows // PANEL_ROWS), format.row_bytes(op, shape), PANEL_ROWS)
+    panels[rows // PANEL_ROWS :].fill(0)
     top = 0
     for source in sources:
         for chunk in _chunks_in_format(op, source, format):

@@ -24,7 +24,7 @@ from .._dispatch.indexing import as_index_tensor, holds_tensors
 from .._dtypes import FLOATS, DTypeLike, as_dtype, float32, require_dtype
 from .._errors import ArgumentError, BoundsError, DeviceError, DTypeError, FormatError, ShapeError
 from .._ops import weights
-from .packing import BYTE, into_panels, standard_chunks
+from .packing import BYTE, into_panels, some_rows, standard_chunks
 from .views import LocalView, SharedView, View, as_view, device_for_unpickling
 
 _MADE_BY_PACK = ("float32", "float16", "bfloat16", "q8_0", "q4_0")
@@ -112,9 +112,23 @@ class Weight(WeightHandle):
         if as_device("to", device) == self._data._storage.device:
             return self
         with running_eagerly():
-            if is_in_panels(data := self._data) or len(self._shape) != 2:
+            if is_in_panels(data := self._data) or len(self._shape) < 2:
                 return self._over(data.to(device))
             return _packed("to", [self], self._shape, self._format, device)
+
+    def reshape(self, *shape: ShapeLike) -> Weight:
+        """The same rows, grouped in another way. The last axis must stay, and one size may be -1.
+
+        >>> nd.pack(nd.ones((6, 32))).reshape(2, -1, 32).shape
+        (2, 3, 32)
+        """
+        values = np.broadcast_to(np.False_, self._shape)  # takes no memory
+        wanted = as_view("reshape", values).reshape(*shape).shape
+        if wanted[-1:] != self._shape[-1:] or (len(wanted) < 2 <= len(self._shape)):
+            raise ShapeError(
+                f"reshape: a Weight keeps its rows, so shape {self._shape} cannot become {wanted}"
+            )
+        return self._of(self._data, wanted, self._format)
 
     def unpack(self, dtype: DTypeLike = float32) -> SharedView:
         """A new view of its values.
@@ -148,7 +162,7 @@ class Weight(WeightHandle):
             yield array
 
     def _panels(self) -> View:
-        if not is_in_panels(self._data) and len(self._shape) == 2:
+        if not is_in_panels(self._data) and len(self._shape) >= 2:
             with _repacking, running_eagerly():
                 if not is_in_panels(self._data):
                     packed = _packed("pack", [self], self._shape, self._format, self.device)
@@ -179,7 +193,7 @@ class Weight(WeightHandle):
             raise BoundsError(f"index {place} is out of range for axis 0 of size {len(self)}")
         rows = math.prod(inner[:-1])
         top = place % len(self) * rows
-        return self._of(self._data[top : top + rows], inner, self._format)
+        return self._of(some_rows("indexing", self, range(top, top + rows)), inner, self._format)
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -240,7 +254,8 @@ def pack(weight: Tensor | Weight | Sequence[Tensor | Weight], format: str | None
     """Lays out a matrix of shape (out, in) for `linear`, converting it to `format` if given.
 
     The formats that it makes are "float32", "float16", "bfloat16", "q8_0" and "q4_0". A list of
-    matrices is joined row after row, so that one product serves them all.
+    matrices is joined row after row, so that one product serves them all. A stack of shape
+    (experts, out, in) stays a stack.
 
     >>> w = nd.pack([nd.ones((1, 32)), nd.zeros((2, 32))], "q4_0")
     >>> nd.linear(nd.full(32, 127.0), w).tolist()
@@ -251,7 +266,10 @@ def pack(weight: Tensor | Weight | Sequence[Tensor | Weight], format: str | None
     if not sources:
         raise ArgumentError("pack: the list of matrices is empty")
     shapes, devices = [x.shape for x in sources], {x.device for x in sources}
-    if len({shape[1] for shape in shapes}) > 1:
+    for shape in shapes:
+        if len(shape) != 2 and (is_list or len(shape) != 3):  # a stack must come by itself
+            raise ShapeError(f"pack: a weight must have shape (out, in), not {shape}")
+    if len({shape[-1] for shape in shapes}) > 1:
         raise ShapeError(f"pack: matrices must have one width to be joined, not shapes {shapes}")
     if len(devices) > 1:
         raise DeviceError(
@@ -262,7 +280,7 @@ def pack(weight: Tensor | Weight | Sequence[Tensor | Weight], format: str | None
     if len(sources) == 1 and isinstance(only := sources[0], Weight) and only._format == target:
         only._panels()
         return only
-    shape = sum(shape[0] for shape in shapes), shapes[0][1]
+    shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
     with running_eagerly(), holding("pack", sources, None):
         return _packed("pack", sources, shape, target, devices.pop())
 
@@ -274,8 +292,6 @@ def _is_matrix(item: Any) -> bool:
 
 def _as_source(matrix: Tensor | Weight) -> View | Weight:
     source = matrix if isinstance(matrix, Weight) else as_view("pack", matrix)
-    if len(source.shape) != 2:
-        raise ShapeError(f"pack: a weight must have shape (out, in), not {source.shape}")
     if isinstance(source, View):
         require_dtype("pack", source.dtype, FLOATS)
     (source._data if isinstance(source, Weight) else source)._check_readable("pack")

@@ -6,7 +6,7 @@ import copy
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import ndview as nd
 
@@ -28,6 +28,13 @@ def check_format(format: str | None) -> None:
 
 def gguf_naming(role: str, layer: int | None) -> str:
     return role if layer is None else f"blk.{layer}.{role}"
+
+
+class Members(NamedTuple):
+    """One projection of every expert, as the file has it."""
+
+    matrices: Sequence[Any]
+    bias: nd.View | None  # with a row for each
 
 
 class Checkpoint:
@@ -73,7 +80,9 @@ class Checkpoint:
 
     def take(self, role: str, shape: tuple[int, ...], suffix: str = ".weight") -> Any:
         """A view or a `Weight` as the file has it, which must be copied if it is kept."""
-        name = self._naming(role, self._layer) + suffix
+        return self._take(self._naming(role, self._layer) + suffix, shape)
+
+    def _take(self, name: str, shape: tuple[int, ...]) -> Any:
         if name not in self._tensors:
             raise ModelError(f"{self.name} has no tensor {name}")
         tensor = self._tensors[name]
@@ -121,6 +130,30 @@ class Checkpoint:
         matrices = tuple(self.take(role, (rows[role], width)) for role in rows)
         return SmoothedLinear((), matrices, self._bias(rows), format)
 
+    def gated_experts(self, count: int, inner: int, width: int) -> list[Projection]:
+        """The stacks of gates and of up projections, joined if they can be, and of down ones."""
+        is_joined = self.has("ffn_gate_up_exps") or self.has("ffn_gate_up_exps", "")
+        roles = ["ffn_gate_up_exps"] if is_joined else ["ffn_gate_exps", "ffn_up_exps"]
+        parts = [self._members(role, (count, 2 * inner // len(roles), width)) for role in roles]
+        down = self._members("ffn_down_exps", (count, width, inner))
+        return [*self.stacks(*parts), *self.stacks(down)]
+
+    def stacks(self, *parts: Members) -> list[Projection]:
+        """Joins each expert's rows of neighbouring parts, as `linear` joins layers."""
+
+        def kind(part: Members) -> tuple[str, bool]:
+            return self._format_for(part.matrices[0]), part.bias is None
+
+        stacks = []
+        for _, group in itertools.groupby(parts, kind):
+            matrices, biases = zip(*group, strict=True)
+            weight = self._pack([*itertools.chain(*zip(*matrices, strict=True))])
+            bias = None
+            if biases[0] is not None:
+                bias = nd.concat(biases, 1).astype(nd.float32).to(self.device).freeze()
+            stacks.append(Projection(weight.reshape(len(matrices[0]), -1, weight.shape[1]), bias))
+        return stacks
+
     def refuse_unused(self, harmless: Sequence[str] = ()) -> None:
         """A tensor that nothing took is arithmetic that was left out, unless a pattern fits it."""
         for name in sorted(self._unused):
@@ -134,6 +167,17 @@ class Checkpoint:
             return None
         bias: nd.View = nd.concat([self.vector(x, rows[x], ".bias") for x in rows]).freeze()
         return bias
+
+    def _members(self, role: str, shape: tuple[int, int, int]) -> Members:
+        """A file has one stack, or a matrix for each expert, numbered where its name has "{}"."""
+        name = self._naming(role, self._layer)
+        if "{}" in name and f"{name.format(0)}.weight" in self._tensors:
+            names = [f"{name.format(expert)}.weight" for expert in range(shape[0])]
+            return Members([self._take(each, shape[1:]) for each in names], None)
+        name = name.replace("{}.", "")
+        stack = self._take(name if name in self._tensors else f"{name}.weight", shape)
+        has_bias = f"{name}.bias" in self._tensors
+        return Members(list(stack), self._take(f"{name}.bias", shape[:2]) if has_bias else None)
 
     def _format_for(self, matrix: Any) -> str:
         """A matrix whose rows are not whole blocks cannot be quantised, and stays as it is."""

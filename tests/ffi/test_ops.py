@@ -284,6 +284,13 @@ def linear(c):
 
 
 @case
+def linear_experts(c):
+    x, bias, weight = c.new(3, 64), c.new(5, 7), random_weight(c.rng, (35, 64), "q4_1")
+    ids, stack = c.of([4, 0, 4]), weight.reshape(5, 7, 64).to(c.device)
+    return "linear_experts", nd.linear(x, stack, bias, experts=ids), x, c.weight(weight), ids, bias
+
+
+@case
 def weight_unpack(c):
     weight, indices = random_weight(c.rng, (35, 64), "q5_0"), c.of([34, -35, 3])
     return "weight_unpack", weight.to(c.device)[indices], c.weight(weight), indices

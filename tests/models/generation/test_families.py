@@ -29,6 +29,8 @@ VARIANTS = [
     ("mistral", {"use_sliding_window": False, "hidden_act": "relu"}),  # only Qwen has that switch
     ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     ("qwen3", {"sliding_window": 9, "max_window_layers": 0, "rope_scaling": YARN}),
+    ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [1], "head_dim": 32}),
+    ("qwen3_moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 9}),
     (
         "gemma3_text",
         {
@@ -93,8 +95,9 @@ def test_a_gguf_file_gives_the_logits_of_its_folder(tmp_path, family, changes):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
 
 
-def test_quantising_on_loading_gives_the_bits_of_a_quantised_file(tmp_path):
-    config = config_of("qwen2")
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_moe"])
+def test_quantising_on_loading_gives_the_bits_of_a_quantised_file(tmp_path, family):
+    config = config_of(family)
     from_file = Generator(write_gguf(tmp_path / "x.gguf", config, type_of=lambda name: "Q8_0"))
     from_folder = Generator(write_folder(tmp_path, config), format="q8_0", cache_dtype=nd.float16)
     assert_same_bits(from_file.logits(TOKENS), from_folder.logits(TOKENS))

@@ -7,6 +7,8 @@ import pytest
 
 import ndview as nd
 
+from . import experts
+
 VOCABULARY = 400
 
 _SIZES = {
@@ -21,11 +23,26 @@ _SIZES = {
     "eos_token_id": 2,
 }
 
+_MULTIPLIERS = {
+    "attention_multiplier": 0.125,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
+
 FAMILIES = {
     "llama": {"rope_theta": 50000.0},
     "mistral": {"sliding_window": 20, "head_dim": 8},
     "qwen2": {"tie_word_embeddings": True, "rope_theta": 1e6},
     "qwen3": {"head_dim": 32},
+    "granite": _MULTIPLIERS,
+    "granitemoe": _MULTIPLIERS | {"num_local_experts": 5, "num_experts_per_tok": 3},
+    "qwen3_moe": {
+        "num_experts": 6,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "norm_topk_prob": True,
+    },
     "gemma3_text": {
         "num_hidden_layers": 6,
         "head_dim": 32,
@@ -36,6 +53,7 @@ FAMILIES = {
         "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     },
 }
+_GGUF_NAMES = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}
 
 
 def config_of(family, **changes):
@@ -46,7 +64,7 @@ def _head_dim(config):
     return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
 
 
-def _layer_shapes(config):
+def _layer_shapes(config, layer):
     family, width, inner = config["model_type"], config["hidden_size"], config["intermediate_size"]
     q, kv = (config[f"num_{x}_heads"] * _head_dim(config) for x in ("attention", "key_value"))
     attention = {"q": (q, width), "k": (kv, width), "v": (kv, width), "o": (width, q)}
@@ -60,8 +78,10 @@ def _layer_shapes(config):
     norms = ["input", "post_attention"]
     norms += ["pre_feedforward", "post_feedforward"] if family == "gemma3_text" else []
     shapes |= {f"{name}_layernorm.weight": (width,) for name in norms}
-    if family in ("qwen3", "gemma3_text"):
+    if family in ("qwen3", "qwen3_moe", "gemma3_text"):
         shapes |= {f"self_attn.{x}_norm.weight": (_head_dim(config),) for x in "qk"}
+    if sparse := experts.shapes_of(config, layer):
+        return {name: x for name, x in shapes.items() if not name.startswith("mlp.")} | sparse
     return shapes
 
 
@@ -71,7 +91,8 @@ def tensors_of(config):
     if not config.get("tie_word_embeddings"):
         shapes["lm_head.weight"] = table
     for layer in range(config["num_hidden_layers"]):
-        shapes |= {f"model.layers.{layer}.{x}": shape for x, shape in _layer_shapes(config).items()}
+        own = _layer_shapes(config, layer)
+        shapes |= {f"model.layers.{layer}.{x}": shape for x, shape in own.items()}
     rng, norm_mean = np.random.default_rng(0), config["model_type"] != "gemma3_text"
     return {
         name: 0.15 * rng.standard_normal(shape, np.float32) + (norm_mean and "norm" in name)
@@ -91,7 +112,7 @@ def write_folder(folder, config, tensors=None, **files):
 def write_gguf(path, config, keys=None, extra_tensors=None, type_of=lambda name: "F32"):
     """Converts as llama.cpp does, with the `gguf` package. `type_of` picks each matrix's type."""
     gguf = pytest.importorskip("gguf")
-    family = {"mistral": "llama", "gemma3_text": "gemma3"}.get(x := config["model_type"], x)
+    family = _GGUF_NAMES.get(config["model_type"], config["model_type"])
     writer = gguf.GGUFWriter(path, family)
     _add_config(writer, config)
     for key, value in (keys or {}).items():
@@ -99,15 +120,17 @@ def write_gguf(path, config, keys=None, extra_tensors=None, type_of=lambda name:
         writer.add_key_value(
             key, value, types.UINT32 if type(value) is int else types.get_type(value)
         )
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
-    for name, values in tensors_of(config).items():
-        if family == "llama" and ("q_proj" in name or "k_proj" in name):
+    code = next(code for code, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
+    names = gguf.get_tensor_name_map(code, config["num_hidden_layers"])
+    for name, values in experts.as_in_gguf(tensors_of(config)).items():
+        if family in ("llama", "granite", "granitemoe") and ("q_proj" in name or "k_proj" in name):
             halves = values.reshape(-1, 2, _head_dim(config) // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         if family == "gemma3" and "norm" in name:
             values = values + 1
         name = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        stored = gguf.GGMLQuantizationType[type_of(name) if values.ndim == 2 else "F32"]
+        is_weight = values.ndim >= 2 and not name.endswith(("bias", "gate_inp.weight"))
+        stored = gguf.GGMLQuantizationType[type_of(name) if is_weight else "F32"]
         writer.add_tensor(name, gguf.quants.quantize(values, stored), raw_dtype=stored)
     for name, values in (extra_tensors or {}).items():
         writer.add_tensor(name, np.asarray(values, np.float32))
@@ -126,6 +149,12 @@ def _add_config(writer, config):
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    experts.add_config(writer, config)
+    if "logits_scaling" in config:
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
     if "head_dim" in config:
         writer.add_key_length(config["head_dim"])
         writer.add_value_length(config["head_dim"])

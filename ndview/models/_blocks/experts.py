@@ -1,0 +1,58 @@
+"""A mixture of experts: feed-forward blocks, of which each token goes through a few."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import ndview as nd
+
+from .batch import Batch
+from .linear import Linear, Projection
+from .network import Block, Transform
+
+#: Gives an expert's hidden values from its gate and its up projection.
+Gating: TypeAlias = Callable[[nd.View, nd.View], nd.View]
+
+
+@dataclass(frozen=True)
+class Glu:
+    activation: Transform
+
+    def __call__(self, gate: nd.View, up: nd.View) -> nd.View:
+        gated: nd.View = self.activation(gate) * up
+        return gated
+
+
+@dataclass(frozen=True)
+class Router:
+    scores: Linear
+    chosen: int
+    normalises: bool = True  # whether the softmax is over the chosen experts alone
+
+    def __call__(self, x: nd.View) -> tuple[nd.View, nd.View]:
+        """The weights and the ids of each token's experts, best first: (tokens, chosen) each."""
+        scores = self.scores(x)
+        best, ids = nd.topk(scores if self.normalises else nd.softmax(scores), self.chosen)
+        return nd.softmax(best) if self.normalises else best, ids
+
+
+@dataclass(frozen=True)
+class Experts(Block):
+    router: Router
+    gate_up: tuple[Projection, ...]  # stacks: one of both, or two if their formats differ
+    gating: Gating
+    down: Projection
+    output: None = None
+
+    def __call__(self, x: nd.View, batch: Batch | None) -> nd.View:
+        return self.mix(x, *self.router(x))
+
+    def mix(self, x: nd.View, weights: nd.View, ids: nd.View) -> nd.View:
+        """The weighted sum of each token's experts, which are added in the order of `ids`."""
+        parts = [nd.linear(x[:, None], *stack, experts=ids) for stack in self.gate_up]
+        gate, up = parts if len(parts) == 2 else nd.split(parts[0], 2, -1)
+        each = nd.linear(self.gating(gate, up), *self.down, experts=ids)
+        mixed: nd.View = nd.matmul(weights[:, None], each)[:, 0]
+        return mixed
