@@ -1,4 +1,4 @@
-/* Attention: the choice of kernel, the joining of parts, and the kernel for many queries.
+/* Attention: the choice of kernel, the joining of parts, and the kernel for any operands.
  *
  * That kernel's tile has 32 rows, 8 for each warp. It takes 32 keys at a time through shared
  * memory, where all the warps read them. */
@@ -187,5 +187,6 @@ int ndv_gpu_attention(const ndv_instruction *in, const ndv_queue *queue) {
     if (job.softcap > 0) job.softcap = fmin(fmax(job.softcap, FLT_MIN), FLT_MAX);
     if (suits_one_query_kernel(call))
         return run(one_query_kernel(job.operands[K].dtype), job, call, queue);
+    if (suits_halves_kernel(call, job, queue)) return run(halves_kernel(job), job, call, queue);
     return run(tile_kernel<float>(), job, call, queue);
 }

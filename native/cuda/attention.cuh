@@ -1,4 +1,4 @@
-/* What the two kernels of attention share. Both use an online softmax.
+/* What the kernels of attention share. All use an online softmax.
  *
  * The query heads that share a head of keys and values are computed together, so that those are
  * read once for all of them. A row is one query of one such head. A block takes a tile of rows of
@@ -213,6 +213,23 @@ template <class Scalar> struct AttentionKernel {
     int tile_rows, round_keys;
     size_t shared_bytes;
 };
+
+/* Whether k and v have one dtype, and each `length` elements of a row can be read with one load. */
+inline bool has_rows_of_whole_vecs(const ndv_attention_call &call, int length) {
+    auto is_whole = [&](const ndv_tensor &x) {
+        const int last = x.rank - 1;
+        uint64_t bits = uintptr_t(x.data) | x.shape[last] * x.item_size;
+        for (int axis = 0; axis < last; axis++) bits |= x.shape[axis] > 1 ? x.strides[axis] : 0;
+        return x.strides[last] == x.item_size && bits % (length * x.item_size) == 0;
+    };
+    const ndv_tensor &k = *call.operands[K], &v = *call.operands[V];
+    return k.dtype == v.dtype && is_whole(k) && is_whole(v);
+}
+
+/* attention_halves.cu */
+bool suits_halves_kernel(const ndv_attention_call &call, const Attention &job,
+                         const ndv_queue *queue);
+AttentionKernel<float> halves_kernel(const Attention &job);
 
 /* attention_one_query.cu */
 bool suits_one_query_kernel(const ndv_attention_call &call);

@@ -90,7 +90,7 @@ DEVICE void add_values(const Assignment &own, KeyRange keys, Vec<float, ROWS> we
     NO_UNROLL for (int first = 0; first < rows.count; first += IN_FLIGHT) {
         const Slab<T> slab(rows, first, own.column<float>(), own.job.value_dim);
         UNROLL for (int key = 0; key < IN_FLIGHT; key++) {
-            const auto of_key = shuffle_xor(weights, (threadIdx.x % WARP) ^ (first + key));
+            const auto of_key = shuffle(weights, first + key);
             UNROLL for (int row = 0; row < ROWS; row++) partials[row].add(of_key[row], slab[key]);
         }
     }
@@ -133,22 +133,12 @@ __global__ void __launch_bounds__(THREADS, 3)
     }
 }
 
-/* Whether every Vec of x's rows can be read with one load. */
-static bool is_whole_vecs(const ndv_tensor &x) {
-    const int last = x.rank - 1;
-    uint64_t bits = uintptr_t(x.data) | x.shape[last] * x.item_size;
-    for (int axis = 0; axis < last; axis++) bits |= x.shape[axis] > 1 ? x.strides[axis] : 0;
-    return x.strides[last] == x.item_size && bits % (N * x.item_size) == 0;
-}
-
 /* The kernel is right for any number of queries. The host cannot see how a packed q is divided, so
  * it goes by the average. Each further tile reads the keys again, which limits the group. */
 bool suits_one_query_kernel(const ndv_attention_call &call) {
     constexpr int MOST_TILES = 4;
-    const ndv_tensor &k = *call.operands[K], &v = *call.operands[V];
     return call.query_rows <= (call.operands[NDV_CU_SEQLENS_Q] ? call.sequences : 1) &&
-           call.heads <= MOST_TILES * ROWS * call.kv_heads && k.dtype == v.dtype &&
-           is_whole_vecs(k) && is_whole_vecs(v);
+           call.heads <= MOST_TILES * ROWS * call.kv_heads && has_rows_of_whole_vecs(call, N);
 }
 
 AttentionKernel<float> one_query_kernel(ndv_dtype keys) {

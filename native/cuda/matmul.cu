@@ -93,26 +93,3 @@ int ndv_gpu_matmul(const ndv_instruction *in, const ndv_queue *queue) {
     if (abs64(p.matrices[OUT].row) < abs64(p.matrices[OUT].col)) transpose(p);
     return multiply_in_tiles(p, queue);
 }
-
-/* A panel of floats is a row-major matrix of k by NDV_PANEL_ROWS, so it is a part of b as it is. */
-int multiply_by_float_panels(const ndv_instruction *in, ndv_dtype dtype, const ndv_queue *queue) {
-    static_assert(int(NDV_LINEAR_X) == A && int(NDV_LINEAR_WEIGHT) == B &&
-                  int(NDV_LINEAR_BIAS) == C);
-    const ndv_tensor &weight = in->operands[B];
-    const int last = in->operands[OUT].rank - 1;
-    const int64_t size = ndv_dtype_size(dtype), no_strides[NDV_MAX_RANK] = {};
-
-    ndv_tensor operands[MATRICES];
-    memcpy(operands, in->operands, in->count * sizeof *operands);
-    operands[B].strides = no_strides;
-    Product p = {1, operands[OUT].shape[last], operands[A].shape[last]};
-    p.batch = LoopNest<MATRICES>(operands, in->count, axes_from(last));
-    const auto rows = p.batch.take(0);
-    p.m = rows.extent;
-    for (int i = 0; i < in->count; i++)
-        p.matrices[i] = {operands[i].data, rows.strides[i], operands[i].strides[last],
-                         operands[i].dtype};
-    p.matrices[B] = {weight.data, NDV_PANEL_ROWS * size, size, dtype};
-    p.panel_gap = weight.strides[0] - NDV_PANEL_ROWS * size;
-    return multiply_in_tiles(p, queue);
-}

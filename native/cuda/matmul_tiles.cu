@@ -35,14 +35,14 @@ template <class Scalar, int QUADS> class SlabLoader {
 
   public:
     /* `across` is the stride along the tile's side, where `extent` elements are left, and `deeper`
-     * the stride along k. A quad never crosses the gap between two panels. */
-    DEVICE SlabLoader(ndv_dtype dtype, char *corner, int64_t across, int64_t deeper, int64_t extent,
-                      int64_t panel_gap = 0) {
+     * the stride along k. */
+    DEVICE SlabLoader(ndv_dtype dtype, char *corner, int64_t across, int64_t deeper,
+                      int64_t extent) {
         along_k = llabs(deeper) <= llabs(across);
         side = along_k ? threadIdx.x / (Tile::DEPTH / QUAD) : threadIdx.x * QUAD % Tile::SIDE;
         depth = along_k ? threadIdx.x * QUAD % Tile::DEPTH : threadIdx.x / (Tile::SIDE / QUAD);
         sides_left = at_most(extent - side, QUAD);
-        next = corner + side * across + side / NDV_PANEL_ROWS * panel_gap + depth * deeper;
+        next = corner + side * across + depth * deeper;
         const Run first = {next, along_k ? deeper : across,
                            along_k && sides_left ? QUAD : sides_left};
         is_one_load = !is_half<Scalar>(dtype) && first.is_vec<Scalar, QUAD>();
@@ -122,9 +122,8 @@ __global__ void __launch_bounds__(BLOCK, 2)
         const int64_t left = task % tiles_across * Tile::SIDE;
         SlabLoader<Scalar, QUADS> a_loader(a.dtype, a.data + item[A] + top * a.row, a.row, a.col,
                                            p.m - top);
-        char *b_corner = b.data + item[B] + left * b.col + left / NDV_PANEL_ROWS * p.panel_gap;
-        SlabLoader<Scalar, QUADS> b_loader(b.dtype, b_corner, b.col, b.row, p.n - left,
-                                           p.panel_gap);
+        SlabLoader<Scalar, QUADS> b_loader(b.dtype, b.data + item[B] + left * b.col, b.col, b.row,
+                                           p.n - left);
         auto fetch = [&](int64_t depth_left) {
             a_loader.fetch(a.dtype, a.row, a.col, at_most(depth_left, Tile::DEPTH));
             b_loader.fetch(b.dtype, b.col, b.row, at_most(depth_left, Tile::DEPTH));

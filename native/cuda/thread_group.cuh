@@ -18,6 +18,10 @@ template <class T> DEVICE T shuffle_xor(T value, int lanes) {
     return same_bits<T>(words);
 }
 
+template <class T> DEVICE T shuffle(T value, int from_lane) {
+    return shuffle_xor(value, (threadIdx.x % WARP) ^ from_lane);
+}
+
 /* `size` threads that are `spacing` apart, both powers of two. A block is a whole number of groups.
  * With a spacing of 1 and a size of 4, group 0 is threads 0 to 3 and group 1 is threads 4 to 7.
  * With a spacing of 2, group 0 is threads 0, 2, 4 and 6, and group 1 is threads 1, 3, 5 and 7. */

@@ -73,9 +73,9 @@ struct Weight {
     explicit Weight(const ndv_tensor &x)
         : data(x.data), stride(x.strides[0]), in_panels(ndv_is_in_panels(&x)) {}
 
-    /* Its bytes are read as words and as floats, though their dtype asks for no alignment. */
+    /* Its bytes are read as vectors and as floats, though their dtype asks for no alignment. */
     int check_alignment(const ndv_format &format) const {
-        const int size = in_panels ? sizeof(word) : format.group ? 1 : format.bytes;
+        const int size = in_panels ? sizeof(uint4) : format.group ? 1 : format.bytes;
         if ((uintptr_t(data) | stride) % size == 0) return NDV_OK;
         return ndv_fail(NDV_ERROR_ARGUMENT, "on a GPU, a weight must be aligned to %d bytes", size);
     }
@@ -104,3 +104,14 @@ template <class F> int with_format(ndv_format_code code, F f) {
 template <ndv_format_code CODE>
 constexpr bool IS_FLOAT_FORMAT =
     CODE == NDV_FORMAT_float32 || CODE == NDV_FORMAT_float16 || CODE == NDV_FORMAT_bfloat16;
+
+/* The elements of a float format. */
+template <ndv_format_code CODE>
+using FloatOf = std::conditional_t<CODE == NDV_FORMAT_float32, float,
+                                   std::conditional_t<CODE == NDV_FORMAT_float16, f16, bf16>>;
+
+/* As with_format, for the float ones. */
+template <class F> int with_float_format(ndv_format_code code, F f) {
+    NDV_FLOAT_FORMATS(ON_FORMAT)
+    __builtin_unreachable();
+}

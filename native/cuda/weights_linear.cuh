@@ -1,9 +1,7 @@
 /* What the kernels of out = x @ weight^T + bias share, for a packed weight.
  *
- * The arithmetic of a quantised format is that of core/formats.h, to the bit. x is rounded to int8.
- * A lane then takes one row of a panel: it unpacks a group of that row into registers, and takes
- * its dot products with rows of x, four elements to each __dp4a. The kernels differ only in how
- * they share out that work. */
+ * The arithmetic of a quantised format is that of core/formats.h, to the bit, in every kernel. x is
+ * rounded to int8, and a thread unpacks a group of one row of a panel into its registers. */
 #pragma once
 
 #include "cuda/thread_group.cuh"
@@ -41,24 +39,18 @@ struct Linear {
     int64_t m, n, k;
     int64_t blocks, chains, panels; /* k in blocks of x and in chains, and n in panels */
     Weight weight;
-    Int8Block *rounded;       /* (m, blocks) */
     char *data[ROW_OPERANDS]; /* null for an absent bias */
     int64_t steps[ROW_OPERANDS];
     ndv_dtype dtypes[ROW_OPERANDS];
     LoopNest<ROW_OPERANDS> rows;
 
-    /* A tile may hang over the edge of x or of the weight. It then repeats the last row or panel,
-     * which costs less than a test in the inner loop, and the extra results are dropped. */
-    DEVICE const Int8Block *rounded_row(int64_t row) const {
-        return rounded + lesser(row, m - 1) * blocks;
-    }
+    /* A tile may hang over the edge of x. It then repeats the last row, which costs less than a
+     * test in the inner loop, and the extra results are dropped. */
     DEVICE XRow x_row(int64_t row) const {
         return {data[ROW_OF_X] + rows.offsets(lesser(row, m - 1))[ROW_OF_X], steps[ROW_OF_X],
                 dtypes[ROW_OF_X]};
     }
-    DEVICE const char *panel(int64_t number) const {
-        return weight.data + lesser(number, panels - 1) * weight.stride;
-    }
+    DEVICE const char *panel(int64_t number) const { return weight.data + number * weight.stride; }
     DEVICE int blocks_in(int64_t chain) const {
         return at_most(blocks - chain * BLOCKS_PER_CHAIN, BLOCKS_PER_CHAIN);
     }
@@ -83,13 +75,19 @@ inline Linear describe_linear(const ndv_instruction *in) {
     return job;
 }
 
+/* One thread's share of a rounded block. */
+struct RoundedQuad {
+    uint32_t codes;
+    int32_t half_sum; /* of the 16 codes that these are among */
+    float scale;
+};
+
 /* Eight neighbouring threads round one block of a row, each with one 128-bit load if the row is
- * dense float32. The whole warp must call it; threads with no block to round have a null `to`. */
-DEVICE void round_block(float limit, XRow row, int64_t block, Int8Block *to) {
+ * dense float32. The whole warp must call it, even if some of its blocks do not exist. */
+DEVICE RoundedQuad round_quad(float limit, XRow row, int64_t block, bool exists) {
     const ThreadGroup block_threads = {1, MOST_QUADS}, half_threads = {1, MOST_QUADS / 2};
-    const int quad = block_threads.rank();
-    const int64_t first = block * NDV_INT8_BLOCK + 4 * quad;
-    const auto x = row.quad(first, to ? first + 4 : 0);
+    const int64_t first = block * NDV_INT8_BLOCK + 4 * block_threads.rank();
+    const auto x = row.quad(first, exists ? first + 4 : 0);
 
     /* As integers, magnitudes keep their order, and NaN is above infinity. */
     uint32_t bits = 0;
@@ -104,12 +102,17 @@ DEVICE void round_block(float limit, XRow row, int64_t block, Int8Block *to) {
             isfinite(most) && isfinite(inverse) ? __float2int_rn(__fmul_rn(x[i], inverse)) : 0;
         codes |= uint32_t(code & 0xff) << 8 * i, sum += code;
     }
-    sum = half_threads.reduce(sum, Plus());
+    return {codes, half_threads.reduce(sum, Plus()), isfinite(most) ? __fdiv_rn(most, limit) : NAN};
+}
 
+/* As round_quad. Threads with no block to round have a null `to`. */
+DEVICE void round_block(float limit, XRow row, int64_t block, Int8Block *to) {
+    const RoundedQuad rounded = round_quad(limit, row, block, to);
+    const int quad = threadIdx.x % MOST_QUADS;
     if (!to) return;
-    to->quads[quad] = int32_t(codes);
-    if (half_threads.rank() == 0) to->sums[quad / half_threads.size] = sum;
-    if (quad == 0) to->scale = isfinite(most) ? __fdiv_rn(most, limit) : NAN;
+    to->quads[quad] = int32_t(rounded.codes);
+    if (quad % 4 == 0) to->sums[quad / 4] = rounded.half_sum;
+    if (quad == 0) to->scale = rounded.scale;
 }
 
 /* Adds one group to a chain. A block of x has one group of 32, or two of 16, and this is number
@@ -128,31 +131,20 @@ DEVICE float add_group(float chain, const unpacked_group &w, const Int8Block &x,
     return __fmaf_rn(w.minimum, __fmul_rn(float(x_sum), x.scale), chain);
 }
 
-/* Adds block number `block` along k to the chains of ROWS rows of x with this lane's row of each of
- * PANELS panels. `read_x(row)` gives that block of a row of x. */
-template <ndv_format_code CODE, int ROWS, int PANELS, class ReadX>
-DEVICE void add_block(float (&chains)[ROWS][PANELS], const char *const (&panels)[PANELS],
-                      uint64_t block, ReadX read_x) {
+/* Adds block number `block` along k to the chain of a row of a panel with a row of x. */
+template <ndv_format_code CODE>
+DEVICE float add_block(float chain, const char *panel, int row, uint64_t block, Int8Block x) {
     const int group = ndv_format_of(CODE).group;
     UNROLL for (int place = 0; place < NDV_INT8_BLOCK / group; place++) {
-        unpacked_group w[PANELS];
-        UNROLL for (int p = 0; p < PANELS; p++) {
-            w[p] = unpack_from_panel<CODE>(panels[p], threadIdx.x % WARP,
-                                           block * NDV_INT8_BLOCK + place * group);
-        }
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            const Int8Block x = read_x(r);
-            UNROLL for (int p = 0; p < PANELS; p++) {
-                chains[r][p] = add_group<CODE>(chains[r][p], w[p], x, place);
-            }
-        }
+        const auto w = unpack_from_panel<CODE>(panel, row, block * NDV_INT8_BLOCK + place * group);
+        chain = add_group<CODE>(chain, w, x, place);
     }
+    return chain;
 }
 
-/* Writes this lane's result for a row of x and a panel, if both exist. */
-static __device__ __noinline__ void write_result(const Linear &job, int64_t row, int64_t panel,
+/* Writes the result for a row of x and one of the weight, if both exist. */
+inline __device__ __noinline__ void write_result(const Linear &job, int64_t row, int64_t column,
                                                  float total) {
-    const int64_t column = panel * NDV_PANEL_ROWS + threadIdx.x % WARP;
     if (row >= job.m || column >= job.n) return;
     const auto start = job.rows.offsets(row);
     auto element = [&](int i) { return Run{job.data[i] + start[i] + column * job.steps[i], 0, 1}; };
@@ -166,8 +158,12 @@ static __device__ __noinline__ void write_result(const Linear &job, int64_t row,
  */
 constexpr float NO_CHAINS = -0.0f;
 
-/* weights_few_rows.cu. Several rows of x must be rounded already, if the weight is quantised. */
+/* weights_few_rows.cu */
 constexpr int FEW_X_ROWS = 4;
-int multiply_few_rows(const Linear &job, const ndv_queue *queue);
+int multiply_few_rows_by_floats(const Linear &job, const ndv_queue *queue);
 bool suits_one_row_kernel(const Linear &job);
 int multiply_one_row(const Linear &job, const ndv_instruction *norm, const ndv_queue *queue);
+
+/* weights_int8_tiles.cu and weights_float_tiles.cu */
+int multiply_int8_tiles(const Linear &job, const ndv_queue *queue);
+int multiply_float_tiles(const Linear &job, const ndv_queue *queue);

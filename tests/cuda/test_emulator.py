@@ -1,6 +1,7 @@
 """The emulator notices the faults that it is there to find. test_streams.py has missing waits."""
 
 import ctypes
+from itertools import product
 
 import pytest
 
@@ -15,6 +16,7 @@ pytestmark = needs_emulator
 # For each file with barriers, the programs of test_kernels.py that would race without them.
 PROGRAMS_WITH_BARRIERS = {
     "attention.cu": ["attention", "wide attention"],
+    "attention_halves.cu": ["float16 attention", "halves in many sequences"],
     "attention_one_query.cu": ["one query in many sequences"],
     "convolution.cu": ["convolution in tiles"],
     "copy.cu": ["transposing copy"],
@@ -22,13 +24,14 @@ PROGRAMS_WITH_BARRIERS = {
     "thread_group.cuh": ["long rows"],
     "topk.cu": ["topk"],
     "weights_few_rows.cu": ["one integer row", "a norm and a product"],
-    "weights_linear.cu": ["integer tiles"],
+    "weights_int8_tiles.cu": ["tiles of short groups"],
+    "weights_tiles.cuh": ["split integer tiles"],
 }
 BARRIERS = [
     f"{path.name}:{number}"
     for path in sorted((ROOT / "native/cuda").iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if "__syncthreads()" in line
+    if "__syncthreads()" in line or "__syncwarp()" in line
 ]
 
 
@@ -41,6 +44,31 @@ def test_removing_any_barrier_is_caught(barrier):
     ):
         for name in PROGRAMS_WITH_BARRIERS[barrier.split(":")[0]]:
             assert_same_on_both(VARIANTS[name][0])
+
+
+def test_not_waiting_for_an_asynchronous_copy_is_caught():
+    with emulating("ignore_waits_for_copies"), pytest.raises(nd.DeviceError, match="a race"):
+        assert_same_on_both(VARIANTS["float16 attention"][0])
+
+
+WRONG_LAYOUTS = ["a", "b", "c", "ldmatrix"]  # in the order of tensor_cores.cpp
+
+
+@pytest.mark.parametrize(
+    ("name", "operand"),
+    [
+        *product(
+            ["split integer tiles", "tiles of short groups", "float16 attention"], WRONG_LAYOUTS
+        ),
+        *product(["tiles of float32"], WRONG_LAYOUTS[:3]),
+    ],
+)
+def test_a_wrong_layout_of_a_fragment_fails_the_tests(name, operand):
+    with (
+        emulating("spoil_layout", 1 + WRONG_LAYOUTS.index(operand)),
+        pytest.raises(AssertionError, match="Not equal to tolerance"),
+    ):
+        assert_same_on_both(VARIANTS[name][0])
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,18 @@ import pytest
 
 import ndview as nd
 
-from ..support import bf16, f16, f64, i32, i64
+from ..support import bf16, f16, f32, f64, i32, i64
 from ..weights import random_weight
-from .support import EMULATED, Maker, assert_close, assert_same_on_both, emulating, fetch, journal
+from .support import (
+    EMULATED,
+    Maker,
+    assert_close,
+    assert_same_on_both,
+    emulating,
+    emulator,
+    fetch,
+    journal,
+)
 
 # Enough items to fill the device. On the emulator, more than a grid has blocks.
 MANY = 12 if EMULATED else 600
@@ -42,6 +51,23 @@ def attend(queries, keys, dim, value_dim, heads=2, cache=None):
         return nd.attention(new(heads, queries, dim), k, v, causal=True)
 
     return program
+
+
+def attend_to_halves(half, dtype, heads=3, queries=30, keys=150, dim=24, value_dim=40, **options):
+    def program(new):
+        k, v = (new(1, keys, width, dtype=half) for width in (dim, value_dim))
+        return nd.attention(new(heads, queries, dim, dtype=dtype), k, v, causal=True, **options)
+
+    return program
+
+
+def prefill_from_pages(new):
+    """Packed queries, of which the last is padding."""
+    edges, lengths = new.of([0, 3, 3, 38]), new.of([3, 0, 100])
+    table, (k, v) = new.of(np.arange(3 * 7).reshape(3, 7) % 5), new(2, 5, 1, 16, 8, dtype=f16)
+    return nd.attention(
+        new(2, 39, 8), k, v, causal=True, cu_seqlens_q=edges, kv_len=lengths, block_table=table
+    )
 
 
 def decode_from_pages(new):
@@ -105,12 +131,20 @@ VARIANTS = {
     ),
     "deep product": (lambda new: new(20_000) @ new(20_000), {"Dot<float>": 2}),
     "one row by float panels": (packed("bfloat16", 1, 70, 50), {"one_row": 1, "unpack_floats": 1}),
-    "few rows by float panels": (packed("float16", 3, 70, 300), {"by_chains": 1}),
+    "few rows by float panels": (packed("float16", 3, 70, 300), {"few_rows": 1}),
     "a norm and a product": (norm_and_product, {"one_row": 1, "Norm<": 0}),
-    "tiles of float panels": (packed("float32", 9, 100, 50), {"tiles<float, 1>": 1}),
-    "one integer row": (packed("q4_0", 1, 33, 17 * 256), {"one_row": 1, "round_to_int8": 0}),
-    "few integer rows": (packed("q8_0", 5, 33, 512), {"by_chains": 1, "unpack_groups": 1}),
-    "integer tiles": (packed("q4_k", 17, 260 if EMULATED else 20_000, 512), {"in_tiles": 1}),
+    "tiles of float32": (packed("float32", 9, 100, 50), {"FloatTiles<float>": 1}),
+    "tiles of float16": (packed("float16", 35, 33, 21), {"FloatTiles<Half<10>": 1}),
+    "split tiles of bfloat16": (packed("bfloat16", 5, 33, 600), {"FloatTiles<Half<7>": 1}),
+    "one integer row": (packed("q4_0", 1, 9, 70 * 256), {"one_row": 1, "round_to_int8": 0}),
+    "one row by whole panels": (packed("q8_0", 1, 25 * MANY, 64), {"one_row": 1}),
+    "split integer tiles": (
+        packed("q8_0", 2, 33, 17 * 256),
+        {"<32, false>": 1, "unpack_groups": 1},
+    ),
+    "integer tiles": (packed("q4_k", 33, 25 * MANY, 512), {"Int8Tiles<32, true>": 1}),
+    "tiles of short groups": (packed("q6_k", 9, 33, 512), {"Int8Tiles<16, false>": 1}),
+    "tiles of short groups with minimums": (packed("q2_k", 9, 33, 256), {"Int8Tiles<16, true>": 1}),
     "split mean": (lambda new: (new(20_001) + 5).mean(), {"Mean": 2}),
     "short rows": (lambda new: new(9 * MANY, 64).softmax(), {"Softmax": 1}),
     "long rows": (lambda new: new(MANY, 1100).softmax(), {"Softmax": 1}),
@@ -133,6 +167,24 @@ VARIANTS = {
     "wide attention": (attend(3, 40, 140, 130), {"attend<float>": 1}),
     "attention over many heads": (attend(32, 34, 4, 4, heads=MANY), {"attend<float>": 1}),
     "split keys": (attend(2, 600, 8, 8), {"attend<float>": 1, "join_parts": 1}),
+    "float16 attention": (attend_to_halves(f16, f16), {"to_halves<Half<10>": 1}),
+    "bfloat16 attention": (
+        attend_to_halves(bf16, bf16, window=70, softcap=3),
+        {"to_halves<Half<7>": 1},
+    ),
+    "float32 queries on float16": (attend_to_halves(f16, f32), {"to_halves<Half<10>": 1}),
+    "float32 queries on bfloat16": (attend_to_halves(bf16, f32), {"to_halves<Half<7>": 1}),
+    "wide halves": (attend_to_halves(f16, f16, 1, 3, 20, 256, 136), {"to_halves": 1}),
+    "halves too wide for tensor cores": (
+        attend_to_halves(f16, f32, 1, 3, 9, 520),
+        {"attend<float>": 1},
+    ),
+    "split halves": (attend_to_halves(f16, f32, 2, 2, 600), {"to_halves": 1, "join_parts": 1}),
+    "halves in many sequences": (
+        lambda new: nd.attention(*new(3, MANY, 1, 33, 8, dtype=bf16)),
+        {"to_halves": 1},
+    ),
+    "halves on pages": (prefill_from_pages, {"to_halves": 1}),
     "one query": (attend(1, 600, 8, 12), {"one_query<float>": 1, "join_parts": 1}),
     "one wide query": (attend(1, 41, 140, 132, heads=6, cache=bf16), {"one_query<Half<7>": 1}),
     "one query on ragged rows": (attend(1, 40, 6, 8), {"attend<float>": 1}),
@@ -181,9 +233,11 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant(name):
     program, counts = VARIANTS[name]
+    spoiled = EMULATED and emulator.emulator_products_not_finite()
     with emulating("watch_global_memory"), journal() as entries:
         assert_same_on_both(program)
     if EMULATED:
+        assert emulator.emulator_products_not_finite() == spoiled
         assert {text: sum(text in entry for entry in entries) for text in counts} == counts
 
 

@@ -152,6 +152,19 @@ def test_float32_meets_half_weights(half):
     assert_same_on_both(program)
 
 
+@pytest.mark.parametrize("half", [f16, bf16], ids=str)
+@pytest.mark.parametrize("in_halves", [True, False])
+def test_on_tensor_cores_only_what_a_query_sees_can_spoil_it(half, in_halves):
+    def program(new):
+        q, (k, v) = new(1, 20, 8, dtype=half if in_halves else f32), new(2, 1, 20, 8, dtype=half)
+        v[0, 3], k[0, 3] = np.nan, np.inf  # masked
+        v[0, 12, 1], v[0, 15, 2], k[0, 18, 0] = np.inf, np.nan, np.nan
+        q[0, 5, 0], k[0, :18, 0] = 3e4 if in_halves else 1e20, 0  # beside it, the rest still counts
+        return nd.attention(q, k, v, causal=True, mask=new.of(np.arange(20) != 3))
+
+    assert_same_on_both(program)
+
+
 def test_a_fused_function_reads_a_view_that_it_closes_over_at_each_call():
     bias = nd.arange(3.0, device="cuda")
     shifted = nd.fuse(lambda x: x + bias)

@@ -67,8 +67,8 @@ def test_a_bad_index_gives_zeros_and_an_error(format, width):
     ("m", "n", "k", "kernel"),
     [
         (1, 33, 17 * 256, "linear_of_one_row"),
-        (6, 33, 512, "linear_by_chains"),
-        (17, 70 if EMULATED else 20_000, 256, "linear_in_tiles"),
+        (2, 33, 5 * 256, "linear_in_tiles"),  # with k split among the warps
+        (35, 260 if EMULATED else 40_000, 256, "linear_in_tiles"),
     ],
 )
 def test_each_integer_kernel_gives_the_documented_bits(format, m, n, k, kernel):
@@ -79,6 +79,14 @@ def test_each_integer_kernel_gives_the_documented_bits(format, m, n, k, kernel):
         actual = fetch(nd.linear(gpu(x), weight))
     assert_same_bits(actual, documented_product(x, data, (n, k), format)[0])
     assert not EMULATED or kernel in entries[-2]  # before the download
+
+
+@pytest.mark.parametrize("format", ["float32", "float16", "bfloat16"])
+def test_tensor_cores_keep_the_range_and_the_infinities_of_float32(format):
+    values = np.array([[0, 1], [1, 0], [np.inf, 1], [2**-14, -1]], f32)
+    x = np.array([[1e30, 1e-30], [np.inf, 1], [3.4e38, 0], [-1, np.nan], [1 + 2**-23, 0]], f32)
+    weight = nd.pack(values, format)
+    assert_same_bits(fetch(nd.linear(gpu(x), weight.to("cuda"))), nd.linear(x, weight))
 
 
 @pytest.mark.parametrize("format", ["float32", "q8_0", "q4_0"])

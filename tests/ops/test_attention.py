@@ -2,6 +2,7 @@ import platform
 import re
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import ndview as nd
 from ndview._ops.attention import _plan
 
+from .. import support
 from ..support import (
     FLOATS,
     assert_rounded_from,
@@ -122,6 +124,9 @@ def assert_attended(
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1)
     # An error in a score is a relative error in its weight.
     error = (4 * sizes.max(-1, keepdims=True, initial=0) + 16) * working_epsilon(result.dtype)
+    if support.on_gpu and result.dtype in (f16, bf16):
+        # Tensor cores take the weights in that type, which rounds each of them and so their sum.
+        error += float(ml_dtypes.finfo(result.dtype).eps)
     assert_rounded_from(result, weights @ v, error * (weights @ np.abs(v)))
 
 

@@ -8,30 +8,40 @@
 
 alignas(16) uint4 ndv_shared_memory[SHARED_BYTES / sizeof(uint4)];
 
-/* The clock ticks at each barrier and each new block. Two threads race if they touch a byte in the
- * same interval between ticks, and one of them writes. Blocks run in no promised order, so two
- * blocks race if they do that at any time. */
-static uint32_t interval, block_start;
+/* The clock ticks at each barrier, of a block or of a warp, and at each new block. Two threads race
+ * if they touch a byte with no barrier of both in between, and one of them writes. Blocks run in no
+ * promised order, so two blocks race if they do that at any time. */
+static uint32_t now, last_barrier, block_start;
+
+/* A warp runs alone from one barrier of the block to the next, so any tick in between is its own.
+ */
+static bool is_concurrent(uint32_t time, unsigned thread) {
+    if (thread / WARP_SIZE != threadIdx.x / WARP_SIZE) return time >= last_barrier;
+    return thread != threadIdx.x && time == now;
+}
 
 /* Who has touched a byte, and when. */
 struct Use {
-    static constexpr int16_t SEVERAL = -1;
     uint32_t written, read, first_read; /* 0 for never */
-    int16_t writer, reader;
+    uint32_t read_by_two_lanes, read_by_two_warps;
+    uint16_t writer, reader;
+    uint32_t in_flight; /* since when an asynchronous copy is on its way here */
 
     bool races_within_block(bool write) {
-        const int16_t me = threadIdx.x;
-        const bool read_by_others = read == interval && reader != me;
-        const bool races = (written == interval && writer != me) || (write && read_by_others);
+        if (is_concurrent(read, reader))
+            (reader / WARP_SIZE == threadIdx.x / WARP_SIZE ? read_by_two_lanes
+                                                           : read_by_two_warps) = now;
+        const bool read_by_others = read_by_two_lanes == now || read_by_two_warps >= last_barrier;
+        const bool races = is_concurrent(written, writer) || (write && read_by_others);
         if (write)
-            written = interval, writer = me;
+            written = now, writer = threadIdx.x;
         else
-            read = interval, reader = read_by_others ? SEVERAL : me;
-        return races;
+            read = now, reader = threadIdx.x;
+        return races || in_flight >= block_start;
     }
 
     bool races_with_earlier_block(bool write) {
-        if (!write && !first_read) first_read = interval;
+        if (!write && !first_read) first_read = now;
         auto is_earlier = [](uint32_t time) { return time && time < block_start; };
         return is_earlier(written) || (write && is_earlier(first_read));
     }
@@ -59,11 +69,12 @@ void stop_checking() {
     if (!global_uses.empty()) std::exchange(global_uses, {});
 }
 
-void pass_barrier() { interval++; }
+void pass_barrier() { last_barrier = ++now; }
+void pass_warp_barrier() { now++; }
 
 void start_block() {
     memset(ndv_shared_memory, 0xFF, shared.end - shared.start);
-    block_start = ++interval;
+    block_start = last_barrier = ++now;
 }
 
 static void check_shared(uintptr_t address, size_t bytes, bool write) {
@@ -97,6 +108,29 @@ static void check_off_stack(uintptr_t address, size_t bytes, bool write) {
 
 static inline void check(uintptr_t address, size_t bytes, bool write) {
     if (checking && !stacks.holds(address, bytes)) check_off_stack(address, bytes, write);
+}
+
+void check_read(const void *address, size_t bytes) { check(uintptr_t(address), bytes, false); }
+
+static Use *uses_of(const void *address) {
+    return shared_uses + (uintptr_t(address) - shared.start);
+}
+
+void check_written(const void *address, size_t bytes) {
+    check_shared(uintptr_t(address), bytes, false);
+    if (uses_of(address)->written < block_start)
+        abandon_kernel(cudaErrorLaunchFailure,
+                       "a race to read shared memory that is not yet written");
+}
+
+void start_flight(const void *address, size_t bytes) {
+    check_shared(uintptr_t(address), bytes, true);
+    for (size_t i = 0; i < bytes; i++) uses_of(address)[i].in_flight = now;
+}
+
+void end_flight(const void *address, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++) uses_of(address)[i].in_flight = 0;
+    check_shared(uintptr_t(address), bytes, true);
 }
 
 #define HOOKS(size)                                                                                \

@@ -18,3 +18,13 @@ inline __half __float2half(float x) { return __half::nearest(x); }
 inline __half __double2half(double x) { return __half::nearest(x); }
 inline __nv_bfloat16 __float2bfloat16(float x) { return __nv_bfloat16::nearest(x); }
 inline __nv_bfloat16 __double2bfloat16(double x) { return __nv_bfloat16::nearest(x); }
+
+template <class T> struct HalfPair {
+    T x, y;
+};
+inline HalfPair<__half> __floats2half2_rn(float x, float y) {
+    return {__float2half(x), __float2half(y)};
+}
+inline HalfPair<__nv_bfloat16> __floats2bfloat162_rn(float x, float y) {
+    return {__float2bfloat16(x), __float2bfloat16(y)};
+}

@@ -35,7 +35,8 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 #define NAME_OF(line) #line
 #define SITE(line) __FILE__ ":" NAME_OF(line)
 #define __syncthreads() wait_for_block(SITE(__LINE__))
-void wait_for_block(const char *site);
+#define __syncwarp() wait_for_warp(SITE(__LINE__))
+void wait_for_block(const char *site), wait_for_warp(const char *site);
 uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int lanes);
 
 unsigned long long atomicCAS(unsigned long long *, unsigned long long expected, unsigned long long);

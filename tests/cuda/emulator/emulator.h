@@ -1,13 +1,14 @@
 /* Two small GPUs, emulated on the host. GCC compiles the real kernels as C++ against the headers in
  * this folder, and they run here under checks that hardware does not make.
  *
- *   streams.cpp  queues work, and runs it only when something waits for it, so a missing wait shows
- *   threads.cpp  runs each thread of a block on a stack of its own, with barriers and shuffles
- *   checks.cpp   sees every load and store of a kernel, and checks alignment, bounds and races
- *   memory.cpp   allocates device memory, filled with NaNs, and knows when a stream may use it
- *   halves.cpp   converts to and from float16 and bfloat16
- *   cublas.cpp   stands in for cuBLAS, and enforces its rules for arguments
- *   careless.cu  can be made to break the rules, so that tests can see the checks work */
+ *   streams.cpp       queues work, and runs it only when something waits, so a missing wait shows
+ *   threads.cpp       runs each thread of a block on a stack of its own, with barriers and shuffles
+ *   checks.cpp        sees every load and store of a kernel, and checks alignment, bounds and races
+ *   tensor_cores.cpp  models mma, ldmatrix and cp.async
+ *   memory.cpp        allocates device memory, filled with NaNs, and knows when a stream may use it
+ *   halves.cpp        converts to and from float16 and bfloat16
+ *   cublas.cpp        stands in for cuBLAS, and enforces its rules for arguments
+ *   careless.cu       can be made to break the rules, so that tests can see the checks work */
 #pragma once
 
 #include <functional>
@@ -23,6 +24,7 @@
 
 /* The grid limit is tiny, so that every kernel has to stride. */
 constexpr int DEVICES = 2, MULTIPROCESSORS = 2, MOST_BLOCKS = 11;
+constexpr unsigned WARP_SIZE = 32, MOST_THREADS = 1024;
 /* A block gets 48 KB unless its kernel asks, and then the least that a card of the default build
  * has. */
 constexpr size_t USUAL_SHARED_BYTES = 48 << 10, SHARED_BYTES = 99 << 10;
@@ -54,9 +56,29 @@ Region region_at(uintptr_t address, int device);
 /* Ends the running kernel with an error. */
 [[noreturn]] void abandon_kernel(cudaError_t error, const std::string &cause);
 
+/* Waits until the whole warp is at the instruction called `name`, and gives what each lane brought.
+ */
+constexpr size_t MOST_EXCHANGED = 96;
+const void *exchange_in_warp(const char *name, const void *own, size_t bytes);
+template <class T> const T *exchange_in_warp(const char *name, const T &own) {
+    static_assert(sizeof(T) <= MOST_EXCHANGED);
+    return (const T *)exchange_in_warp(name, &own, sizeof own);
+}
+
 /* How threads.cpp tells checks.cpp that a kernel starts or ends, that a block starts, and that all
- * of a block's threads have reached a barrier. */
+ * the threads of a block, or of the running warp, have reached a barrier. */
 void start_checking(int device, Region stacks, Region parameters, size_t shared_bytes);
 void stop_checking();
 void start_block();
 void pass_barrier();
+void pass_warp_barrier();
+
+/* The accesses of tensor_cores.cpp: any read, a read of shared memory that the block must have
+ * written, and the two ends of an asynchronous copy to shared memory. */
+void check_read(const void *address, size_t bytes);
+void check_written(const void *address, size_t bytes);
+void start_flight(const void *address, size_t bytes);
+void end_flight(const void *address, size_t bytes);
+
+/* Forgets the asynchronous copies that a thread has not waited for, and says if there were any. */
+bool drop_copies(unsigned thread);

@@ -1,5 +1,5 @@
 /* Runs a kernel's threads. Each is a fiber: it has its own stack, and runs until it reaches a
- * shuffle or a barrier, where it jumps back to the scheduler.
+ * barrier or an instruction of its whole warp, where it jumps back to the scheduler.
  *
  * Blocks run one after another. Within a block, one warp runs all the way to the next barrier
  * before the next warp starts, which is the order most likely to expose a missing barrier. */
@@ -13,21 +13,19 @@
 
 #include "emulator.h"
 
-constexpr unsigned WARP = 32, MOST_THREADS = 1024;
 /* Not a power of two, or all stacks would share a cache set. */
 constexpr size_t STACK_BYTES = (64 << 10) + 320;
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-enum class State { READY, SHUFFLING, AT_BARRIER, DONE };
+enum class State { READY, EXCHANGING, AT_BARRIER, DONE };
 
 struct Fiber {
     jmp_buf start, resume; /* where it begins a kernel, and where it last paused */
     bool started;
     State state;
-    const char *site;           /* the file and line of its latest barrier */
-    uint32_t offered, received; /* in a shuffle */
-    unsigned lane_mask;
+    const char *site;        /* the file and line of its latest barrier */
+    const char *instruction; /* its latest of the whole warp */
 };
 
 static Fiber fibers[MOST_THREADS];
@@ -50,13 +48,28 @@ void wait_for_block(const char *site) {
     pause(State::AT_BARRIER);
 }
 
+/* The first lanes bring their next values before the last have read these, so there are two tables.
+ */
+alignas(16) static char tables[2][WARP_SIZE * MOST_EXCHANGED];
+static bool turn;
+static const char WARP_BARRIER[] = "__syncwarp";
+
+const void *exchange_in_warp(const char *name, const void *own, size_t bytes) {
+    char *table = tables[turn];
+    memcpy(table + threadIdx.x % WARP_SIZE * bytes, own, bytes);
+    fibers[threadIdx.x].instruction = name;
+    pause(State::EXCHANGING);
+    return table;
+}
+
+void wait_for_warp(const char *site) {
+    if (removed_barrier != site) exchange_in_warp(WARP_BARRIER, 0);
+}
+
 uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int lane_mask) {
-    if (members != ~0u || unsigned(lane_mask) >= WARP)
+    if (members != ~0u || unsigned(lane_mask) >= WARP_SIZE)
         abandon_kernel(cudaErrorLaunchFailure, "a shuffle that is not modelled");
-    Fiber &me = fibers[threadIdx.x];
-    me.offered = value, me.lane_mask = lane_mask;
-    pause(State::SHUFFLING);
-    return me.received;
+    return exchange_in_warp("a shuffle", value)[threadIdx.x % WARP_SIZE ^ lane_mask];
 }
 
 void abandon_kernel(cudaError_t error, const std::string &cause) {
@@ -91,29 +104,38 @@ static void run(Fiber &fiber) {
 
 static void run_warp(Fiber *warp, unsigned size) {
     for (;;) {
-        unsigned shuffling = 0;
-        for (Fiber *fiber = warp; fiber < warp + size; fiber++)
-            run(*fiber), shuffling += fiber->state == State::SHUFFLING;
-        if (shuffling == 0) return;
-        if (shuffling != WARP)
-            abandon_kernel(cudaErrorLaunchFailure, "a shuffle by part of a warp");
-        for (unsigned lane = 0; lane < WARP; lane++)
-            warp[lane].received = warp[lane ^ warp[lane].lane_mask].offered;
+        unsigned alike = 0;
+        const Fiber *last = nullptr;
+        for (Fiber *fiber = warp; fiber < warp + size; fiber++) {
+            run(*fiber);
+            if (fiber->state != State::EXCHANGING) continue;
+            alike += fiber->instruction == warp->instruction, last = fiber;
+        }
+        if (!last) return;
+        if (alike != WARP_SIZE)
+            abandon_kernel(cudaErrorLaunchFailure,
+                           std::string(last->instruction) + " by part of a warp");
+        if (warp->instruction == WARP_BARRIER) pass_warp_barrier();
+        turn = !turn;
     }
 }
 
 static void run_block() {
     const unsigned threads = blockDim.x;
-    for (unsigned i = 0; i < threads; i++) fibers[i].started = false, fibers[i].site = nullptr;
+    for (unsigned i = 0; i < threads; i++)
+        fibers[i].started = false, fibers[i].site = nullptr, drop_copies(i);
     start_block();
     do {
-        for (unsigned first = 0; first < threads; first += WARP)
-            run_warp(fibers + first, std::min(WARP, threads - first));
+        for (unsigned first = 0; first < threads; first += WARP_SIZE)
+            run_warp(fibers + first, std::min(WARP_SIZE, threads - first));
         for (unsigned i = 0; i < threads; i++)
             if (fibers[i].state != fibers->state || fibers[i].site != fibers->site)
                 abandon_kernel(cudaErrorLaunchFailure, "a barrier that some threads do not reach");
         pass_barrier();
     } while (fibers->state != State::DONE);
+    for (unsigned i = 0; i < threads; i++)
+        if (drop_copies(i))
+            abandon_kernel(cudaErrorLaunchFailure, "a race with a copy that outlives its block");
 }
 
 /* Last block first, since nothing promises the usual order. */
