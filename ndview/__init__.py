@@ -134,6 +134,7 @@ from ._ops.matmul import linear, matmul, matmul_shape
 from ._ops.norm import layer_norm, rms_norm
 from ._ops.ordering import argsort, nonzero, searchsorted, sort
 from ._ops.pad import pad
+from ._ops.recurrence import causal_conv1d, gated_delta_rule
 from ._ops.reduce import (
     all,
     any,
@@ -267,6 +268,7 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "can_cast",
+    "causal_conv1d",
     "ceil",
     "clip",
     "compile",
@@ -310,6 +312,7 @@ __all__ = [
     "full",
     "full_like",
     "fuse",
+    "gated_delta_rule",
     "gelu",
     "gemm",
     "get_include",

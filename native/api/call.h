@@ -22,6 +22,7 @@ typedef struct {
 #define INPUT(view) {#view, view}
 #define OPTIONAL(view) {#view, view, .is_optional = true}
 #define ANYWHERE(view) {#view, view, .is_anywhere = true}
+#define INDICES(options, field) {#field, (options).field, .is_optional = true, .is_anywhere = true}
 
 /* The operands have their own copies of the shapes and strides, which a function may rearrange. */
 typedef struct {

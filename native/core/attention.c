@@ -2,7 +2,6 @@
 #include "core/attention.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "core/attributes.h"
 #include "core/checks.h"
@@ -77,28 +76,6 @@ ndv_bounds ndv_attention_bounds(const ndv_attention_call *call, ndv_attention_ro
     }
 }
 
-/* The upper half of uint64 reads as negative, which no index here may be. */
-static int64_t read_integer(const ndv_tensor *x, int64_t offset) {
-    int64_t value = 0;
-#define READ(type)                                                                                 \
-    {                                                                                              \
-        type stored;                                                                               \
-        memcpy(&stored, x->data + offset, sizeof stored);                                          \
-        value = (int64_t)stored;                                                                   \
-    }
-    switch (x->dtype) {
-    case NDV_INT8: READ(int8_t) break;
-    case NDV_UINT8: READ(uint8_t) break;
-    case NDV_INT16: READ(int16_t) break;
-    case NDV_UINT16: READ(uint16_t) break;
-    case NDV_INT32: READ(int32_t) break;
-    case NDV_UINT32: READ(uint32_t) break;
-    default: READ(int64_t)
-    }
-#undef READ
-    return value;
-}
-
 static int refuse_entry(const ndv_attention_call *call, ndv_attention_role role, long long item,
                         int64_t value) {
     char text[24];
@@ -125,7 +102,7 @@ static int refuse_entry(const ndv_attention_call *call, ndv_attention_role role,
 /* Reads an entry of an index operand for sequence `item`. */
 static int read_entry(const ndv_attention_call *call, ndv_attention_role role, int64_t item,
                       int64_t offset, int64_t *value) {
-    *value = read_integer(call->operands[role], offset);
+    *value = ndv_read_integer(call->operands[role], offset);
     if (within(*value, 0, ndv_attention_bounds(call, role).end - 1)) return NDV_OK;
     return refuse_entry(call, role, item, *value);
 }
@@ -169,7 +146,7 @@ static int check_pages(const ndv_attention_call *call, int64_t item, const ndv_s
 
 int64_t ndv_page_of(const ndv_attention_call *call, int64_t item, int64_t index) {
     const int64_t page =
-        read_integer(call->operands[NDV_BLOCK_TABLE], page_entry(call, item, index));
+        ndv_read_integer(call->operands[NDV_BLOCK_TABLE], page_entry(call, item, index));
     /* A wrapped array can change after it was checked. */
     return within(page, 0, call->operands[NDV_KEYS]->shape[0] - 1) ? page : 0;
 }

@@ -12,6 +12,27 @@ bool ndv_index_bounds(const ndv_instruction *in, int operand, ndv_bounds *bounds
            ndv_is_integer(in->operands[operand].dtype) && op->bounds(in, operand, bounds);
 }
 
+int64_t ndv_read_integer(const ndv_tensor *x, int64_t offset) {
+    int64_t value = 0;
+#define READ(type)                                                                                 \
+    {                                                                                              \
+        type stored;                                                                               \
+        memcpy(&stored, x->data + offset, sizeof stored);                                          \
+        value = (int64_t)stored;                                                                   \
+    }
+    switch (x->dtype) {
+    case NDV_INT8: READ(int8_t) break;
+    case NDV_UINT8: READ(uint8_t) break;
+    case NDV_INT16: READ(int16_t) break;
+    case NDV_UINT16: READ(uint16_t) break;
+    case NDV_INT32: READ(int32_t) break;
+    case NDV_UINT32: READ(uint32_t) break;
+    default: READ(int64_t)
+    }
+#undef READ
+    return value;
+}
+
 static int refuse_index(const char *value, long long extent) {
     return ndv_fail(NDV_ERROR_BOUNDS, "index %s is out of range for an axis of size %lld", value,
                     extent);

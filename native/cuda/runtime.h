@@ -11,6 +11,7 @@ extern "C" {
 #include "core/attributes.h"
 #include "core/axes.h"
 #include "core/ops.h"
+#include "core/recurrence.h"
 #include "core/weights.h"
 
 /* context.c */

@@ -521,6 +521,44 @@ typedef struct {
 NDV_API int ndv_attention(const ndv_view *out, const ndv_view *q, const ndv_view *k,
                           const ndv_view *v, const ndv_attention_options *options, void *stream);
 
+/* ==== Recurrent layers ====
+ *
+ * These carry a state along the tokens of a sequence. One arithmetic serves any number of tokens,
+ * so the bits do not depend on where a sequence is cut into calls. Inputs may be half. */
+
+typedef struct {
+    size_t size;
+    /* (slots, ...), which is read and written: float64 if out is, and otherwise float32. Without it
+     * every sequence starts from zeros. Unless the slots below are given, sequence i starts from
+     * slot i and ends in it. */
+    const ndv_view *state;
+
+    /* The rest hold integers, anywhere. */
+
+    /* (n + 1,): n sequences lie end to end, as with attention's cu_seqlens_q. */
+    const ndv_view *cu_seqlens;
+    /* (n,): the slot that each sequence starts from, or -1 for zeros. */
+    const ndv_view *start_slots;
+    /* (tokens,): the slot that gets the state after each token, or -1 for none. It comes with
+     * start_slots. No other sequence may use a slot that one saves to. */
+    const ndv_view *save_slots;
+} ndv_recurrence_options;
+
+/* Each head has a matrix S. For each token, S = decay * S, then S += outer(k, beta * (v - k S)),
+ * and out = q S. out, v       (tokens, heads, value_dim) floats q, k         (tokens, key_heads,
+ * dim), where key_heads divides heads, and dim is at most 4096 decay, beta  (tokens, heads) state
+ * (slots, heads, dim, value_dim) */
+NDV_API int ndv_gated_delta_rule(const ndv_view *out, const ndv_view *q, const ndv_view *k,
+                                 const ndv_view *v, const ndv_view *decay, const ndv_view *beta,
+                                 const ndv_recurrence_options *options, void *stream);
+
+/* A depthwise convolution whose last tap is on the token itself.
+ *   out, x   (tokens, channels) floats
+ *   weight   (channels, taps), with 1 to 4097 taps
+ *   state    (slots, taps - 1, channels): the rows of x before the first */
+NDV_API int ndv_causal_conv1d(const ndv_view *out, const ndv_view *x, const ndv_view *weight,
+                              const ndv_recurrence_options *options, void *stream);
+
 /* ==== Convolution and pooling ====
  *
  * The order of the axes is PyTorch's, and channels-last is just other strides. Each pair of options

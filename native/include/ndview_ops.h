@@ -136,6 +136,21 @@ typedef enum {
     /* out = softmax(scale * (q @ k^T) + mask) @ v. core/attention.h has the contract. */
     NDV_OP_ATTENTION,
 
+    /* The next two carry a state along sequences. core/recurrence.h has the rest of their operands.
+     */
+
+    /* For each token, S = decay * S, then S += outer(k, beta * (v - k @ S)), and out = q @ S.
+     *   q, k        (tokens, key heads, depth), where the key heads divide the heads
+     *   v           (tokens, heads, columns)
+     *   decay, beta (tokens, heads) */
+    NDV_OP_DELTA_RULE,
+
+    /* out[t, c] = the sum over j of weight[c, j] * x[t + j - depth, c]. The state is the rows of x
+     * before the first.
+     *   x           (tokens, columns)
+     *   weight      (columns, depth + 1) */
+    NDV_OP_CAUSAL_CONV,
+
     /* Slides each filter over each image, with zeros for padding. The order of a sum is that of
      * NDV_OP_MATMUL, over (channel, row, column) of the filter, and the bias is added last.
      *   out         (images, filters, rows, columns) floats, as ndv_slide_outputs counts them

@@ -199,11 +199,12 @@ typedef struct {
     void (*softmax_end)(ndv_softmax_end how, const ndv_segment *segment, ndv_rows to,
                         const char *shifts, const char *factors);
 
-    /* Null unless the scalars are floats; see norm.h, rope.h, attention.h and convolution.c. */
+    /* Null unless the scalars are floats; each has a header, such as rope_api.h. */
     const struct ndv_rope_kernels *rope;
     const struct ndv_norm_kernels *norm;
     const struct ndv_attention_kernels *attention;
     const struct ndv_convolution_kernels *convolution;
+    const struct ndv_recurrence_kernels *recurrence;
 
     /* Runs multiply-adds at the core's peak rate, and returns how many operations it did. */
     int64_t (*spin_fma)(int64_t rounds);

@@ -10,6 +10,7 @@
 #if SCALAR_IS_FLOAT
 #include "cpu/kernels/attention.h"
 #include "cpu/kernels/norm.h"
+#include "cpu/kernels/recurrence.h"
 #include "cpu/kernels/rope.h"
 #include "cpu/kernels/softmax.h"
 
@@ -61,6 +62,7 @@ const ndv_kernels NDV_TABLE = {
     .norm = &norm_kernels,
     .attention = &attention_kernels,
     .convolution = &JOIN(NDV_TABLE, _convolution),
+    .recurrence = &recurrence_kernels,
 #else
     .sort = &sort_kernels,
 #endif
