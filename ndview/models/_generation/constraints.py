@@ -14,6 +14,7 @@ from .._errors import ArgumentError
 from .._extras import require
 from .._settings import Json
 from .._text.tokenizer import Tokenizer
+from .field_rules import rules_of_fields
 from .markup import Calls, Markup, Reasoning
 from .options import Controls
 from .sampling import Floats
@@ -101,17 +102,24 @@ class Grammars:
     def _grammar(self, controls: Controls, markup: Markup, is_reasoning: bool) -> str:
         """A Lark grammar for the whole reply, and the named grammars that it refers to."""
         parts: dict[str, Json] = {}
-        answers = []
+        answers: list[str] = []
+        further: list[str] = []  # rules
         if controls.constraints:
             parts["answer"] = _answer(controls)
             answers.append("@answer")
         for number, (name, function) in enumerate(controls.functions.items()):
             if markup.calls and controls.tool_choice in ("auto", "required", name):
                 parameters = function.get("parameters") or {"additionalProperties": False}
-                parts[f"tool{number}"] = _json(parameters, type="object")
-                answers.append(self._call(markup.calls, name, f"@tool{number}"))
+                label, fields = f"tool{number}", markup.calls.fields
+                if fields:
+                    rules, schemas = rules_of_fields(label, parameters, fields, self._literal)
+                    parts |= {key: _json(schema) for key, schema in schemas.items()}
+                    further += rules
+                else:
+                    parts[label] = _json(parameters, type="object")
+                answers.append(self._call(markup.calls, name, label if fields else f"@{label}"))
         rules = [*self._opening(markup.reasoning, is_reasoning), f"reply: {' | '.join(answers)}"]
-        grammars = [{"lark_grammar": "\n".join(rules)}]
+        grammars = [{"lark_grammar": "\n".join(rules + further)}]
         grammars += [part | {"name": name} for name, part in parts.items()]
         try:
             grammar = json.dumps({"grammars": grammars}, allow_nan=False)

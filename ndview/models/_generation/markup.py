@@ -5,11 +5,20 @@ A model's chat template tells which it uses, since tuning may change the markup 
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
+from .fields import (
+    QUOTE,
+    WHOLE_BRACED,
+    WHOLE_JSON,
+    WHOLE_TAGGED,
+    Fields,
+    parse_json,
+    read_braced,
+    read_tagged,
+)
 from .results import ToolCall
 
 
@@ -31,6 +40,8 @@ class Calls(NamedTuple):
     #: Takes the text between the markers, and raises a `ValueError` if that is no call.
     read: Callable[[str], list[ToolCall]]
     is_bare: bool = False  # whether a reply that is a JSON object needs no marker
+    fields: Fields | None = None  # unless the arguments are a JSON object
+    whole: re.Pattern[str] = WHOLE_JSON
 
 
 class Markup(NamedTuple):
@@ -39,16 +50,14 @@ class Markup(NamedTuple):
 
     def markers(self) -> list[str]:
         markers = [*self.reasoning[:2], *self.reasoning.wrappers] if self.reasoning else []
-        return markers + ([*self.calls[:3]] if self.calls else [])
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
+        if calls := self.calls:
+            markers += [*calls[:3], calls.fields.quote if calls.fields else ""]
+        return markers
 
 
 def _call(name: Any, arguments: Any) -> ToolCall:
     if isinstance(arguments, str):
-        arguments = json.loads(arguments, parse_constant=_refuse)
+        arguments = parse_json(arguments)
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         raise ValueError("a call needs a name and an object of arguments")
     return ToolCall(name, arguments)
@@ -56,7 +65,7 @@ def _call(name: Any, arguments: Any) -> ToolCall:
 
 def _read_json(text: str) -> list[ToolCall]:
     """An object with a name and any arguments, or a list of them."""
-    value = json.loads(text, parse_constant=_refuse)
+    value = parse_json(text)
     objects = value if isinstance(value, list) else [value]
     if not (objects and all(isinstance(each, dict) for each in objects)):
         raise ValueError("a call is an object")
@@ -86,7 +95,25 @@ _CALLS = {
     _MISTRAL: Calls(_MISTRAL, "", f'{_MISTRAL}( )[{{{_FIELDS}(, "id": "ID")}}]', _read_json),
     # Granite 3
     "<|tool_call|>": Calls("<|tool_call|>", "", f"<|tool_call|>[{{{_FIELDS}}}]", _read_json),
-    # Another syntax between the markers of the next
+    # Gemma 4
+    "<|tool_call>": Calls(
+        "<|tool_call>",
+        "<tool_call|>",
+        "<|tool_call>call:NAME{ARGUMENTS}<tool_call|>",
+        read_braced,
+        fields=Fields("KEY:", separator=",", quote=QUOTE, are_sorted=True),
+        whole=WHOLE_BRACED,
+    ),
+    # Qwen3.5 and Qwen3-Coder
+    r"<tool_call>\n<function=": Calls(
+        "<tool_call>",
+        "</tool_call>",
+        "<tool_call>\n<function=NAME>\nARGUMENTS</function>\n</tool_call>",
+        read_tagged,
+        fields=Fields("<parameter=KEY>\n", "\n</parameter>\n"),
+        whole=WHOLE_TAGGED,
+    ),
+    # Other syntaxes between the markers of the next
     "<function=": None,
     "<arg_key>": None,
     # Qwen2, Qwen3, Granite 4 and Hermes
@@ -103,6 +130,7 @@ _CALLS = {
     ),
 }
 _REASONING = {
+    "<channel|>": Reasoning("<|channel>thought", "<channel|>"),  # Gemma 4
     "[/THINK]": Reasoning("[THINK]", "[/THINK]"),
     "<response></response>": Reasoning(  # Granite 3
         "<think>", "</think>", wrappers=("<response>", "</response>")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from .._settings import Json
+from .fields import typed
 from .markup import Markup
 from .results import ToolCall
 from .text import partition
-
-_WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 
 
 @dataclass
@@ -32,7 +32,7 @@ class ReplyParser:
     def __init__(
         self,
         markup: Markup,
-        tools: Collection[str] = (),
+        tools: Mapping[str, Json],
         *,
         is_reasoning: bool = False,
         is_exact: bool = False,
@@ -45,6 +45,9 @@ class ReplyParser:
         self._end_think = write(reasoning.end + reasoning.gap * is_exact) if reasoning else ""
         self._wrappers = [*map(write, reasoning.wrappers)] if reasoning and not is_exact else []
         self._call, self._end_call = map(write, self._calls[:2]) if self._calls else ("", "")
+        fields = self._calls.fields if self._calls else None
+        self._quote = (write(fields.quote), fields.quote) if fields else ("", "")
+        self._needs_types = fields and not fields.quote
         self._markers = [self._call] if self._calls else []
         self._state = self._in_reasoning if is_reasoning else self._at_start
         self._held, self._parts, self._is_last = "", Parts(), False
@@ -95,22 +98,32 @@ class ReplyParser:
         assert self._calls
         closer = self._end_call or self._call
         ends = (found.start() for found in re.finditer(re.escape(closer), self._held))
-        end = next((x for x in ends if _WHOLE_STRINGS.fullmatch(self._held, 0, x)), None)
+        end = next(
+            (x for x in ends if self._calls.whole.fullmatch(self._unwritten(self._held[:x]))), None
+        )
         if end is None and not self._is_last:
             return False
         taken = len(self._held) if end is None else end + len(self._end_call)
         body, whole, self._held = self._held[:end], self._held[:taken], self._held[taken:]
         try:
-            calls = self._calls.read(body)
+            calls = [*map(self._checked, self._calls.read(self._unwritten(body)))]
         except (ValueError, RecursionError):
             calls = []
-        if calls and all(call.name in self._tools for call in calls):
+        if calls:
             self._parts.calls += calls
             self._skips_space = True
         else:
             self._say(self._opener + whole)
         self._state = self._in_content
         return True
+
+    def _unwritten(self, text: str) -> str:
+        return text.replace(*self._quote)
+
+    def _checked(self, call: ToolCall) -> ToolCall:
+        if call.name not in self._tools:
+            raise ValueError("there is no such tool")
+        return typed(call, self._tools[call.name].get("parameters")) if self._needs_types else call
 
     def _take_until(self, markers: list[str]) -> tuple[str, str, str]:
         """The text before the first marker, that marker, and the white space between the two."""

@@ -23,11 +23,16 @@ _CALLS = {
     "mistral-ids": "[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}",
     "ministral": "{# [/THINK] #}[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}",
     "granite": f"{{# <think></think> <response></response> #}}<|tool_call|>[{_OBJECT}]",
+    "qwen3.5": "{# </think> #}{{ '<tool_call>\\n<function=' + f.name + '>\\n' }}"
+    "{% for key, x in f.arguments | items %}<parameter={{ key }}>\n{{ x }}\n</parameter>\n"
+    "{% endfor %}</function>\n</tool_call>",
+    "gemma4": "{# <channel|> #}<|tool_call>call:{{ f.name + '{' }}"
+    '{% for key, x in f.arguments | items %}{{ key }}:<|"|>{{ x }}<|"|>{% endfor %}}<tool_call|>',
 }
 TEMPLATES = {
     family: "{{ tools | tojson }}{% for m in messages %}<s>{{ m.content }}"
-    f"{{% for c in m.tool_calls %}}{{% set f = c.function %}}{call}{{% endfor %}}</s>{{% endfor %}}"
-    "{% if add_generation_prompt %}<s>{{ opening }}{% endif %}"
+    f"{{% for c in m.tool_calls %}}{{% set f = c.function %}}{call}{{% endfor %}}</s>"
+    "{% endfor %}{% if add_generation_prompt %}<s>{{ opening }}{% endif %}"
     for family, call in _CALLS.items()
 }
 
@@ -39,4 +44,7 @@ def tokenizer_with_markers(kind):
     backend = type(backend).from_str(backend.to_str())
     special = "[TOOL_CALLS] [CALL_ID] [ARGS] [THINK] [/THINK] <|tool_call|> <|python_tag|>"
     backend.add_special_tokens(special.split())
+    backend.add_special_tokens(
+        ["<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"]
+    )
     return backend

@@ -120,7 +120,8 @@ def test_a_required_call_is_valid(family, choice):
     composer = composer_of(tokenizer_with_markers("gpt-2"), TEMPLATES[family], end_tokens=[2])
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
     options = {"tools": TOOLS, "tool_choice": choice}
-    options["template_args"] = {"opening": "[/THINK]" if family == "ministral" else "</think>"}
+    closings = {"ministral": "[/THINK]", "gemma4": "<channel|>"}
+    options["template_args"] = {"opening": closings.get(family, "</think>")}
     names = set()
     for seed in range(8):
         reply = babble(composer, seed, [USER], **options)
@@ -129,6 +130,34 @@ def test_a_required_call_is_valid(family, choice):
         assert (reply.content, reply.finish_reason) == ("", "tool_calls")
         names.add(name)
     assert names == ({"add", "note"} if choice == "required" else {"note"})
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
+@pytest.mark.parametrize("required", [[], ["c", "e"]])
+def test_a_call_that_is_written_field_by_field_is_valid(family, required):
+    properties = {
+        "e": {"type": "string", "enum": ["1", "é b"]},
+        "a": {"anyOf": [{"type": "string", "pattern": "^[0-9]{2}$"}, {"type": "null"}]},
+        "c": {"type": "array", "items": {"$ref": "#/$defs/item"}, "maxItems": 2},
+        "d": {"type": "string", "minLength": 1, "maxLength": 3},
+    }
+    item = {"properties": {"k": {"enum": [True, "x"]}}, "additionalProperties": False}
+    schema = {"properties": properties, "required": required}
+    schema["$defs"] = {"item": item | {"type": "object"}}
+    options = {"tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}]}
+    options |= {"tool_choice": "f", "template_args": {"opening": "</think>"}}
+    if family == "gemma4":
+        options["template_args"] = {"opening": "<channel|>"}
+    for backend in tokenizer_with_markers("gpt-2"), tokenizer_of("gpt-2"):
+        composer, keys = composer_of(backend, TEMPLATES[family], end_tokens=[2]), set()
+        for seed in range(24):
+            (call,) = babble(composer, seed, [USER], **options).tool_calls
+            jsonschema.validate(call.arguments, schema)
+            keys |= call.arguments.keys()
+        assert keys == properties.keys()
+    schema["minProperties"] = 1
+    with pytest.raises(nd.Error, match="cannot be held to minProperties"):
+        babble(composer, 0, [USER], **options)
 
 
 def test_with_tools_and_a_constraint_a_reply_is_a_call_or_valid_content():

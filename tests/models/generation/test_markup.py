@@ -9,11 +9,18 @@ from ndview.models._generation.parsing import ReplyParser
 from .dictation import composer_of, dictate
 from .templates import TEMPLATES, TOOLS, USER, tokenizer_with_markers
 
+FUNCTIONS = {tool["function"]["name"]: tool["function"] for tool in TOOLS}
 ADD, NOTE = ("add", {"a": 1, "b": 2}), ("note", {"text": 'é </tool_call> "[TOOL_CALLS]'})
 ADD_JSON = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
 NOTE_ARGUMENTS = r'{"text": "é </tool_call> \"[TOOL_CALLS]"}'
 NOTE_JSON = f'{{"name": "note", "arguments": {NOTE_ARGUMENTS}}}'
 LLAMA_ADD = ADD_JSON.replace("arguments", "parameters")
+
+
+def tagged(name, **arguments):
+    parameters = "".join(f"<parameter={x}>\n{arguments[x]}\n</parameter>\n" for x in arguments)
+    return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
+
 
 #: A family, what its model writes, and the reasoning, content and calls. None is all of the text.
 REPLIES = [
@@ -66,11 +73,36 @@ REPLIES = [
     ("granite", f"<|tool_call|>[{ADD_JSON}]", "", "", [ADD]),
     ("granite", "<think>a</think><response>b c</response>", "a", "b c", []),
     ("granite", "a <response>", "", None, []),
+    ("qwen3.5", f"<think>a</think>b\n{tagged('add', a=1, b=2)}", "a", "b", [ADD]),
+    (
+        "qwen3.5",
+        tagged("note", text=NOTE[1]["text"]) + tagged("add", a=1, b=2),
+        "",
+        "",
+        [NOTE, ADD],
+    ),
+    ("qwen3.5", tagged("note", text="12"), "", "", [("note", {"text": "12"})]),
+    ("qwen3.5", "<tool_call><function=add>a</function></tool_call>", "", None, []),
+    (
+        "gemma4",
+        "<|channel>thought\na<channel|><|tool_call>call:add{a:1,b:2}<tool_call|>",
+        "a",
+        "",
+        [ADD],
+    ),
+    (
+        "gemma4",
+        '<|tool_call>call:note{a b:[{c:<|"|>{d:"<tool_call|><|"|>},"e,f:"],g:true}<tool_call|>',
+        "",
+        "",
+        [("note", {"a b": [{"c": '{d:"<tool_call|>'}, "e,f:"], "g": True})],
+    ),
+    ("gemma4", "<|tool_call>call:add{a:one}<tool_call|>", "", None, []),
 ]
 
 
 def parse(family, pieces, **options):
-    parser = ReplyParser(markup_of(TEMPLATES[family]), ["add", "note"], **options)
+    parser = ReplyParser(markup_of(TEMPLATES[family]), FUNCTIONS, **options)
     parts = [*map(parser.add, pieces), parser.add("", is_last=True)]
     calls = [call[:2] for part in parts for call in part.calls]
     return "".join(x.reasoning for x in parts), "".join(x.content for x in parts), calls
@@ -83,8 +115,26 @@ def test_the_parts_are_the_same_wherever_the_text_is_cut(family, text, reasoning
         assert parse(family, pieces) == expected
 
 
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "boolean"}, "True", True),
+        ({"type": "integer"}, "many", "many"),
+        ({"type": "array"}, '[1, "a"]', [1, "a"]),
+        ({"type": "string"}, '"a"', '"a"'),
+        ({"type": ["string", "null"]}, "null", None),
+        ({"anyOf": [{"$ref": "#/$defs/code"}, {"type": "null"}]}, "12", "12"),
+        (None, "12", 12),
+    ],
+)
+def test_a_tagged_argument_has_the_type_of_its_schema(schema, text, value):
+    parameters = {"properties": {"x": schema}, "$defs": {"code": {"enum": ["12"]}}}
+    parser = ReplyParser(markup_of(TEMPLATES["qwen3.5"]), {"f": {"parameters": parameters}})
+    assert parser.add(tagged("f", x=text)).calls[0].arguments == {"x": value}
+
+
 def test_content_comes_as_soon_as_it_cannot_be_a_marker():
-    parser = ReplyParser(markup_of(TEMPLATES["qwen"]), ["add"])
+    parser = ReplyParser(markup_of(TEMPLATES["qwen"]), FUNCTIONS)
     pieces = ["<t", "ag> a", " <tool", "s> b"]
     assert [parser.add(piece).content for piece in pieces] == ["", "<tag> a", "", " <tools> b"]
 
