@@ -97,7 +97,12 @@ class Checkpoint:
 
     def vector(self, role: str, size: int, suffix: str = ".weight", plus: float = 0) -> nd.View:
         """As float32, with `plus` added."""
-        stored = self.take(role, (size,), suffix)
+        return self.floats(role, (size,), suffix, plus)
+
+    def floats(
+        self, role: str, shape: tuple[int, ...], suffix: str = ".weight", plus: float = 0
+    ) -> nd.View:
+        stored = self.take(role, shape, suffix)
         view = stored.unpack() if isinstance(stored, nd.Weight) else stored
         values: nd.View = (view.astype(nd.float32) + plus).to(self.device).freeze()
         return values

@@ -21,6 +21,6 @@ def model_class(
     files = ModelFiles(model, revision)
     transformer, *modules = listed_modules(files)
     family = open_source(files, subfolder=transformer.folder).family
-    if is_classifier(family):
+    if is_classifier(family) or any(module.kind == "LogitScore" for module in modules):
         return Reranker
-    return Generator if family.is_decoder and not modules else Embedder
+    return Generator if family.is_decoder and not (modules or family.looks_ahead()) else Embedder

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ndview.models import Generator
-from ndview.models._generation import runner
+from ndview.models._generation import stores
 
 from ..models.generation.tiny import config_of, random_tokens, write_folder
 from .support import journal, needs_emulator
@@ -22,7 +22,7 @@ SMALL = {"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 32, "vo
     ],
 )
 def test_it_agrees_with_the_cpu(tmp_path, monkeypatch, family, changes, format, tolerance):
-    monkeypatch.setattr(runner, "_FIRST_GPU_BYTES", 0)  # so that the cache has to grow
+    monkeypatch.setattr(stores, "_FIRST_GPU_BYTES", 0)  # so that the cache has to grow
     write_folder(tmp_path, config_of(family, **SMALL, **changes))
     prompts = [[token % 64 for token in random_tokens(length)] for length in (15, 2)]
     with Generator(tmp_path, format=format, device="cuda") as gpu:

@@ -22,18 +22,20 @@ class TokenEmbedding:
 
 @dataclass(frozen=True)
 class SummedEmbedding:
-    """Learned vectors of each token, of its type and of its position."""
+    """Learned vectors of each token, and perhaps of its type and of its position."""
 
     tokens: nd.View
     types: nd.View | None
-    positions: nd.View
+    positions: nd.View | None
     norm: Transform
 
     def __call__(self, batch: Batch) -> nd.View:
         x = rows_of(self.tokens, batch.tokens)
         if self.types is not None and batch.types is not None:
             x = x + rows_of(self.types, batch.types)
-        return self.norm(x + rows_of(self.positions, batch.positions))
+        if self.positions is not None:
+            x = x + rows_of(self.positions, batch.positions)
+        return self.norm(x)
 
 
 def rows_of(table: nd.View, indices: nd.View) -> nd.View:

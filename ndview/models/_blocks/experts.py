@@ -9,8 +9,9 @@ from typing import TypeAlias
 import ndview as nd
 
 from .batch import Batch
+from .feed_forward import FeedForward
 from .linear import Linear, Projection
-from .network import Block, Transform
+from .network import Block, Residual, Transform
 
 #: Gives an expert's hidden values from its gate and its up projection.
 Gating: TypeAlias = Callable[[nd.View, nd.View], nd.View]
@@ -46,7 +47,7 @@ class Experts(Block):
     down: Projection
     output: None = None
 
-    def __call__(self, x: nd.View, batch: Batch | None) -> nd.View:
+    def __call__(self, x: nd.View, batch: Batch) -> nd.View:
         return self.mix(x, *self.router(x))
 
     def mix(self, x: nd.View, weights: nd.View, ids: nd.View) -> nd.View:
@@ -56,3 +57,37 @@ class Experts(Block):
         each = nd.linear(self.gating(gate, up), *self.down, experts=ids)
         mixed: nd.View = nd.matmul(weights[:, None], each)[:, 0]
         return mixed
+
+
+@dataclass(frozen=True)
+class WithSharedExpert(Block):
+    """Every token also goes through one more, which has a gate of its own."""
+
+    experts: Experts
+    shared: FeedForward
+    gate: Linear
+    output: None = None
+
+    def __call__(self, x: nd.View, batch: Batch) -> nd.View:
+        routed, gate = self.experts(x, batch), nd.sigmoid(self.gate(x))
+        both: nd.View = routed + gate * self.shared.output(self.shared(x, batch))
+        return both
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpertsBesideDense(Block):
+    """The two read the residual stream through norms of their own, and so does the router."""
+
+    dense: Residual
+    experts: Experts
+    for_router: Transform
+    before: Transform
+    after: Transform
+    scales: nd.View  # of each expert's weight
+    output: None = None
+
+    def __call__(self, x: nd.View, batch: Batch) -> nd.View:
+        weights, ids = self.experts.router(self.for_router(x))
+        routed = self.experts.mix(self.before(x), weights * self.scales[ids], ids)
+        both: nd.View = self.dense.branch(self.dense.start(x, batch)) + self.after(routed)
+        return both

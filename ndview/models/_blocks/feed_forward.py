@@ -17,7 +17,7 @@ class FeedForward(Block):
     activation: Transform
     output: Linear
 
-    def __call__(self, x: nd.View, batch: Batch | None) -> nd.View:
+    def __call__(self, x: nd.View, batch: Batch) -> nd.View:
         return self.activation(self.up(x))
 
 
@@ -25,7 +25,7 @@ class FeedForward(Block):
 class GatedFeedForward(FeedForward):
     """The first half of what `up` gives is the gate of the second."""
 
-    def __call__(self, x: nd.View, batch: Batch | None) -> nd.View:
+    def __call__(self, x: nd.View, batch: Batch) -> nd.View:
         gate, up = nd.split(self.up(x), 2, -1)
         gated: nd.View = self.activation(gate) * up
         return gated

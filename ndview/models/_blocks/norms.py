@@ -9,7 +9,7 @@ import ndview as nd
 
 @dataclass(frozen=True)
 class RmsNorm:
-    weight: nd.View
+    weight: nd.View | None
     eps: float
 
     def __call__(self, x: nd.View, out: nd.View | None = None) -> nd.View:

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from .._blocks.network import Transform
 from .._errors import ModelError
 from .._loading.files import ModelName
-from .._settings import Settings
 from .model import Call, EncodingModel, as_text, as_texts
 from .modules import ON_THE_TEXT, Dense, Modules, Pooling, unit_length
-from .pipeline import Pipeline
+from .pipeline import Pipeline, is_causal_lm
 
 
 @final
@@ -38,12 +37,13 @@ class Embedder(EncodingModel):
         revision: str | None = None,
     ) -> None:
         super().__init__(model, format, device, revision)
-        pipeline = Pipeline(self._files, "feature-extraction")
+        pipeline = Pipeline(self._files, is_reranker=False)
         self._pooling = _read_pooling(pipeline)
         self._steps, width = _load_steps(pipeline, self._pooling.width, self._device)
         self._dim = dim = min(width, pipeline.settings.count("truncate_dim", width))
         self._cut: list[Transform] = [lambda vectors: vectors[:, :dim]] if dim < width else []
-        self._load(pipeline, pipeline.source.checkpoint(format, self._device))
+        checkpoint = pipeline.source.checkpoint(format, self._device)
+        self._load(pipeline, checkpoint, pipeline.family.network(checkpoint))
 
     @property
     def dim(self) -> int:
@@ -137,9 +137,11 @@ class Embedder(EncodingModel):
 
 
 def _read_pooling(pipeline: Pipeline) -> Pooling:
-    """A plain transformers model, which lists no modules, gets the mean."""
+    """A plain transformers model, which lists no modules, gets its last token or the mean."""
+    family = pipeline.family
     if not pipeline.modules:
-        return Pooling(Settings(pipeline.name, {}), pipeline.family.width)
+        is_causal = is_causal_lm(family) and family.config.raw("is_causal", True)
+        return Pooling.of("lasttoken" if is_causal else "mean", family.width)
     kind, folder = pipeline.modules[0]
     if kind != "Pooling":
         raise ModelError(f"{pipeline.name}: a {kind} module before Pooling is not supported")

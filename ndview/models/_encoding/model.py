@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._blocks.network import Network
 from .._checkpoint import Checkpoint
 from .._errors import ArgumentError, ArgumentTypeError
 from .._extras import require
@@ -27,14 +28,15 @@ class Call(NamedTuple):
 
 
 class EncodingModel(Model):
-    def _load(self, pipeline: Pipeline, checkpoint: Checkpoint) -> None:
+    def _load(self, pipeline: Pipeline, checkpoint: Checkpoint, network: Network) -> None:
         family = pipeline.family
         self._fitter, self._prompts = pipeline.fitter, pipeline.prompts()
         self._pad_id, self._has_token_types = family.pad_id, pipeline.has_token_types
         self._calls: set[object] = set()  # that are under way
-        encoder = Encoder(family.network(checkpoint), self._device)
-        checkpoint.refuse_unused(family.harmless)
-        if checkpoint.is_quantised:  # each SmoothedLinear measures its first input
+        encoder = Encoder(network, self._device)
+        checkpoint.refuse_unused([*family.harmless, r"lm_head\."])
+        if checkpoint.is_quantised and not family.is_decoder:
+            # Each SmoothedLinear measures its first input.
             empty = self._request([*self._fitter.texts("", [""], False)], lambda x, _: x)
             encoder([empty.indices], [0, empty.tokens], compiles=False)
         self._start(lambda: Batcher(encoder))

@@ -61,6 +61,10 @@ class Pooling:
         self.includes_prompt = settings.get("include_prompt", bool, True)
         self.width = width * len(modes)
 
+    @classmethod
+    def of(cls, mode: str, width: int) -> Pooling:
+        return cls(Settings("pooling", {"pooling_mode": mode}), width)
+
     def __call__(self, hidden: nd.View, edges: list[int], prompt_length: int) -> nd.View:
         """Leaves out each text's first `prompt_length` tokens, but never its last token."""
         pooled = []

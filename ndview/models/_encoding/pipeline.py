@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from .._checkpoint import Checkpoint
 from .._errors import ModelError
 from .._extras import require
+from .._families import Family
 from .._loading.files import ModelFiles
 from .._loading.sources import open_source
-from .._settings import Settings
+from .._settings import Json, Settings
+from .conversations import ChatFitter
 from .texts import Fitter
 
 #: The file of the Transformer module's options, and the names that early versions gave it.
@@ -20,7 +22,7 @@ _OPTION_FILES = [
 #: The options that are followed, or that have no effect on `encode` and `predict`.
 _OPTIONS = (
     *("do_lower_case", "max_seq_length", "modality_config", "module_output_name"),
-    *("transformer_task", "unpad_inputs", "query_length", "document_length"),
+    *("transformer_task", "unpad_inputs", "query_length", "document_length", "processing_kwargs"),
 )
 
 
@@ -46,21 +48,36 @@ def listed_modules(files: ModelFiles) -> list[Module]:
     return modules or [Module("Transformer", "")]
 
 
-class Pipeline:
-    """Making one reads and checks the configs, but fetches no weights."""
+def is_causal_lm(family: Family) -> bool:
+    classes = family.config.get("architectures", list, [])
+    return bool(classes) and str(classes[0]).endswith("ForCausalLM") and family.is_decoder
 
-    def __init__(self, files: ModelFiles, task: str) -> None:
+
+class Pipeline:
+    """Making one reads and checks the configs, but fetches no weights.
+
+    Its `task` is "feature-extraction" for an embedder. A reranker's is "sequence-classification",
+    or "text-generation" if a decoder's next token gives the score.
+    """
+
+    def __init__(self, files: ModelFiles, is_reranker: bool) -> None:
         self.name, self._files = files.name, files
         transformer, *self.modules = listed_modules(files)
         self._folder = transformer.folder
         self.source = open_source(files, subfolder=self._folder)
         self.family = self.source.family
-        if self.family.is_decoder:
-            reason = "generates text: open it with Generator or `ndview chat`"
-            raise self.family.config.refusal("model_type", reason)
+        if files.gguf:
+            raise ModelError(
+                f"{self.name}: only Generator takes a GGUF file; give the model's folder"
+            )
+        self.is_listed = bool(files.path("modules.json"))
+        generates = is_causal_lm(self.family) and not self.is_listed
+        generates |= any(module.kind == "LogitScore" for module in self.modules)
+        scoring = "text-generation" if generates else "sequence-classification"
+        self.task = scoring if is_reranker else "feature-extraction"
         self.settings = self.read("config_sentence_transformers.json", optional=True)
         tokenizer_settings = self.read("tokenizer_config.json", self._folder, optional=True)
-        self.fitter = self._load_fitter(self._options(task), tokenizer_settings)
+        self.fitter = self._load_fitter(self._options(), tokenizer_settings)
         inputs = tokenizer_settings.get("model_input_names", list, ["token_type_ids"])
         self.has_token_types = "token_type_ids" in inputs
 
@@ -79,19 +96,24 @@ class Pipeline:
             prompts[None] = self.settings.choice("default_prompt_name", prompts)
         return {None: ""} | {name: str(text or "") for name, text in prompts.items()}
 
-    def _options(self, task: str) -> Settings:
+    def _options(self) -> Settings:
         paths = [posixpath.join(self._folder, name) for name in _OPTION_FILES]
         options = self.read(next(filter(self._files.path, paths), paths[0]), optional=True)
         options.allow_only(_OPTIONS)
-        options.require({"transformer_task": task})
-        output = "last_hidden_state" if task == "feature-extraction" else "logits"
-        plain_text = {"text": {"method": "forward", "method_output_name": output}}
-        options.require({"modality_config": plain_text})
+        options.require({"transformer_task": self.task})
+        output = "last_hidden_state" if self.task == "feature-extraction" else "logits"
+        usual = {"method": "forward", "method_output_name": output}
+        known = [usual, usual | {"format": "flat"}, usual | {"format": "structured"}]
+        modalities = options.get("modality_config", dict, {"text": usual})
+        if modalities.get("text") != usual or modalities.get("message", usual) not in known:
+            raise options.refusal("modality_config")
         return options
 
     def _load_fitter(self, options: Settings, settings: Settings) -> Fitter:
         settings.require({"truncation_side": "right"})
         tokenizer = self.source.tokenizer()
+        if not (self.family.is_decoder or tokenizer.frame.length):
+            raise ModelError(f"{self.name}: tokenizer.json adds no special tokens, such as [CLS]")
         if options.get("do_lower_case", bool, False):
             normalizers, backend = require("tokenizers").normalizers, tokenizer.backend
             steps = [normalizers.Lowercase(), backend.normalizer]
@@ -101,4 +123,19 @@ class Pipeline:
             limit = min(limit, options.count("max_seq_length"))
         else:  # a tokenizer with no limit states 1e30
             limit = int(min(limit, settings.number("model_max_length", limit)))
-        return Fitter(tokenizer, limit)
+        modalities, templates = options.get("modality_config", dict, {}), self.source.templates()
+        variables = _template_variables(options)
+        if "default" not in templates or (self.is_listed and "message" not in modalities):
+            return Fitter(tokenizer, limit)
+        format = modalities.get("message", {}).get("format")
+        return ChatFitter(tokenizer, limit, templates, variables, format)
+
+
+def _template_variables(options: Settings) -> Json:
+    processing = Settings(options.source, options.get("processing_kwargs", dict, {}))
+    processing.allow_only(["chat_template"])
+    variables = Settings(options.source, processing.get("chat_template", dict, {}))
+    variables.require(dict.fromkeys(["chat_template", "max_length", "padding", "truncation"]))
+    if "restore_suffix" in variables and not variables.raw("restore_suffix"):
+        raise variables.refusal("restore_suffix")
+    return variables.values

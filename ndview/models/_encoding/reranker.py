@@ -15,7 +15,9 @@ from .._errors import ModelError
 from .._families import Family
 from .._loading.files import ModelName
 from .._settings import Settings
+from .._text.tokenizer import Tokens
 from .model import Call, EncodingModel, as_text, as_texts
+from .modules import Modules, Pooling
 from .pipeline import Pipeline
 
 
@@ -40,17 +42,26 @@ class Reranker(EncodingModel):
         revision: str | None = None,
     ) -> None:
         super().__init__(model, format, device, revision)
-        pipeline = Pipeline(self._files, "sequence-classification")
-        _require_one_score(pipeline)
+        pipeline = Pipeline(self._files, is_reranker=True)
+        family, answers = pipeline.family, None
+        if pipeline.task == "text-generation":
+            answers = _read_answers(pipeline)
+        else:
+            _require_one_score(pipeline)
+        pipeline.fitter.check_pairs()
         activation = _score_activation(pipeline)
+        is_padded = family.is_decoder and not answers
+        self._padding = family.config.ids("pad_token_id") if is_padded else []
+
         checkpoint = pipeline.source.checkpoint(format, self._device)
-        logits = pipeline.family.head(checkpoint.unconverted())
-
-        def head(hidden: nd.View, edges: list[int]) -> nd.View:
-            return activation(logits(nd.take(hidden, edges[:-1], 0)))
-
-        self._head = head
-        self._load(pipeline, checkpoint)
+        network, unconverted = family.network(checkpoint), checkpoint.unconverted()
+        logit = (
+            _preference(family.head(checkpoint), *answers)
+            if answers
+            else family.classifier(unconverted)
+        )
+        self._head = Modules(Pooling.of(family.pooling, family.width), 0, (logit, activation))
+        self._load(pipeline, checkpoint, network)
 
     def score(
         self,
@@ -97,7 +108,9 @@ class Reranker(EncodingModel):
 
     def _call(self, query: str, documents: Iterable[str], progress: bool, truncate: bool) -> Call:
         query, listed = as_text("query", query), as_texts("documents", documents)
-        tokens = self._fitter.pairs(self._prompt(None) + query, listed, truncate)
+        tokens = self._fitter.pairs(self._prompt(None), query, listed, truncate)
+        if self._padding:
+            tokens = (_without_padding(pair, self._padding) for pair in tokens)
         return Call(tokens, self._head, (len(listed), 1), progress)
 
     def __repr__(self) -> str:
@@ -118,6 +131,42 @@ def _require_one_score(pipeline: Pipeline) -> None:
         raise config.refusal("architectures", "names no sequence classifier")
     if len(config.get("id2label", dict, {})) > 1:
         raise config.refusal("id2label", "has several labels, but a reranker gives one score")
+
+
+def _read_answers(pipeline: Pipeline) -> tuple[int, int | None]:
+    """The tokens by which a decoder says yes, and perhaps no."""
+    if not pipeline.modules:
+        if len(ids := pipeline.source.tokenizer().ids_of("yes", "no")) < 2:
+            raise ModelError(f"{pipeline.name} is no reranker: it has no tokens 'yes' and 'no'")
+        return ids[0], ids[1]
+    if others := [kind for kind, _ in pipeline.modules if kind != "LogitScore"]:
+        raise ModelError(f"{pipeline.name}: a {others[0]} module is not supported in a reranker")
+    settings = pipeline.read("config.json", pipeline.modules[0].folder)
+    settings.allow_only(["true_token_id", "false_token_id", "module_input_name"])
+    settings.require({"module_input_name": "causal_logits"})
+
+    def token(key: str) -> int:
+        if (id := settings.count(key, least=0)) >= pipeline.family.vocabulary:
+            raise settings.refusal(key, "is outside the vocabulary")
+        return id
+
+    return token("true_token_id"), token("false_token_id") if "false_token_id" in settings else None
+
+
+def _preference(head: Transform, yes: int, no: int | None) -> Transform:
+    def logit(hidden: nd.View) -> nd.View:
+        logits = head(hidden)
+        return logits[:, yes, None] if no is None else logits[:, yes, None] - logits[:, no, None]
+
+    return logit
+
+
+def _without_padding(pair: Tokens, padding: list[int]) -> Tokens:
+    """A decoder's classifier reads the last token that is not the one for padding."""
+    end = len(pair.ids)
+    while end > 1 and pair.ids[end - 1] in padding:
+        end -= 1
+    return Tokens(pair.ids[:end], pair.types[:end])
 
 
 def _score_activation(pipeline: Pipeline) -> Transform:

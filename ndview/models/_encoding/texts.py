@@ -25,11 +25,10 @@ class Fitter:
     def __init__(self, tokenizer: Tokenizer, max_tokens: int) -> None:
         self._tokenizer, self.max_tokens = tokenizer, max_tokens
         self._single, self._pair = tokenizer.frame, Frame(tokenizer.backend, 2)
-        name = tokenizer.name
-        if not self._single.length:
-            raise ModelError(f"{name}: tokenizer.json adds no special tokens, such as [CLS]")
         if max_tokens <= self._pair.length:
-            raise ModelError(f"{name}: a limit of {max_tokens} tokens leaves no room for text")
+            raise ModelError(
+                f"{tokenizer.name}: a limit of {max_tokens} tokens leaves no room for text"
+            )
 
     def texts(self, prompt: str, texts: Sequence[str], truncate: bool) -> Iterator[Tokens]:
         room = self.max_tokens - self._single.length
@@ -39,28 +38,33 @@ class Fitter:
             starts = self._tokenizer.encode_starts(whole, room + 1)
             for place, text, ids in zip(places, whole, starts, strict=True):
                 if len(ids) > room and not truncate:
-                    raise self._too_long(f"texts[{place}]", self._single, text)
-                yield self._single.fill(ids[:room])
+                    raise self._too_long(f"texts[{place}]", self._length(self._single, text))
+                yield _filled(f"texts[{place}]", self._single, ids[:room])
 
-        return _in_chunks(fitted, texts, truncate)
+        return in_chunks(fitted, texts, truncate)
 
-    def pairs(self, query: str, documents: Sequence[str], truncate: bool) -> Iterator[Tokens]:
-        room = self.max_tokens - self._pair.length
+    def pairs(
+        self, prompt: str, query: str, documents: Sequence[str], truncate: bool
+    ) -> Iterator[Tokens]:
+        query, room = prompt + query, self.max_tokens - self._pair.length
         (first,) = self._tokenizer.encode_starts([query], room + 1)
 
         def fitted(places: Sequence[int]) -> Iterator[Tokens]:
             starts = self._tokenizer.encode_starts([documents[x] for x in places], room + 1)
             for place, second in zip(places, starts, strict=True):
+                name = f"documents[{place}], with the query,"
                 if len(first) + len(second) > room and not truncate:
-                    name = f"documents[{place}], with the query,"
-                    raise self._too_long(name, self._pair, query, documents[place])
+                    raise self._too_long(name, self._length(self._pair, query, documents[place]))
                 lengths = len(first), len(second)
                 if min(lengths) > room:
                     lengths = self._compare(query, documents[place], room)
                 kept = _share(room, *lengths)
-                yield self._pair.fill(first[:kept], second[: room - kept])
+                yield _filled(name, self._pair, first[:kept], second[: room - kept])
 
-        yield from _in_chunks(fitted, documents, truncate)
+        yield from in_chunks(fitted, documents, truncate)
+
+    def check_pairs(self) -> None:
+        """Refuses a model that cannot take a query with a document."""
 
     def prompt_length(self, prompt: str) -> int:
         """The tokens that a prompt puts before a text, with the opening special ones."""
@@ -78,7 +82,7 @@ class Fitter:
                 # A sentence's end is worth half of the room, and a word's any of it.
                 for boundary, least in zip(_BOUNDARIES, (length // 2, 0), strict=True):
                     found = boundary.match(piece)
-                    if found and found.end() > least and self._fits(prompt + found[0]):
+                    if found and found.end() > least and self._fits(prompt, found[0]):
                         piece = found[0]
                         break
             pieces.append(piece)
@@ -93,7 +97,7 @@ class Fitter:
             or fits < too_many - 1 == len(text) - start
         ):
             length = min(max(guess, fits + 1), too_many - 1)
-            if self._fits(prompt + text[start : start + length]):
+            if self._fits(prompt, text[start : start + length]):
                 fits = length
             else:
                 too_many = length
@@ -102,9 +106,9 @@ class Fitter:
             raise ArgumentError(f"not even {text[start]!r} fits into {self.max_tokens} tokens")
         return fits
 
-    def _fits(self, text: str) -> bool:
+    def _fits(self, prompt: str, text: str) -> bool:
         room = self.max_tokens - self._single.length
-        return len(self._tokenizer.encode_starts([text], room + 1)[0]) <= room
+        return len(self._tokenizer.encode_starts([prompt + text], room + 1)[0]) <= room
 
     def _compare(self, first: str, second: str, enough: int) -> tuple[int, int]:
         """Lengths in the true order, for which neither text is read far past the shorter."""
@@ -114,15 +118,24 @@ class Fitter:
             if min(one, other) < enough:
                 return one, other
 
-    def _too_long(self, name: str, frame: Frame, *texts: str) -> ArgumentError:
-        length = self._tokenizer.describe_length(*texts, framing=frame.length)
+    def _length(self, frame: Frame, *texts: str) -> str:
+        return self._tokenizer.describe_length(*texts, framing=frame.length)
+
+    def _too_long(self, name: str, length: str) -> ArgumentError:
         return ArgumentError(
             f"{name} has {length}, but the model reads at most {self.max_tokens}; "
             "split it, or pass truncate=True to drop its end"
         )
 
 
-def _in_chunks(
+def _filled(name: str, frame: Frame, *texts: list[int]) -> Tokens:
+    """A decoder's tokenizer may add no special tokens."""
+    if not (tokens := frame.fill(*texts)).ids:
+        raise ArgumentError(f"{name} has no tokens, and this model adds none of its own")
+    return tokens
+
+
+def in_chunks(
     fitted: Callable[[Sequence[int]], Iterator[Tokens]], texts: Sequence[str], truncate: bool
 ) -> Iterator[Tokens]:
     """The longest texts of a long job are tried first, so that a refusal does not take hours."""

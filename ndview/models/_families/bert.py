@@ -97,8 +97,15 @@ class Bert(Family, model_types=["bert"]):
         return None
 
     def layer(self, tensors: Checkpoint, layer: int, mask: nd.View | None) -> list[Residual]:
-        width, inner = self.width, self.inner_width
-        attention = Attention(
+        attention, feed_forward = self.attention(tensors, layer, mask), self.feed_forward(tensors)
+        return [
+            Residual(attention, then=self.norm(tensors, "attn_output_norm")),
+            Residual(feed_forward, then=self.norm(tensors, "layer_output_norm")),
+        ]
+
+    def attention(self, tensors: Checkpoint, layer: int, mask: nd.View | None) -> Attention:
+        width = self.width
+        return Attention(
             layer=layer,
             qkv=tensors.smoothed_linear({f"attn_{part}": width for part in "qkv"}, width),
             output=tensors.linear({"attn_output": width}, width),  # averages have no outliers
@@ -107,23 +114,21 @@ class Bert(Family, model_types=["bert"]):
             head_dim=width // self.heads,
             mask=mask,
         )
-        up = tensors.smoothed_linear({"ffn_up": inner}, width)
-        down = tensors.smoothed_linear({"ffn_down": width}, inner)
-        feed_forward = FeedForward(up, self.activation, down)
-        return [
-            Residual(attention, then=self.norm(tensors, "attn_output_norm")),
-            Residual(feed_forward, then=self.norm(tensors, "layer_output_norm")),
-        ]
+
+    def feed_forward(self, tensors: Checkpoint) -> FeedForward:
+        up = tensors.smoothed_linear({"ffn_up": self.inner_width}, self.width)
+        down = tensors.smoothed_linear({"ffn_down": self.width}, self.inner_width)
+        return FeedForward(up, self.activation, down)
 
     def norm(self, tensors: Checkpoint, role: str) -> LayerNorm:
         weight, bias = (tensors.vector(role, self.width, end) for end in (".weight", ".bias"))
         return LayerNorm(weight, bias, self.eps)
 
-    def head(self, checkpoint: Checkpoint) -> Transform:
+    def classifier(self, checkpoint: Checkpoint) -> Transform:
         dense = checkpoint.linear({"cls": self.width}, self.width)
-        classifier = checkpoint.linear({"cls.output": 1}, self.width)
+        output = checkpoint.linear({"cls.output": 1}, self.width)
         activation = ACTIVATIONS[self.head_activation]
-        return lambda first_tokens: classifier(activation(dense(first_tokens)))
+        return lambda first_tokens: output(activation(dense(first_tokens)))
 
 
 class DistilBert(Bert, model_types=["distilbert"]):

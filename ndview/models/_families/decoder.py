@@ -5,7 +5,7 @@ A family replaces the methods that build the parts in which it differs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 import ndview as nd
 
 from .._blocks.attention import Attention
-from .._blocks.batch import Batch
 from .._blocks.embeddings import TokenEmbedding
 from .._blocks.feed_forward import GatedFeedForward
 from .._blocks.network import Block, Network, Residual, Transform
@@ -21,9 +20,7 @@ from .._blocks.norms import RmsNorm
 from .._checkpoint import Checkpoint
 from .._errors import ModelError
 from .._settings import ACTIVATIONS, Settings
-from .family import Family
-
-FULL, SLIDING = "full_attention", "sliding_attention"
+from .family import FULL, SLIDING, Family
 
 
 class Decoder(Family):
@@ -32,13 +29,17 @@ class Decoder(Family):
     implemented = Family.implemented | {
         "attention_chunk_size": None,
         "dual_chunk_attention_config": None,
-        "is_causal": True,
         "num_experts": None,
         "num_local_experts": None,
         "rope_interleaved": None,
         "use_bidirectional_attention": None,
     }
-    prefixes: ClassVar[Sequence[str]] = ("model.",)
+    prefixes: ClassVar[Sequence[str]] = (
+        "model.language_model.",
+        "language_model.model.",
+        "language_model.",
+        "model.",
+    )
     layer_prefix = "layers."
     names: ClassVar[dict[str, str]] = {
         "token_embd": "embed_tokens",
@@ -53,8 +54,14 @@ class Decoder(Family):
         "ffn_gate": "mlp.gate_proj",
         "ffn_up": "mlp.up_proj",
         "ffn_down": "mlp.down_proj",
+        "cls.output": "score",
     }
-    harmless: ClassVar[Sequence[str]] = (r".*rotary_emb\.inv_freq",)
+    harmless: Sequence[str] = (
+        r".*rotary_emb\.inv_freq",
+        # The other parts of a multimodal model.
+        r"(visual|(vision|audio)_(tower|embedder)|embed_(vision|audio)|multi_modal_projector)\.",
+    )
+    pooling = "lasttoken"
 
     activation_key: ClassVar[str] = "hidden_act"
     #: Added to the norms' weights in a Hugging Face checkpoint. GGUF's have it already.
@@ -78,6 +85,11 @@ class Decoder(Family):
         self.pairing = self.gguf_pairing if is_gguf else "half"
         self.layer_types = self.read_layer_types()
         self.ropes = {kind: self.read_rope(kind) for kind in {FULL, SLIDING} & {*self.layer_types}}
+        if not config.get("is_causal", bool, True) and SLIDING in self.layer_types:
+            raise config.refusal("is_causal", "is not implemented with sliding layers")
+
+    def looks_ahead(self) -> str | None:
+        return None if self.config.raw("is_causal", True) else "is_causal"
 
     def known_layer_types(self) -> list[str]:
         return [FULL, SLIDING] if self.has_window() else [FULL]
@@ -86,26 +98,7 @@ class Decoder(Family):
         return False
 
     def layer_type(self, layer: int) -> str:
-        """For a config that does not list them."""
         return SLIDING if self.has_window() else FULL
-
-    def read_layer_types(self) -> list[str]:
-        layers, known = self.count_layers("num_hidden_layers"), self.known_layer_types()
-        kinds = self.config.get("layer_types", list, []) or [*map(self.layer_type, range(layers))]
-        if len(kinds) != layers or any(kind not in known for kind in kinds):
-            reason = f"must name {' or '.join(known)} for each layer"
-            raise self.config.refusal("layer_types", reason)
-        return kinds
-
-    def read_rope(self, kind: str) -> nd.Rope:
-        values = self.config.values
-        try:
-            return nd.Rope.from_config(
-                values, pairing=self.pairing, layer_type=kind, length=self.context
-            )
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            keys = {key: value for key, value in values.items() if "rope" in key or "rotary" in key}
-            raise ModelError(f"{self.config.source}: {keys!r:.300} is no RoPE: {error}") from None
 
     def network(self, checkpoint: Checkpoint) -> Network:
         is_tied = self.config.raw("tie_word_embeddings") and not checkpoint.has("token_embd")
@@ -113,15 +106,13 @@ class Decoder(Family):
         self.table = checkpoint.weight(role, (self.vocabulary, self.width))
         self._table_is_head = role == "output"
         if checkpoint.has("rope_freqs"):
-            self.ropes = {kind: self._slowed(rope, checkpoint) for kind, rope in self.ropes.items()}
-        count = len(self.layer_types)
+            self.ropes = {kind: self.slowed(kind, checkpoint) for kind in self.ropes}
+        embedding, count = self.embedding(checkpoint), len(self.layer_types)
         layers = [part for n in range(count) for part in self.layer(checkpoint.layer(n), n)]
-        return Network(
-            self.embedding(self.table), tuple(layers), self.norm(checkpoint, "output_norm")
-        )
+        return Network(embedding, tuple(layers), self.norm(checkpoint, "output_norm"))
 
-    def embedding(self, table: nd.Weight) -> Callable[[Batch], nd.View]:
-        return TokenEmbedding(table)
+    def embedding(self, checkpoint: Checkpoint) -> TokenEmbedding:
+        return TokenEmbedding(self.table)
 
     def layer(self, tensors: Checkpoint, layer: int) -> list[Residual]:
         return [
@@ -140,13 +131,16 @@ class Decoder(Family):
             kv_heads=kv,
             head_dim=self.head_dim,
             rope=self.ropes[kind],
-            causal=True,
+            causal=not self.looks_ahead(),
             window=self.config.count("sliding_window") if kind == SLIDING else None,
             scale=self.head_dim**-0.5,
         )
 
     def feed_forward(self, tensors: Checkpoint, layer: int) -> Block:
-        width, inner = self.width, self.inner_width
+        return self.gated(tensors, self.inner_width)
+
+    def gated(self, tensors: Checkpoint, inner: int) -> GatedFeedForward:
+        width = self.width
         gate_up = tensors.linear({"ffn_gate": inner, "ffn_up": inner}, width)
         down = tensors.linear({"ffn_down": width}, inner)
         return GatedFeedForward(gate_up, self.activation, down)
@@ -164,9 +158,12 @@ class Decoder(Family):
             matrix = checkpoint.weight("output", (self.vocabulary, self.width))
         return lambda hidden: nd.linear(hidden, matrix)
 
-    def _slowed(self, rope: nd.Rope, checkpoint: Checkpoint) -> nd.Rope:
+    def classifier(self, checkpoint: Checkpoint) -> Transform:
+        return checkpoint.linear({"cls.output": 1}, self.width)
+
+    def slowed(self, kind: str, checkpoint: Checkpoint) -> nd.Rope:
         """GGUF stores Llama 3's RoPE scaling as a divisor for each frequency."""
-        if rope.attention_factor != 1:
+        if (rope := self.ropes[kind]).attention_factor != 1:
             raise ModelError(f"{checkpoint.name}: rope_freqs does not fit the other RoPE settings")
         freqs = np.divide(rope.freqs, checkpoint.vector("rope_freqs", len(rope.freqs)).tolist())
-        return nd.Rope(self.head_dim, pairing=self.pairing, freqs=freqs)
+        return nd.Rope(2 * len(freqs), pairing=self.pairing, freqs=freqs)

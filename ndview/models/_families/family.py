@@ -7,12 +7,17 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import ndview as nd
+
 from .._blocks.network import Network, Transform
 from .._checkpoint import Checkpoint
+from .._errors import ModelError
 from .._settings import Json, Settings
 
 #: By config.json's model_type.
 FAMILIES: dict[str, type[Family]] = {}
+
+FULL, SLIDING = "full_attention", "sliding_attention"
 
 _MOST_LAYERS = 4096
 
@@ -36,7 +41,7 @@ class Family(abc.ABC):
     layer_prefix: ClassVar[str]
     prefixes: ClassVar[Sequence[str]]
     #: Patterns of the tensors that may go unused.
-    harmless: ClassVar[Sequence[str]] = ()
+    harmless: Sequence[str] = ()
 
     #: transformers' class of tokenizer, and whether it overrules a folder that names another.
     tokenizer_class: ClassVar[str | None] = None
@@ -50,6 +55,8 @@ class Family(abc.ABC):
     # Each subclass reads these.
     width: int
     context: int
+    pairing = "half"  # of RoPE
+    pooling = "cls"  # of the hidden states that its classifier takes
 
     def __init_subclass__(cls, model_types: Sequence[str] = (), gguf: str | None = None) -> None:
         cls.gguf_name = gguf
@@ -72,8 +79,16 @@ class Family(abc.ABC):
     def network(self, checkpoint: Checkpoint) -> Network: ...
 
     def head(self, checkpoint: Checkpoint) -> Transform:
-        """From hidden states to logits: a decoder's of the next token, or a classifier's."""
-        raise self.config.refusal("model_type", "has no head that is implemented")
+        """From a decoder's hidden states to the logits of the next token."""
+        raise self.config.refusal("model_type", "predicts no next token")
+
+    @abc.abstractmethod
+    def classifier(self, checkpoint: Checkpoint) -> Transform:
+        """From a text's pooled hidden states to its one logit."""
+
+    def looks_ahead(self) -> str | None:
+        """The key by which a decoder's tokens see later ones, if any. It then cannot generate."""
+        return None
 
     @classmethod
     def hub_naming(cls, role: str, layer: int | None) -> str:
@@ -85,10 +100,39 @@ class Family(abc.ABC):
         """What config.json would state, and a GGUF file only implies."""
         return {}
 
+    def known_layer_types(self) -> list[str]:
+        return [FULL]
+
+    def layer_type(self, layer: int) -> str:
+        """For a config that does not list them."""
+        return FULL
+
+    def read_layer_types(self) -> list[str]:
+        layers, known = self.count_layers("num_hidden_layers"), self.known_layer_types()
+        kinds = self.config.get("layer_types", list, []) or [*map(self.layer_type, range(layers))]
+        if len(kinds) != layers or any(kind not in known for kind in kinds):
+            reason = f"must name {' or '.join(known)} for each layer"
+            raise self.config.refusal("layer_types", reason)
+        return kinds
+
+    def read_rope(self, kind: str) -> nd.Rope:
+        values = self.config.values
+        try:
+            return nd.Rope.from_config(
+                values, pairing=self.pairing, layer_type=kind, length=self.context
+            )
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            keys = {key: value for key, value in values.items() if "rope" in key or "rotary" in key}
+            raise ModelError(f"{self.config.source}: {keys!r:.300} is no RoPE: {error}") from None
+
     def count_layers(self, key: str) -> int:
         if (layers := self.config.count(key)) > _MOST_LAYERS:
             raise self.config.refusal(key, f"is past the limit of {_MOST_LAYERS}")
         return layers
+
+
+def omitting(values: Json, *keys: str) -> Json:
+    return {key: value for key, value in values.items() if key not in keys}
 
 
 def _refuse_own_code(config: Settings) -> None:

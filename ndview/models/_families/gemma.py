@@ -1,18 +1,17 @@
 """Gemma 3: a norm on both sides of each block, and five sliding layers to each full one."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import ndview as nd
 
 from .._blocks.attention import Attention
-from .._blocks.batch import Batch
 from .._blocks.embeddings import TokenEmbedding
 from .._blocks.network import Residual, Transform
 from .._checkpoint import Checkpoint
 from .._settings import Json, Settings
-from .decoder import FULL, SLIDING, Decoder
+from .decoder import Decoder
+from .family import FULL, SLIDING, omitting
 
 _LAYERS_OF_27B = 62
 
@@ -32,6 +31,7 @@ class Gemma3(Decoder, model_types=["gemma3_text"], gguf="gemma3"):
         "tie_word_embeddings": True,
         "eos_token_id": 1,
     }
+    implemented = omitting(Decoder.implemented, "use_bidirectional_attention")
     names = Decoder.names | {
         "attn_q_norm": "self_attn.q_norm",
         "attn_k_norm": "self_attn.k_norm",
@@ -45,6 +45,10 @@ class Gemma3(Decoder, model_types=["gemma3_text"], gguf="gemma3"):
     activation_key = "hidden_activation"
     norm_offset = 1
 
+    def looks_ahead(self) -> str | None:
+        key = "use_bidirectional_attention"
+        return key if self.config.get(key, bool, False) else super().looks_ahead()
+
     def has_window(self) -> bool:
         return bool(self.config.raw("sliding_window"))
 
@@ -52,8 +56,8 @@ class Gemma3(Decoder, model_types=["gemma3_text"], gguf="gemma3"):
         slides = self.has_window() and (layer + 1) % self.config.count("sliding_window_pattern")
         return SLIDING if slides else FULL
 
-    def embedding(self, table: nd.Weight) -> Callable[[Batch], nd.View]:
-        return TokenEmbedding(table, math.sqrt(self.width))
+    def embedding(self, checkpoint: Checkpoint) -> TokenEmbedding:
+        return TokenEmbedding(self.table, math.sqrt(self.width))
 
     def layer(self, tensors: Checkpoint, layer: int) -> list[Residual]:
         attention, feed_forward = super().layer(tensors, layer)
@@ -64,8 +68,12 @@ class Gemma3(Decoder, model_types=["gemma3_text"], gguf="gemma3"):
 
     def attention(self, tensors: Checkpoint, layer: int) -> Attention:
         """Its config has an attn_logit_softcapping too, which transformers does not apply."""
+        attention = super().attention(tensors, layer)
+        if attention.window and not attention.causal:
+            reach = self.config.count("sliding_window") // 2
+            attention = replace(attention, window=(reach, reach))
         return replace(
-            super().attention(tensors, layer),
+            attention,
             q_norm=self.norm(tensors, "attn_q_norm", self.head_dim),
             k_norm=self.norm(tensors, "attn_k_norm", self.head_dim),
             scale=(self.config.number("query_pre_attn_scalar", 0) or self.head_dim) ** -0.5,

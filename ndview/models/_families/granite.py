@@ -1,14 +1,10 @@
 """Granite, which is Llama with four multipliers, and its mixture of experts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-
-import ndview as nd
+from dataclasses import replace
 
 from .._blocks.attention import Attention
-from .._blocks.batch import Batch
 from .._blocks.embeddings import TokenEmbedding
-from .._blocks.network import Residual, Transform
+from .._blocks.network import Residual, Times, Transform
 from .._checkpoint import Checkpoint
 from .._settings import Json, Settings
 from .decoder import Decoder
@@ -25,15 +21,6 @@ _MULTIPLIERS = {
 _ROPE_SWITCH = "rope.scaling.finetuned"
 
 
-@dataclass(frozen=True)
-class Times:
-    factor: float
-
-    def __call__(self, x: nd.View) -> nd.View:
-        scaled: nd.View = x * self.factor
-        return scaled
-
-
 class Granite(Decoder, model_types=["granite"], gguf="granite"):
     defaults = Llama.defaults | dict.fromkeys(_MULTIPLIERS.values(), 1.0)
     gguf_keys = Decoder.gguf_keys | _MULTIPLIERS | {_ROPE_SWITCH: _ROPE_SWITCH}
@@ -46,8 +33,8 @@ class Granite(Decoder, model_types=["granite"], gguf="granite"):
         if not self.multipliers["logits_scaling"]:
             raise self.config.refusal("logits_scaling", "cannot divide the logits")
 
-    def embedding(self, table: nd.Weight) -> Callable[[Batch], nd.View]:
-        return TokenEmbedding(table, self.multipliers["embedding_multiplier"])
+    def embedding(self, checkpoint: Checkpoint) -> TokenEmbedding:
+        return TokenEmbedding(self.table, self.multipliers["embedding_multiplier"])
 
     def layer(self, tensors: Checkpoint, layer: int) -> list[Residual]:
         scaled = Times(self.multipliers["residual_multiplier"])

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from .._blocks.attention import Attention
 from .._checkpoint import Checkpoint
-from .decoder import FULL, SLIDING, Decoder
+from .decoder import Decoder
+from .family import FULL, SLIDING
 
 
 class Qwen2(Decoder, model_types=["qwen2"], gguf="qwen2"):

@@ -8,8 +8,9 @@ from .._blocks.experts import Experts, Gating, Glu, Router
 from .._blocks.linear import Projection
 from .._blocks.network import Block
 from .._checkpoint import Checkpoint
-from .._settings import Json, Settings
+from .._settings import Settings
 from .decoder import Decoder
+from .family import omitting
 
 #: transformers takes either for the number of experts.
 _COUNT_KEYS = ("num_local_experts", "num_experts")
@@ -18,9 +19,7 @@ _COUNT_KEYS = ("num_local_experts", "num_experts")
 class SparseDecoder(Decoder):
     """A family lists it after its dense relative, and joins the `names` of both."""
 
-    implemented: ClassVar[Json] = {
-        key: x for key, x in Decoder.implemented.items() if key not in _COUNT_KEYS
-    }
+    implemented = omitting(Decoder.implemented, *_COUNT_KEYS)
     names = Decoder.names | {
         "ffn_gate_inp": "mlp.gate",
         "ffn_gate_up_exps": "mlp.experts.gate_up_proj",

@@ -20,6 +20,8 @@ def check_is_decoder(source: Source) -> None:
     if not source.family.is_decoder:
         reason = "is an encoder: open it with Embedder, Reranker or `ndview embed`"
         raise source.family.config.refusal("model_type", reason)
+    if key := source.family.looks_ahead():
+        raise source.family.config.refusal(key, "makes it an encoder: open it with Embedder")
 
 
 def load_decoder(source: Source, format: str | None, device: str) -> Decoder:

@@ -9,8 +9,8 @@ import ndview as nd
 
 from .chunks import Chunk
 from .costs import MOST_TOKENS, StepCosts
+from .leases import Lease
 from .ngrams import Guess, Rate
-from .pages import Lease
 from .replies import Reply
 from .runner import Runner
 
@@ -33,6 +33,7 @@ class _Follower:
         self.overall = Rate(0.65)
         self.guessed: list[tuple[int, Rate]] = []  # after the first `guessed_at` tokens
         self.guessed_at = self.idle_steps = 0
+        self.room = 0  # for guesses, in the small model's cache
 
 
 class Drafter:
@@ -59,8 +60,8 @@ class Drafter:
                 rate = follower.rates[min(int(belief * _BANDS), _BANDS - 1)]
                 follower.guessed.append((token, rate))
                 guess.add(token, rate.value)
-                if len(guess.tokens) < most[reply] and self._pays(follower, guess, most, batch):
-                    chunks[reply] = Chunk([token], chunk.start + len(chunk.tokens), chunk.pages, 1)
+                if len(guess.tokens) < follower.room and self._pays(follower, guess, most, batch):
+                    chunks[reply] = Chunk([token], chunk.end, chunk.lease, 1)
         return guesses
 
     def release(self, reply: object) -> None:
@@ -84,21 +85,24 @@ class Drafter:
         )
         if not (is_due and self._repays_reading(reply, len(tokens) - lease.computed, batch)):
             return None
-        if not table.try_extend(lease, len(tokens) + most[reply]):
-            return None
         while len(tokens) - lease.computed > (share := MOST_TOKENS // len(most)):
+            if not table.try_extend(lease, len(tokens)):
+                return None
             chunk = self._chunk(
                 lease, min(MOST_TOKENS, len(tokens) - lease.computed - 1), outputs=0
             )
             self._runner.run([chunk])
-            table.commit(lease, chunk.start + len(chunk.tokens))
+            table.commit(lease, chunk.end)
+        follower.room = table.reserve_guesses(lease, most[reply])
+        if not follower.room:
+            return None
         follower.guessed_at, follower.idle_steps = len(tokens), 0
         return self._chunk(lease, share, outputs=1)
 
     def _chunk(self, lease: Lease, most: int, outputs: int) -> Chunk:
         tokens = lease.tokens[lease.computed : lease.computed + most]
         known = [min(token, self._vocabulary - 1) for token in tokens]
-        return Chunk(known, lease.computed, lease.pages, outputs)
+        return Chunk(known, lease.computed, lease, outputs)
 
     def _settle(self, follower: _Follower) -> Lease:
         """Marks the last guesses, and keeps the keys and values of those that were right."""

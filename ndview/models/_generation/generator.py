@@ -74,8 +74,8 @@ class Generator(Model):
         decoder = load_decoder(source, format, self._device)
         plan = plan_cache(decoder, length, cache_dtype, cache_bytes)
 
-        self._context = min(length, plan.limit * PAGE)
-        self._decisive = length, self._context, plan.dtype.name
+        self._context = min(length, plan.full.limit * PAGE)
+        self._decisive = length, self._context, plan.full.dtype.name
         reason = "the context is" if self._context == length else "cache_bytes holds"
         self._prompts = Prompts(tokenizer, templates, Limit(self._context, reason))
         self._composer = Composer(tokenizer, self._prompts, end_tokens, self._context)
@@ -282,8 +282,7 @@ def _scheduling(
     def make_scheduler() -> Scheduler:
         runner, drafter = Runner(decoder, plan, context), None
         if small:
-            own = plan_cache(small, context, None, None)
-            own = own._replace(limit=min(own.limit, plan.limit), keep=min(own.keep, plan.keep))
+            own = plan_cache(small, context, None, None).for_at_most(plan)
             drafter = Drafter(Runner(small, own, context), runner.costs, decoder.vocabulary)
         return Scheduler(runner, Speculator(runner.costs, drafter) if speculate else None)
 

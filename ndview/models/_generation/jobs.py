@@ -10,7 +10,7 @@ import ndview as nd
 
 from .._requests import Request
 from .chunks import Chunk
-from .pages import Lease
+from .leases import Lease
 from .sampling import Floats
 
 #: The most rows of logits that a step makes for one job. Each may take a megabyte.
@@ -35,7 +35,7 @@ class Job(Request):
         start = self.lease.computed
         end = min(start + most, len(self.tokens), self.first_output + _MOST_OUTPUTS)
         outputs = max(end - self.first_output, 0)
-        return Chunk(self.tokens[start:end], start, self.lease.pages, outputs)
+        return Chunk(self.tokens[start:end], start, self.lease, outputs)
 
 
 class Reading(Job):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import resource
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,31 +15,36 @@ from .cache import CachePlan
 from .chunks import Chunk, pack_batch, unpack_batch
 from .costs import StepCosts, rounded_up
 from .decoder import Decoder
-from .pages import PageTable, pages_for
+from .leases import pages_for
+from .pages import PageTable
 from .sampling import Floats
-
-# The cache's first allocation, which doubles when it must. The host commits memory only as it is
-# written, so a large one costs nothing there, and saves tracing again.
-_FIRST_HOST_BYTES = 1 << 30
-_FIRST_GPU_BYTES = 1 << 26
+from .sliding import SlidingPages
+from .states import States
+from .stores import Store
 
 
 class Runner:
     """Owns the cache and its books. Only the thread that made it may use it."""
 
     def __init__(self, decoder: Decoder, plan: CachePlan, context: int) -> None:
-        self.decoder, self._plan, self._context = decoder, plan, context
-        self._first_pages = _first_bytes(decoder.device) // plan.page_bytes
+        self.decoder, self._context = decoder, context
         self._programs: dict[tuple[object, ...], Callable[..., Any]] = {}
         self.costs = StepCosts()
-        self._use(self._allocate(0))
-        self.table = PageTable(plan.limit, plan.keep, self._reserve)
+        self._stores = [Store(pool, decoder.device) for pool in plan[:3]]
+        self._use_stores()
+        full, sliding, states = (store.pool(self._use_stores) for store in self._stores)
+        self.table = PageTable(
+            full,
+            SlidingPages(sliding, plan.window) if plan.sliding.shapes else None,
+            States(states) if plan.states.shapes else None,
+        )
 
     def run(self, chunks: Sequence[Chunk]) -> Floats:
         """Adds the chunks to the cache, and gives the rows of logits that they ask for."""
         count = 0
         rows: list[int] = []
         for chunk in chunks:
+            self.table.prepare(chunk.lease, chunk.start, chunk.end)
             count += len(chunk.tokens)
             rows += range(count - chunk.outputs, count)
         size = rounded_up(count)
@@ -59,7 +62,9 @@ class Runner:
             if not rows:
                 return np.empty((0, self.decoder.vocabulary), np.float32)
             padded = np.array(rows + [0] * (rounded_up(len(rows)) - len(rows)), np.int32)
-            logits = self._compiled(self._finish, size, len(padded))(x, inner, padded)
+            wanted = [chunk.of_outputs() for chunk in chunks if chunk.outputs]
+            batch = pack_batch(wanted, len(padded), self._table_width)
+            logits = self._compiled(self._finish, size, len(padded))(x, inner, padded, batch)
         result: Floats = logits.numpy()[: len(rows)]
         return result
 
@@ -76,43 +81,20 @@ class Runner:
         return self._programs[key]
 
     def _unpack(self, packed: nd.View, size: int) -> Batch:
-        return unpack_batch(packed.to(self.decoder.device), size, self._layers)
+        return unpack_batch(packed.to(self.decoder.device), size, self._table_width, self._layers)
 
     def _start(self, packed: nd.View, size: int) -> tuple[nd.View, nd.View]:
         return self.decoder.network.start(self._unpack(packed, size))
 
-    def _finish(self, x: nd.View, inner: nd.View, rows: nd.View) -> nd.View:
-        return self.decoder.head(self.decoder.network.finish(x[rows], inner[rows])).to("cpu")
+    def _finish(self, x: nd.View, inner: nd.View, rows: nd.View, packed: nd.View) -> nd.View:
+        hidden = self.decoder.network.finish(x[rows], inner[rows], self._unpack(packed, len(rows)))
+        return self.decoder.head(hidden).to("cpu")
 
     def _whole(self, packed: nd.View, size: int) -> nd.View:
         return self.decoder.head(self.decoder.network(self._unpack(packed, size))).to("cpu")
 
-    def _reserve(self, pages: int) -> None:
-        """Makes the cache hold at least that many pages."""
-        if pages > (held := len(self._cache) - 1):
-            grown = self._allocate(min(max(pages, 2 * held, self._first_pages), self._plan.limit))
-            grown[:held] = self._cache[:held]
-            self._use(grown)
-
-    def _allocate(self, pages: int) -> nd.View:
-        """With a spare page. Pages are the outer axis, so the memory in use is one run."""
-        dtype, device = self._plan.dtype, self.decoder.device
-        return nd.empty((pages + 1, self._plan.page_bytes // dtype.itemsize), dtype, device=device)
-
-    def _use(self, cache: nd.View) -> None:
-        """Each layer has its own columns of every page."""
-        self._cache, self._table_width = cache, min(pages_for(self._context), len(cache))
-        self._programs.clear()  # they refer to the old one
+    def _use_stores(self) -> None:
+        self._layers = {key: x for store in self._stores for key, x in store.layers().items()}
+        self._table_width = min(pages_for(self._context), len(self._stores[0]))
+        self._programs.clear()  # they refer to the old memory
         self.costs.traced.clear()
-        self._layers, end = {}, 0
-        for layer, shape in self.decoder.network.page_shapes().items():
-            start, end = end, end + math.prod(shape)
-            self._layers[layer] = cache[:, start:end].reshape(len(cache), *shape, copy=False)
-
-
-def _first_bytes(device: str) -> int:
-    if device != "cpu":
-        return _FIRST_GPU_BYTES
-    # Under `ulimit -v` or `-d`, even memory that is never written counts.
-    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min([_FIRST_HOST_BYTES, *(limit // 32 for limit in limits if limit > 0)])

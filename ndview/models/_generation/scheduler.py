@@ -147,11 +147,11 @@ class Scheduler:
     def _decode_chunk(self, reply: Reply) -> Chunk:
         """A draft's keys and values go past the computed tokens, where the next step's will."""
         lease = reply.lease
-        if reply.draft and not self._table.try_extend(lease, len(reply.tokens) + len(reply.draft)):
-            reply.draft = []
+        if reply.draft:
+            del reply.draft[self._table.reserve_guesses(lease, len(reply.draft)) :]
         reply.drafted_tokens += len(reply.draft)
         tokens = [reply.tokens[-1], *reply.draft]
-        return Chunk(tokens, lease.computed, lease.pages, len(tokens))
+        return Chunk(tokens, lease.computed, lease, len(tokens))
 
     def _run(self, chunks: dict[Job, Chunk]) -> None:
         logits, row, replies = self._runner.run([*chunks.values()]), 0, []
@@ -164,7 +164,7 @@ class Scheduler:
         extend_replies(replies, logits)
         for job, chunk in chunks.items():
             # A reply's `first_output` is now just past the last drafted token that it accepted.
-            self._table.commit(job.lease, min(chunk.start + len(chunk.tokens), job.first_output))
+            self._table.commit(job.lease, min(chunk.end, job.first_output))
         for reply, _ in replies:
             reply.draft = []
 

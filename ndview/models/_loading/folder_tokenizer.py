@@ -118,6 +118,10 @@ def _qwen2(library: Any, backend: Any, settings: Settings) -> None:
     use_byte_level(backend, BYTE_LEVEL["qwen2"], settings.get("add_prefix_space", bool, False))
 
 
+def _qwen3_5(library: Any, backend: Any, settings: Settings) -> None:
+    use_byte_level(backend, BYTE_LEVEL["qwen35"], settings.get("add_prefix_space", bool, False))
+
+
 def _llama(library: Any, backend: Any, settings: Settings) -> None:
     if is_byte_level(backend):  # many such folders name this class by mistake
         return
@@ -165,6 +169,7 @@ _CLASSES = {
     "XLMRobertaTokenizer": _Class("Unigram", _xlm_roberta, _ROBERTA),
     "GPT2Tokenizer": _Class("BPE", _gpt2, dict.fromkeys(("bos", "eos", "unk"), _END)),
     "Qwen2Tokenizer": _Class("BPE", _qwen2, dict.fromkeys(("eos", "unk", "pad"), _END)),
+    "Qwen3_5Tokenizer": _Class("BPE", _qwen3_5, dict.fromkeys(("eos", "unk", "pad"), _END)),
     "LlamaTokenizer": _Class("BPE", _llama, _LLAMA),
     "GemmaTokenizer": _Class("BPE", _gemma, _GEMMA),
 }

@@ -57,6 +57,7 @@ class GgufVocabulary:
         if not self._tokens:
             return None
         builders = {"gpt2": self._byte_level, "llama": self._sentencepiece}
+        builders["gemma4"] = self._sentencepiece
         if (kind := str(self._keys.get("model"))) not in builders:
             raise self._refusal("model", list(builders))
         library = require("tokenizers")
@@ -75,18 +76,17 @@ class GgufVocabulary:
         pre = str(self._keys.get("pre"))
         if (rules := BYTE_LEVEL.get(pre)) is None:
             raise self._refusal("pre", list(BYTE_LEVEL))
-        merges = [merge.partition(" ")[::2] for merge in self._keys.get("merges", [])]
-        if unknown := [pair for pair in merges if pair[0] + pair[1] not in ids]:
-            raise ModelError(f"{self._name}: its tokenizer merges {unknown[0]} into no token")
-        tokenizer = self._bpe(library, ids, merges)
+        tokenizer = self._bpe(library, ids, self._listed_merges(ids))
         use_byte_level(tokenizer, rules)
         tokenizer.post_processor = self._framing(library, rules.adds_bos)
         return tokenizer
 
     def _sentencepiece(self, library: Any, ids: dict[str, int]) -> Any:
-        merges, unknown = self._merges_by_score(ids), self.named_tokens().get("unk_token")
-        tokenizer = self._bpe(library, ids, merges, unk_token=unknown)
-        adds_space, normalizers = bool(self._keys.get("add_space_prefix", 1)), library.normalizers
+        is_gemma4 = self._keys["model"] == "gemma4"
+        merges = self._listed_merges(ids) if is_gemma4 else self._merges_by_score(ids)
+        tokenizer = self._bpe(library, ids, merges, unk_token=self.named_tokens().get("unk_token"))
+        adds_space = bool(self._keys.get("add_space_prefix", not is_gemma4))
+        normalizers = library.normalizers
         steps = [normalizers.Prepend("▁")] * adds_space + [normalizers.Replace(" ", "▁")]
         tokenizer.normalizer = normalizers.Sequence(steps)
         use_sentencepiece_decoder(tokenizer, adds_space)
@@ -98,6 +98,12 @@ class GgufVocabulary:
             return library.Tokenizer(library.models.BPE(ids, merges, **options))
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{self._name}: its tokenizer is inconsistent: {error}") from None
+
+    def _listed_merges(self, ids: Mapping[str, int]) -> list[tuple[str, str]]:
+        merges = [merge.partition(" ")[::2] for merge in self._keys.get("merges", [])]
+        if unknown := [pair for pair in merges if pair[0] + pair[1] not in ids]:
+            raise ModelError(f"{self._name}: its tokenizer merges {unknown[0]} into no token")
+        return merges
 
     def _merges_by_score(self, ids: Mapping[str, int]) -> list[tuple[str, str]]:
         """SentencePiece lists no merges. It joins whichever two tokens make the best-scored one."""

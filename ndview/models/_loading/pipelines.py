@@ -12,6 +12,7 @@ _LLAMA3 = (
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _QWEN2 = _LLAMA3.replace("{1,3}", "")
+_QWEN35 = _QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
@@ -38,6 +39,7 @@ _RULES = {
     "llama-bpe llama3 llama-v3 falcon3": ByteLevel((_LLAMA3,), ignores_merges=True, adds_bos=True),
     "dbrx smaug-bpe": ByteLevel((_LLAMA3,)),
     "qwen2 deepseek-r1-qwen": ByteLevel((_QWEN2,), normalises=True),
+    "qwen35": ByteLevel((_QWEN35,), normalises=True),
     "megrez": ByteLevel((_QWEN2,)),
     "tekken pixtral": ByteLevel((_TEKKEN,), ignores_merges=True, adds_bos=True),
     "deepseek-coder": ByteLevel((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),

@@ -26,6 +26,11 @@ from .gguf_tokenizer import GgufVocabulary
 _SAMPLING = {name: name for name in ("top_k", "top_p", "min_p")}
 _SAMPLING |= {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
 
+_OUTER_KEYS = (
+    *("architectures", "auto_map", "eos_token_id", "id2label", "quantization_config"),
+    *("tie_word_embeddings", "tokenizer_class"),
+)
+
 
 class Source(abc.ABC):
     """Making one reads only the config. The weights come last, as they are the most to fetch."""
@@ -62,6 +67,16 @@ def _family_of(config: Settings, is_gguf: bool, context: int | None) -> Family:
     return config.choice("model_type", FAMILIES)(config, is_gguf, context)
 
 
+def _of_text_model(config: Settings) -> Settings:
+    """A multimodal model's config holds that of its text model, and overrides some of its keys."""
+    model_type = f"{config.raw('model_type')}_text"
+    if model_type not in FAMILIES:
+        return config
+    outer = {key: config.raw(key) for key in _OUTER_KEYS if key in config}
+    inner = config.get("text_config", dict, {})
+    return Settings(config.source, inner | outer | {"model_type": model_type})
+
+
 def _sampling_options(settings: Settings, keys: dict[str, str]) -> Json:
     """They are only advice, so a bad one is left out. A top_k of 0 or less means none."""
     stated = {name: settings.raw(key) for name, key in keys.items()}
@@ -75,7 +90,8 @@ class Folder(Source):
 
     def __init__(self, files: ModelFiles, context: int | None, subfolder: str) -> None:
         self.name, self._files, self._subfolder = files.name, files, subfolder
-        self.family = _family_of(files.settings(self._within("config.json")), False, context)
+        config = _of_text_model(files.settings(self._within("config.json")))
+        self.family = _family_of(config, False, context)
 
     def tokenizer(self) -> Tokenizer:
         return self._tokenizer_files.tokenizer()

@@ -47,7 +47,7 @@ class Prompts:
         else:
             items = as_list(prompt, "a prompt is a str, a list of messages or a list of token ids")
             if items and (isinstance(items[0], Mapping) or hasattr(items[0], "role")):
-                return self._encode_messages(items, variables, is_limited)
+                return self.encode_messages(map(standard_message, items), variables, is_limited)
             tokens = self._tokenizer.checked(items)
         if variables.get("tools") or variables.get("continue_final_message"):
             raise ArgumentError("tools and continue_final_message need a list of messages")
@@ -92,10 +92,12 @@ class Prompts:
             raise self._too_long(f"at least {enough} tokens")
         return ids
 
-    def _encode_messages(self, items: list[Any], variables: Json, is_limited: bool) -> list[int]:
+    def encode_messages(
+        self, messages: Iterable[Json], variables: Json, is_limited: bool
+    ) -> list[int]:
         """The template writes BOS itself, if the model wants one."""
         try:
-            data = plain(variables | {"messages": [*map(standard_message, items)]}, self._broken)
+            data = plain(variables | {"messages": [*messages]}, self._broken)
         except RecursionError:
             raise ArgumentTypeError("the messages are nested too deeply") from None
         text = self._continued(data) if data.get("continue_final_message") else self._render(data)

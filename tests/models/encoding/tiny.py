@@ -12,7 +12,11 @@ from ndview.models._families.bert import Bert
 
 tokenizers = pytest.importorskip("tokenizers")
 
-FAMILIES = {name: x for name, x in _families.FAMILIES.items() if issubclass(x, Bert)}
+FAMILIES = {
+    name: x
+    for name, x in _families.FAMILIES.items()
+    if issubclass(x, Bert) and name != "nomic_bert"
+}
 WIDTH, INNER_WIDTH, LAYERS, HEADS, POSITIONS, VOCABULARY = 64, 96, 2, 4, 130, 300
 
 TEXTS = [

@@ -12,7 +12,7 @@ import pytest
 
 import ndview as nd
 from ndview.models import Generator
-from ndview.models._generation import chunks, decoder, replies, runner, sampling, scheduler
+from ndview.models._generation import chunks, decoder, replies, runner, sampling, scheduler, stores
 from ndview.models._generation.options import Controls
 
 from ...support import assert_same_bits, in_threads, python_output
@@ -217,7 +217,7 @@ def test_requests_take_turns_at_a_small_cache(folder, model, steps):
 
 
 def test_the_cache_keeps_its_contents_as_it_grows(folder, model, monkeypatch):
-    monkeypatch.setattr(runner, "_FIRST_HOST_BYTES", PAGE_BYTES)
+    monkeypatch.setattr(stores, "_FIRST_HOST_BYTES", PAGE_BYTES)
     options = {"max_tokens": 70, "ignore_eos": True}
     assert Generator(folder).generate([9], **options) == model.generate([9], **options)
 
@@ -225,13 +225,13 @@ def test_the_cache_keeps_its_contents_as_it_grows(folder, model, monkeypatch):
 def test_a_cache_that_cannot_grow_is_full_and_refuses_only_what_can_never_fit(
     folder, model, monkeypatch
 ):
-    def allocate(self, pages, allocate=runner.Runner._allocate):
-        return allocate(self, pages if pages <= 4 else 1 << 40)
+    def allocate(self, pages, allocate=stores.Store._allocate):
+        return allocate(self, pages if pages <= 4 or not self._plan.shapes else 1 << 40)
 
     prompts, options = [random_tokens(20, seed) for seed in range(4)], {"max_tokens": 30}
     expected = [reply.tokens for reply in model.generate_many(prompts, **options)]
-    monkeypatch.setattr(runner, "_FIRST_HOST_BYTES", PAGE_BYTES)
-    monkeypatch.setattr(runner.Runner, "_allocate", allocate)
+    monkeypatch.setattr(stores, "_FIRST_HOST_BYTES", PAGE_BYTES)
+    monkeypatch.setattr(stores.Store, "_allocate", allocate)
     cramped = Generator(folder)
     under_way = cramped.stream(prompts[0], **options)
     with pytest.raises(MemoryError):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from ndview.models._generation.pages import PAGE, Lease, PageTable
+from ndview.models._generation.pool import Pool
 
 
 def reuse(table, tokens, salt=""):
@@ -14,7 +15,7 @@ def reuse(table, tokens, salt=""):
 
 @pytest.mark.parametrize(("limit", "keep"), [(8, 8), (30, 10)])
 def test_a_page_holds_what_its_sequence_expects_and_none_is_lost(limit, keep):
-    rng, table = random.Random(0), PageTable(limit, keep, reserve=int)
+    rng, table = random.Random(0), PageTable(pool := Pool(limit, keep, reserve=int))
     contents, held, reused = {}, [], 0
     for _ in range(1500):
         if len(held) > rng.randrange(4):
@@ -36,16 +37,16 @@ def test_a_page_holds_what_its_sequence_expects_and_none_is_lost(limit, keep):
                 assert contents[page] == tokens[: (place + 1) * PAGE]
     for lease, _ in held:
         table.release(lease)
-    assert reused > 500 and table.size <= limit
+    assert reused > 500 and pool.size <= limit
     assert table.extend(reuse(table, []), limit * PAGE)
 
 
 def test_old_prompts_alone_do_not_grow_the_cache_past_keep():
-    table = PageTable(limit=100, keep=4, reserve=int)
+    table = PageTable(pool := Pool(limit=100, keep=4, reserve=int))
     for token in range(20):
         tokens = [token] * 3 * PAGE
         table.extend(lease := reuse(table, tokens), len(tokens))
         table.commit(lease, len(tokens))
         table.release(lease)
-    assert table.size == 4
+    assert pool.size == 4
     assert [len(reuse(table, [token] * 3 * PAGE).pages) for token in (17, 18, 19)] == [0, 1, 3]
