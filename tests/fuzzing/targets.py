@@ -105,7 +105,7 @@ def reply(data):
 
     def parse(pieces):
         is_reasoning = bool(flags & 1 and found.reasoning)
-        parser = ReplyParser(found, ["f"], is_reasoning=is_reasoning, is_exact=bool(flags & 2))
+        parser = ReplyParser(found, {"f": {}}, is_reasoning=is_reasoning, is_exact=bool(flags & 2))
         parts = [*map(parser.add, pieces), parser.add("", is_last=True)]
         calls = [[call.name, call.arguments] for part in parts for call in part.calls]
         written = json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()
