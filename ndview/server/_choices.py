@@ -43,7 +43,7 @@ class ChatWriter:
 
     def whole(self, completion: Completion) -> ChatChoice:
         content = None if completion.tool_calls else ""
-        reply: Reply = {"role": "assistant", "content": content, "refusal": None}
+        reply: Reply = {"role": "assistant", "content": content, "refusal": None, "annotations": []}
         return {
             "index": self._index,
             "message": reply | self._parts(completion),
