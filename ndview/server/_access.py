@@ -24,7 +24,7 @@ class Access:
         headers = Headers(scope=scope)
         self._check_host(headers.get("host", ""))
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        if not self._digests or path in _OPEN_PATHS:
+        if not self._digests or (scope["method"] == "GET" and path in _OPEN_PATHS):
             return ""
         scheme, _, key = headers.get("authorization", "").partition(" ")
         digest = _digest(key.strip())

@@ -34,12 +34,6 @@ def create_app(
     With any `api_keys`, a request needs one. Its Host header must name one of `allowed_hosts`,
     unless that is None. Pages from `cors_origins` may call it. Beyond `max_requests` that are
     running or waiting, it answers 429.
-
-    >>> from fastapi.testclient import TestClient
-    >>> client = TestClient(create_app({"chat": model}), "http://localhost")
-    >>> body = {"model": "chat", "prompt": "One, two, three,", "max_tokens": 1, "temperature": 0}
-    >>> client.post("/v1/completions", json=body).json()["choices"][0]["text"]
-    ' four'
     """
     _check_words(api_keys=api_keys, allowed_hosts=allowed_hosts or (), cors_origins=cors_origins)
     if max_requests < 1:

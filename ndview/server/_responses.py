@@ -81,7 +81,7 @@ class Reply(TypedDict, total=False):
     role: Literal["assistant"]
     content: str | None
     refusal: None
-    annotations: list[None]
+    annotations: list[object]
     reasoning_content: str
     tool_calls: list[Call]
 

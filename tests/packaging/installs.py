@@ -1,5 +1,6 @@
 """Each way to install, in a clean environment outside the checkout. `make test-install` runs it."""
 
+import json
 import os
 import pathlib
 import shlex
@@ -8,9 +9,12 @@ import subprocess
 import sys
 import tarfile
 import tomllib
+import urllib.request
 import zipfile
 
 import pytest
+
+from ..server.processes import serving
 
 ROOT = pathlib.Path(__file__).parents[2]
 TOOLS = pathlib.Path(sys.executable).parent
@@ -124,6 +128,31 @@ def test_a_c_program_builds_against_the_wheel(environment):
     source, program = ROOT / "docs/examples/decoder_layer.c", environment.folder / "layer"
     run("cc", source, *shlex.split(flags), "-pthread", "-lm", "-o", program)
     assert run(program).count("sequence") == 4
+
+
+def test_one_command_serves_three_kinds_of_model(environment):
+    """It downloads them."""
+    environment.install(WHEEL)
+    assert "pip install fastapi" in environment.run("-m", "ndview", "serve", "any", succeeds=False)
+    environment.install(f"{WHEEL}[serve]")
+    models = ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
+    models += ["cross-encoder/ms-marco-MiniLM-L6-v2"]
+    place = {"cwd": environment.folder, "env": os.environ | {"PYTHONPATH": ""}}
+    with serving(*models, program=[environment.folder / "bin/ndview"], **place) as server:
+
+        def ask(path, **body):
+            data, kind = json.dumps(body | {"model": "any"}), {"Content-Type": "application/json"}
+            request = urllib.request.Request(f"{server.url}/v1/{path}", data.encode(), kind)
+            with urllib.request.urlopen(request) as answer:
+                return json.load(answer)
+
+        question = "What is the capital of France?"
+        messages = [{"role": "user", "content": question}]
+        assert "Paris" in str(ask("chat/completions", messages=messages, top_k=1, max_tokens=9))
+        assert len(ask("embeddings", input=question)["data"][0]["embedding"]) == 384
+        assert ask("rerank", query=question, documents=["No.", "Paris."])["results"][0]["index"]
+        with urllib.request.urlopen(server.url) as page:
+            assert b"<title>ndview" in page.read()
 
 
 def test_the_sdist(environment):

@@ -10,10 +10,11 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 
-import ndview as nd
+import ndview.server
 from ndview.models import Generator
 from ndview.server import _limits, create_app
 
+from ..test_interface import described, public
 from .processes import Server, bearer, eventually
 from .test_guards import ENDLESS, asking
 from .test_refusals import BODIES, error_of
@@ -32,6 +33,14 @@ def hosting(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def test_the_names_and_the_signature_are_permanent():
+    assert public(ndview.server) == ["create_app"]
+    assert described("create_app", create_app) == (
+        "create_app(models, *, api_keys=(), allowed_hosts=('localhost', '127.0.0.1', '[::1]'), "
+        "cors_origins=(), max_requests=256)"
+    )
 
 
 def test_it_can_be_mounted(models):
@@ -87,5 +96,5 @@ def test_a_failure_within_a_stream_reaches_the_client(folders):
     [{"api_keys": "key"}, {"api_keys": [""]}, {"api_keys": ["a b"]}, {"max_requests": 0}],
 )
 def test_a_setting_that_would_not_guard_is_refused(settings):
-    with pytest.raises(nd.Error, match=next(iter(settings))):
+    with pytest.raises(ndview.Error, match=next(iter(settings))):
         create_app({}, **settings)

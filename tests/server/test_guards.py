@@ -31,7 +31,9 @@ def test_all_but_the_page_and_health_need_a_key(http, header):
         assert error_of(http.get(path, headers=headers), 401)["code"] == "invalid_api_key"
     for path, body in BODIES.items():
         error_of(http.post(f"/v1/{path}", json=body, headers=headers), 401)
-    assert [http.get(path, headers=headers).status_code for path in ("/", "/health")] == [200, 200]
+    for path in "/", "/health":
+        assert http.get(path, headers=headers).is_success
+        error_of(http.post(path, headers=headers), 401)  # or a slow body could hold a place
 
 
 @pytest.mark.parametrize("host", ["example.test", "localhost.example.test:80", "a@localhost", ""])
