@@ -20,9 +20,22 @@ Ignored: TypeAlias = Annotated[Any, Field(exclude=True, description="It changes 
 TopLogprobs: TypeAlias = Annotated[int, Field(ge=0, le=limits.MOST_TOP_LOGPROBS)]
 
 
+def _publish_nulls(schema: Object) -> None:
+    """Says in /openapi.json what `Fields` does with null."""
+    schema["additionalProperties"] = null = {"type": "null"}
+    for name, field in schema["properties"].items():
+        if name not in schema.get("required", ()) and null not in field.get("anyOf", ()):
+            schema["properties"][name] = {"anyOf": [field, null]}
+
+
 class Fields(BaseModel):
-    # Any limit on a string's length also makes pydantic refuse a lone surrogate.
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, str_min_length=0)
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        str_min_length=0,  # any such limit makes pydantic refuse a lone surrogate
+        json_schema_extra=_publish_nulls,
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -37,7 +50,7 @@ class Fields(BaseModel):
 
 
 class Body(Fields):
-    model: str
+    model: str = Field(examples=["any"])
     user: Ignored = None
 
 
@@ -145,7 +158,9 @@ class Tool(Fields):
 
 
 class ChatBody(GenerationBody):
-    messages: SomeItems[Message] = Field(max_length=limits.MOST_MESSAGES)
+    messages: SomeItems[Message] = Field(
+        max_length=limits.MOST_MESSAGES, examples=[[{"role": "user", "content": "Hello."}]]
+    )
     max_completion_tokens: int | None = Field(None, ge=0)
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
@@ -174,7 +189,9 @@ class ChatBody(GenerationBody):
 
 
 class CompletionBody(GenerationBody):
-    prompt: str | SomeItems[int] | SomeItems[str] | SomeItems[Items[int]]
+    prompt: str | SomeItems[int] | SomeItems[str] | SomeItems[Items[int]] = Field(
+        examples=["One, two,"]
+    )
     logprobs: TopLogprobs | None = None
     best_of: Literal[1] = 1
     echo: Literal[False] = False
