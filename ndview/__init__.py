@@ -206,9 +206,9 @@ from ._view.creation import (
     zeros_like,
 )
 from ._view.locking import locked
+from ._view.pickling import _restore_view as _restore_view
 from ._view.views import API_VERSIONS as _API_VERSIONS
 from ._view.views import LocalView, SharedView, View
-from ._view.views import _restore_view as _restore_view
 from ._view.weight import Weight, pack
 from ._view.weight import _restore_weight as _restore_weight
 

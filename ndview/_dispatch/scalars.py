@@ -145,7 +145,7 @@ def _float32_rounder(kind: type) -> Rounder:
 
     def from_float(value: float) -> Constant | None:
         is_normal = _SMALLEST_NORMAL_FLOAT32 <= abs(value) <= _LARGEST_FLOAT32
-        if (is_normal and 1.0 + _TINY == 1.0 - _TINY) or value == 0.0 != _SUBNORMAL:
+        if (is_normal and 1.0 + _TINY == 1.0 - _TINY) or (value == 0.0 and _SUBNORMAL > 0.0):
             return Constant(layout, ffi.new(c_type, value))
         return carefully(value)
 

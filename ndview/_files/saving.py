@@ -12,7 +12,8 @@ from typing import IO, Any
 from .._core.formats import FORMATS
 from .._dispatch.execute import holding
 from .._errors import ArgumentError, DTypeError, FormatError
-from .._view.views import View, as_view
+from .._view.converting import as_view
+from .._view.views import View
 from .._view.weight import Weight
 from . import gguf, npy, npz, safetensors
 from .writing import Savable

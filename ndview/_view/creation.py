@@ -19,7 +19,8 @@ from .._errors import AllocationError, ArgumentError, DTypeError, Error
 from .._native.float_mode import in_default_float_mode
 from .._ops.copy import assign
 from .._typing import of_one
-from .views import LocalView, SharedView, View, as_view
+from .converting import as_view
+from .views import LocalView, SharedView, View
 
 
 def asarray(

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import operator
-import pickle
 import sys
-import warnings
 from contextlib import AbstractContextManager
 from typing import Any, Self, SupportsIndex, TypeVar, cast, final
 
-import numpy as np
-
 from .._core import sharing
-from .._core.cuda.devices import as_device, device_count
+from .._core.cuda.devices import as_device
 from .._core.handle import Array, Handle, Tensor, make_handle, this_thread
-from .._core.layout import ShapeLike, contiguous, reshaped
-from .._dispatch.conversion import as_operand, expose, expose_itself, leaf_types, wrap
+from .._core.layout import ShapeLike, reshaped
+from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute, execute_on_two
 from .._dispatch.lists import with_lists_converted
-from .._dispatch.python_data import from_python, in_default_dtype
 from .._dispatch.scalars import is_scalar
-from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
-from .._errors import ArgumentError, DTypeError, FormatError
+from .._dtypes import DType, DTypeLike, as_dtype
+from .._errors import ArgumentError, DTypeError
 from .._expressions.composed import clip_as_op
 from .._ops import einsum, elementwise, ordering, reduce
 from .._ops.axes import reshape
@@ -30,9 +25,11 @@ from .._ops.matmul import plan_matmul
 from .._ops.repeating import repeat_entries
 from .._ops.softmax import softmax
 from .._typing import as_method, operator_of_two
+from .converting import as_view
 from .exporting import borrow
 from .foreign import Foreign
 from .indexed import Indexed, as_value
+from .pickling import reduce_view
 from .strided import varargs
 
 V = TypeVar("V", bound="View")
@@ -205,17 +202,7 @@ class View(Indexed, Foreign):
         return self.copy()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        self._check_readable("pickle")
-        # The pickle takes contiguous bytes that cannot change. Most views need a copy for that.
-        is_ready = self.is_frozen and self.is_contiguous and self.device == "cpu"
-        raw = self if is_ready else copy_to("pickle", LocalView, self, self.dtype, None)
-        data: Any = raw._with_layout(contiguous((raw.nbytes,), np.dtype(np.uint8))).numpy()
-        has_buffers = operator.index(protocol) >= 5
-        # Not over a memoryview: Python 3.11 crashes if it collects the two in a reference cycle.
-        payload = pickle.PickleBuffer(data) if has_buffers else data.tobytes()
-        dtype = "bfloat16" if self.dtype is bfloat16 else self.dtype
-        device = () if self.device == "cpu" else (self.device,)
-        return _restore_view, (self.shape, dtype, self.is_frozen, payload, *device)
+        return reduce_view(self, operator.index(protocol))
 
     # Operations
 
@@ -342,67 +329,3 @@ class SharedView(View):
 
 
 Handle._local_class = LocalView
-
-
-def as_view(
-    op: str,
-    obj: Any,
-    dtype: DType | None = None,
-    copy: bool | None = None,
-    device: str | None = None,
-) -> View:
-    """`obj` itself if it is a view that will do, and otherwise a LocalView.
-
-    As in NumPy, `copy=True` always copies, None copies only if it must, and False raises instead.
-    """
-    must_share = copy is not None and not copy
-    exposed = expose_itself(op, obj) if must_share else expose(obj)
-    copied = exposed is None or (not isinstance(exposed, Handle) and not exposed.dtype.isnative)
-    if exposed is None:
-        exposed, dtype = _from_data(obj, dtype)
-    operand = as_operand(exposed)
-    view = cast(View, operand if isinstance(operand, Handle) else wrap(operand))
-    dtype = view.dtype if dtype is None else dtype
-    place = view._storage.device if device is None else as_device(op, device)
-    converts = dtype != view.dtype or place != view._storage.device
-    if must_share and (copied or converts):
-        raise ArgumentError(
-            f"{op}: this {type(obj).__name__} needs a copy to become native {dtype} on "
-            f"{device or view.device}"
-        )
-    # What was just converted is a copy already. But a trace converts it only once, and each call of
-    # the compiled function needs memory of its own.
-    needs_copy = bool(this_thread.recorder) if copied else copy
-    return copy_to(op, LocalView, view, dtype, place) if converts or needs_copy else view
-
-
-def device_for_unpickling(device: str, what: str) -> str:
-    if device != "cpu" and int(device.removeprefix("cuda:")) >= device_count():
-        warnings.warn(f"there is no {device}, so a {what} was unpickled on the CPU", stacklevel=3)
-        return "cpu"
-    return device
-
-
-def _from_data(obj: Any, dtype: DType | None) -> tuple[Array, DType | None]:
-    """Numbers or nested lists as an ndarray, and the dtype that it is to have in the end."""
-    if dtype is None:
-        leaves = leaf_types(obj)
-        if leaves != {bfloat16}:
-            return in_default_dtype(obj, leaves), None
-        dtype = bfloat16  # by way of float64, which needs no ml_dtypes
-    return from_python(obj, dtype), dtype
-
-
-def _restore_view(
-    shape: tuple[int, ...], dtype: DTypeLike, frozen: bool, data: Any, device: str = "cpu"
-) -> SharedView:
-    """Saved pickles call this as ndview._restore_view, so that name and signature must stay."""
-    layout, raw = contiguous(shape, as_dtype(dtype)), np.frombuffer(data, np.uint8)
-    if raw.nbytes != layout.nbytes:
-        raise FormatError(f"unpickling: {raw.nbytes} bytes are not {layout.dtype} of shape {shape}")
-    device = device_for_unpickling(device, "view")
-    view = as_view("unpickling", raw, None, True, device)._with_layout(layout)
-    return view.freeze() if frozen else view.share()
-
-
-_restore_view.__module__ = "ndview"

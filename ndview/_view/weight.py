@@ -24,8 +24,10 @@ from .._dispatch.indexing import as_index_tensor, holds_tensors
 from .._dtypes import FLOATS, DTypeLike, as_dtype, float32, require_dtype
 from .._errors import ArgumentError, BoundsError, DeviceError, DTypeError, FormatError, ShapeError
 from .._ops import weights
+from .converting import as_view
 from .packing import BYTE, into_panels, some_rows, standard_chunks
-from .views import LocalView, SharedView, View, as_view, device_for_unpickling
+from .pickling import device_for_unpickling
+from .views import LocalView, SharedView, View
 
 _MADE_BY_PACK = ("float32", "float16", "bfloat16", "q8_0", "q4_0")
 

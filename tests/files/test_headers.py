@@ -232,8 +232,9 @@ def test_damaged_bytes_load_or_are_refused(tmp_path, name, changes):
     content = bytearray(VALID[name])
     for place, byte in changes:
         content[place % len(content)] = byte
+    excused = [nd.FormatError] * (content != VALID[name])
     for mmap in (True, False):
-        with contextlib.suppress(nd.FormatError):
+        with contextlib.suppress(*excused):
             loaded = nd.load(written(tmp_path / name, content), mmap=mmap)
             for view in loaded.values() if isinstance(loaded, dict) else [loaded]:
                 assert view.numpy().tobytes() in bytes(content) + PAIR.tobytes()
@@ -251,9 +252,10 @@ junk = st.recursive(
 def test_a_field_with_any_other_value_is_refused(tmp_path, field, value):
     header = {"x": {**entry(), field: value}}
     path = written(tmp_path / "x.safetensors", safetensors_bytes(header))
-    if value in ("F32", [2], [1, 2], [2, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1], [0, 8]):
-        with contextlib.suppress(nd.FormatError):
-            assert nd.load(path)["x"].reshape(-1).tolist() == PAIR.tolist()
+    shapes = [[2], [1, 2], [2, 1], [1, 1, 2], [1, 2, 1], [2, 1, 1]]
+    valid = {"dtype": ["F32"], "shape": shapes, "data_offsets": [[0, 8]]}[field]
+    if repr(value) in map(repr, valid):  # True and 1.0 equal 1, but are no sizes
+        assert nd.load(path)["x"].reshape(-1).tolist() == PAIR.tolist()
     else:
         assert_refused(path, "tensor 'x'")
 
