@@ -2,6 +2,7 @@
 
 python docs/examples/llama.py "The sky is blue because"
 
+It needs the `examples` extra, and its memory peaks below the checkpoint, the cache and 150 MB.
 To chat, sample or serve, use ndview.models.Generator.
 """
 

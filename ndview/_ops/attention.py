@@ -50,6 +50,10 @@ def attention(
     `causal` aligns the last query with the last of those keys. An excluded key has no effect,
     whatever it holds, and a query with no key gives zeros.
 
+    A float mask counts as an operand, so a float32 one beside halves gives float32. Scores are
+    float32 unless the data is float64. One that overflows to +inf makes its query's result NaN, and
+    on the CPU one of -inf excludes its key.
+
     >>> q, cache = nd.zeros((1, 2, 1)), nd.asarray([[[2.0], [4.0], [9.0], [float("nan")]]])
     >>> nd.attention(q, cache, cache, causal=True, kv_len=3).tolist()
     [[[3.0], [5.0]]]

@@ -24,6 +24,8 @@ def rms_norm(
 
     A float32 `x` may meet a float16 or bfloat16 weight.
 
+    A row whose squares would overflow or vanish is first scaled by a power of two, which is slower.
+
     >>> nd.rms_norm(nd.asarray([2.0, -2.0]), nd.asarray([1.0, 3.0]), eps=0).tolist()
     [1.0, -3.0]
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -123,7 +124,11 @@ class ReplyParser:
     def _checked(self, call: ToolCall) -> ToolCall:
         if call.name not in self._tools:
             raise ValueError("there is no such tool")
-        return typed(call, self._tools[call.name].get("parameters")) if self._needs_types else call
+        if self._needs_types:
+            call = typed(call, self._tools[call.name].get("parameters"))
+        # Python reads 1e999 and half of a surrogate pair, but no client could be sent either.
+        json.dumps(call.arguments, allow_nan=False, ensure_ascii=False).encode()
+        return call
 
     def _take_until(self, markers: list[str]) -> tuple[str, str, str]:
         """The text before the first marker, that marker, and the white space between the two."""

@@ -175,9 +175,8 @@ class Scheduler:
                 self._release(job)
             elif isinstance(job, Reply) and job.is_ahead:
                 job.is_paused = True
-                if (
-                    job.is_ahead
-                ):  # tested again, so that its reader either sees the pause or is seen
+                # Tested again, so that its reader either sees the pause or is seen.
+                if job.is_ahead:
                     self._release(job)
                     self._paused.append(job)
                 else:

@@ -54,6 +54,8 @@ REPLIES = [
     ("qwen", '<tool_call>{"name": "other", "arguments": {}}</tool_call> b', "", None, []),
     ("qwen", '<tool_call>{"name": "add", "arguments": [1]}</tool_call>', "", None, []),
     ("qwen", '<tool_call>{"name": "add", "arguments": {"a": NaN}}</tool_call>', "", None, []),
+    ("qwen", '<tool_call>{"name": "add", "arguments": {"a": 1e999}}</tool_call>', "", None, []),
+    ("qwen", r'<tool_call>{"name": "add", "arguments": {"\ud800": 1}}</tool_call>', "", None, []),
     ("llama", f" {LLAMA_ADD}", "", "", [ADD]),
     ("llama", f"<|python_tag|>{LLAMA_ADD}", "", "", [ADD]),
     ("llama", '{"name": "Ada", "age": 36}', "", None, []),
