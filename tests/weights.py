@@ -1,10 +1,12 @@
 """Random weights in every format, and what their bytes mean, written apart from the library."""
 
+import re
+
 import numpy as np
 
 import ndview as nd
 
-from .support import bf16, f16, f32, f64
+from .support import ROOT, bf16, f16, f32, f64
 
 FLOAT_FORMATS = {"float32": f32, "float16": f16, "bfloat16": bf16}
 
@@ -22,10 +24,35 @@ BLOCKS = {
     "q6_k": (256, 210, [208]),
     "iq4_nl": (32, 18, [0]),
     "iq4_xs": (256, 136, [0]),
+    "mxfp4": (32, 17, []),
+    "iq3_s": (256, 110, [0]),
+    "iq3_xxs": (256, 98, [0]),
+    "iq2_s": (256, 82, [0]),
+    "iq2_xs": (256, 74, [0]),
+    "iq2_xxs": (256, 66, [0]),
+    "iq1_s": (256, 50, [0]),
+    "iq1_m": (256, 56, []),
 }
 FORMATS = [*FLOAT_FORMATS, *BLOCKS]
 
 _IQ4 = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
+_FP4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
+_LEVELS = {
+    "IQ1": [-8, 0, 8],
+    "IQ2": [8, 25, 43],
+    "IQ3_XXS": [4, 12, 20, 28, 36, 44, 52, 62],
+    "IQ3_S": [1, 3, 5, 7, 9, 11, 13, 15],
+}
+
+
+def _codebook(name):
+    """(entries, elements), from the library's table; test_gguf_peer.py holds that to gguf's."""
+    text = (ROOT / "native/core/codebooks.h").read_text()
+    entries = np.array(re.search(rf"{name}_CODEBOOK.*?{{(.*?),\n}}", text, re.S)[1].split(","), int)
+    nibbles = entries[:, None] >> np.array([0, 8, 4, 12]) & 15
+    if name in ("IQ3_XXS", "IQ3_S"):
+        return np.take(_LEVELS[name], nibbles)
+    return np.take(_LEVELS[name[:3]], np.hstack([nibbles & 3, nibbles >> 2]))
 
 
 def block_elements(format):
@@ -36,12 +63,21 @@ def random_bytes(rng, shape, format):
     """Any codes at all, under finite scales."""
     if format in FLOAT_FORMATS:
         return rng.standard_normal(shape).astype(FLOAT_FORMATS[format]).tobytes()
-    elements, size, halves = BLOCKS[format]
+    elements, size, _ = BLOCKS[format]
     blocks = rng.integers(0, 256, (np.prod(shape) // elements, size), np.uint8)
-    for at in halves:
-        scales = (rng.standard_normal((len(blocks), 1)) / 100).astype(f16)
-        blocks[:, at : at + 2] = scales.view(np.uint8)
+    set_scales(blocks, format, lambda: rng.standard_normal((len(blocks), 1)) / 100)
     return blocks.tobytes()
+
+
+def set_scales(blocks, format, draw):
+    """`draw()` gives a column of values. mxfp4 keeps only their exponents."""
+    for at in BLOCKS[format][2]:
+        blocks[:, at : at + 2] = draw().astype(f16).view(np.uint8)
+    if format == "mxfp4":
+        blocks[:, :1] = np.frexp(draw())[1] + 127
+    if format == "iq1_m":
+        nibbles = draw().astype(f16).view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
 
 
 def random_weight(rng, shape, format):
@@ -73,7 +109,63 @@ def parts(data, shape, format):
     def k_scales():
         return times(half(0), six_bits(4, 0)), -times(half(2), six_bits(8, 4))
 
+    def bits(at, start, width):
+        """From any bit on, in the bytes from `at` as one little-endian number."""
+        stream = np.unpackbits(raw[:, at:], axis=1, bitorder="little").astype(int)
+        return sum(stream[:, start + bit] << bit for bit in range(width))
+
+    def coded(name, indices, signs):
+        book = _codebook(name)
+        return book[indices, i % book.shape[1]] * (1 - 2 * signs)
+
+    def seven_signs(at, start):
+        seven = bits(at, start, 7)
+        return np.where(i % 8 < 7, seven >> i % 8, sum(seven >> bit for bit in range(7))) & 1
+
+    def odd(scale, factor, unit):
+        return times(scale, (2 * factor + 1) * unit), None
+
+    def spread_half():
+        nibbles = bits(48, np.arange(12, 64, 16), 4) << np.arange(0, 16, 4)
+        return nibbles.sum(1, keepdims=True).astype(np.uint16).view(f16).astype(f32)
+
+    e = i // 8
     found = {
+        "mxfp4": lambda: (
+            _FP4[field(1, 4, 16)],
+            np.ldexp(1.0, byte[:, :1] - 128).astype(f32),
+            None,
+        ),
+        "iq3_s": lambda: (
+            coded("IQ3_S", byte[:, 2 + i // 4] + 256 * bits(66, i // 4, 1), bits(74, i, 1)),
+            *odd(half(0), bits(106, 4 * j, 4), 1),
+        ),
+        "iq3_xxs": lambda: (
+            coded("IQ3_XXS", byte[:, 2 + i // 4], seven_signs(66, 32 * j + e % 4 * 7)),
+            *odd(half(0), bits(66, 32 * j + 28, 4), 1 / 4),
+        ),
+        "iq2_s": lambda: (
+            coded("IQ2_S", byte[:, 2 + e] + 256 * bits(66, 2 * e, 2), bits(34, i, 1)),
+            *odd(half(0), bits(74, 4 * g, 4), 1 / 8),
+        ),
+        "iq2_xs": lambda: (
+            coded("IQ2_XS", bits(2, 16 * e, 9), seven_signs(2, 16 * e + 9)),
+            *odd(half(0), bits(66, 4 * g, 4), 1 / 8),
+        ),
+        "iq2_xxs": lambda: (
+            coded("IQ2_XXS", byte[:, 2 + 8 * j + e % 4], seven_signs(6, 64 * j + e % 4 * 7)),
+            *odd(half(0), bits(6, 64 * j + 28, 4), 1 / 8),
+        ),
+        "iq1_s": lambda: (
+            coded("IQ1", byte[:, 2 + e] + 256 * bits(34, 16 * j + e % 4 * 3, 3), 0)
+            + (1 - 2 * bits(34, 16 * j + 15, 1)),
+            *odd(half(0), bits(34, 16 * j + 12, 3), 1 / 8),
+        ),
+        "iq1_m": lambda: (
+            coded("IQ1", byte[:, e] + 256 * bits(32, 4 * e, 3), 0)
+            + (1 - 2 * bits(32, 4 * e + 3, 1)),
+            *odd(spread_half(), bits(48, g // 4 * 16 + g % 4 * 3, 3), 1 / 8),
+        ),
         "q8_0": lambda: (signed[:, 2:], half(0), None),
         "q4_0": lambda: (field(2, 4, 16) - 8, half(0), None),
         "q4_1": lambda: (field(4, 4, 16), half(0), half(2)),
@@ -116,7 +208,9 @@ def values_of(data, shape, format):
 
 
 def x_limit(format):
-    return {"q4_1": 120, "q4_k": 120, "q5_0": 112, "q5_1": 112, "q5_k": 112}.get(format, 127)
+    if format in ("q5_0", "q5_1", "q5_k", "mxfp4", "iq3_s", "iq1_s"):
+        return 112
+    return 120 if format in ("q4_1", "q4_k") else 127
 
 
 def rounded_to_int8(x, limit):
@@ -145,7 +239,7 @@ def documented_product(x, data, shape, format):
     in float64, and the sum of their magnitudes."""
     integers, scales, minimums = parts(data, shape, format)
     codes, x_scales = rounded_to_int8(x, x_limit(format))
-    group = 16 if format in ("q2_k", "q3_k", "q6_k") else 32
+    group = 16 if format in ("q2_k", "q3_k", "q6_k", "iq2_s", "iq2_xs", "iq1_m") else 32
     zeros = np.zeros((len(x), shape[0]), f32)
     total, exact, magnitude = zeros, zeros.astype(f64), zeros.astype(f64)
     for start in range(0, shape[1], 256):

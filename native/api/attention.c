@@ -15,7 +15,8 @@ static int add_optional(ndv_call *call, const ndv_attention_options *options, in
     }
     const ndv_argument arguments[NDV_ATTENTION_ROLES - NDV_MASK] = {
         FIELD(mask),         FIELD(kv_len),          FIELD(cu_seqlens_q),
-        FIELD(cu_seqlens_k), FIELD(cache_batch_idx), FIELD(block_table)};
+        FIELD(cu_seqlens_k), FIELD(cache_batch_idx), FIELD(block_table),
+        FIELD(sinks)};
 #undef FIELD
     for (int i = 0; i < NDV_LENGTH(arguments); i++) {
         NDV_TRY(ndv_add_argument(call, arguments[i]));

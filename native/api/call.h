@@ -7,7 +7,7 @@
 
 #include "core/attributes.h"
 
-enum { NDV_MAX_VIEWS = 10 }; /* attention has the most */
+enum { NDV_MAX_VIEWS = 11 }; /* attention has the most */
 
 /* A view that a function was given, and its name in ndview.h. */
 typedef struct {

@@ -32,7 +32,11 @@ static const int public_formats[NDV_FORMAT_COUNT] = {
     [NDV_FORMAT_q2_k] = NDV_WEIGHT_Q2_K,         [NDV_FORMAT_q3_k] = NDV_WEIGHT_Q3_K,
     [NDV_FORMAT_q4_k] = NDV_WEIGHT_Q4_K,         [NDV_FORMAT_q5_k] = NDV_WEIGHT_Q5_K,
     [NDV_FORMAT_q6_k] = NDV_WEIGHT_Q6_K,         [NDV_FORMAT_iq4_nl] = NDV_WEIGHT_IQ4_NL,
-    [NDV_FORMAT_iq4_xs] = NDV_WEIGHT_IQ4_XS};
+    [NDV_FORMAT_iq4_xs] = NDV_WEIGHT_IQ4_XS,     [NDV_FORMAT_iq2_xxs] = NDV_WEIGHT_IQ2_XXS,
+    [NDV_FORMAT_iq2_xs] = NDV_WEIGHT_IQ2_XS,     [NDV_FORMAT_iq3_xxs] = NDV_WEIGHT_IQ3_XXS,
+    [NDV_FORMAT_iq1_s] = NDV_WEIGHT_IQ1_S,       [NDV_FORMAT_iq3_s] = NDV_WEIGHT_IQ3_S,
+    [NDV_FORMAT_iq2_s] = NDV_WEIGHT_IQ2_S,       [NDV_FORMAT_iq1_m] = NDV_WEIGHT_IQ1_M,
+    [NDV_FORMAT_mxfp4] = NDV_WEIGHT_MXFP4};
 
 static int require_pointer(const void *pointer, const char *name) {
     return pointer ? NDV_OK : ndv_fail(NDV_ERROR_ARGUMENT, "%s is a null pointer", name);

@@ -53,7 +53,8 @@ bool ndv_has_batch_axes(const ndv_attention_call *call, ndv_attention_role role)
     case NDV_KEYS:
     case NDV_VALUES: return !x[NDV_CU_SEQLENS_K] && !x[NDV_CACHE_BATCH_IDX] && !x[NDV_BLOCK_TABLE];
     case NDV_CU_SEQLENS_Q:
-    case NDV_CU_SEQLENS_K: return false;
+    case NDV_CU_SEQLENS_K:
+    case NDV_SINKS: return false;
     default: return x[role];
     }
 }
@@ -62,7 +63,9 @@ bool ndv_sequences_are_alike(const ndv_attention_call *call) {
     const ndv_tensor *lengths = call->operands[NDV_KV_LEN];
     for (int axis = 0; lengths && axis < lengths->rank; axis++)
         if (lengths->shape[axis] > 1 && lengths->strides[axis] != 0) return false;
-    return call->options->optional >> (NDV_CU_SEQLENS_Q - NDV_MASK) == 0;
+    for (int role = NDV_CU_SEQLENS_Q; role <= NDV_BLOCK_TABLE; role++)
+        if (call->operands[role]) return false;
+    return true;
 }
 
 /* ---- The values of indices ---- */
@@ -177,7 +180,7 @@ int ndv_read_sequence(const ndv_attention_call *call, int64_t item, ndv_sequence
 
 /* A GPU's kernel checks the indices too, but can report a bad one only later. */
 static int check_host_indices(const ndv_attention_call *call) {
-    for (int role = NDV_KV_LEN; role < NDV_ATTENTION_ROLES; role++)
+    for (int role = NDV_KV_LEN; role <= NDV_BLOCK_TABLE; role++)
         if (call->operands[role] && !call->operands[role]->on_host) return NDV_OK;
     ndv_sequence sequence;
     const int64_t count = ndv_sequences_are_alike(call) ? 1 : call->sequences;
@@ -212,15 +215,16 @@ static int check_ranks_and_dtypes(const ndv_instruction *in) {
         packed_q || packed_k || operands[NDV_CACHE_BATCH_IDX] || operands[NDV_BLOCK_TABLE];
     const int batch = indexed ? 1 : out->rank - 3;
     const int q_rank = packed_q ? 3 : batch + 3, k_rank = packed_k ? 3 : batch + 3;
-    const int ranks[NDV_ATTENTION_ROLES] = {q_rank, q_rank, k_rank, k_rank, batch + 3,
-                                            batch,  1,      1,      1,      2};
+    const int ranks[NDV_ATTENTION_ROLES] = {q_rank, q_rank, k_rank, k_rank, batch + 3, batch,
+                                            1,      1,      1,      2,      1};
     for (int role = 0; role < NDV_ATTENTION_ROLES; role++) {
         const ndv_tensor *x = operands[role];
         if (!x) continue;
         NDV_TRY(require_shapes(batch >= 0 && x->rank == ranks[role]));
-        NDV_TRY(require_dtypes(role > NDV_MASK ? ndv_is_integer(x->dtype)
-                                               : widens_to(x->dtype, out->dtype) ||
-                                                     (role == NDV_MASK && x->dtype == NDV_BOOL)));
+        const bool is_index = within(role, NDV_KV_LEN, NDV_BLOCK_TABLE);
+        NDV_TRY(require_dtypes(is_index ? ndv_is_integer(x->dtype)
+                                        : widens_to(x->dtype, out->dtype) ||
+                                              (role == NDV_MASK && x->dtype == NDV_BOOL)));
     }
     return require_dtypes(ndv_is_float(out->dtype));
 }
@@ -245,6 +249,7 @@ static bool matrices_agree(const ndv_attention_call *call) {
            ndv_same_extents(k, v, k->rank - 1) && extent_from_end(q, 1) == call->dim &&
            extent_from_end(v, 1) == call->value_dim &&
            (call->kv_heads > 0 ? call->heads % call->kv_heads == 0 : call->heads == 0) &&
+           (!x[NDV_SINKS] || x[NDV_SINKS]->shape[0] == call->heads) &&
            (!x[NDV_BLOCK_TABLE] || call->key_rows % NDV_PAGE_MULTIPLE == 0);
 }
 

@@ -16,7 +16,8 @@ typedef enum {
      * and is then repeated. Where the operands below set the lengths, it must cover each. */
     NDV_MASK,
 
-    /* The rest hold integers. All but the first need exactly one batch axis, of n sequences. */
+    /* The next five hold integers. All but the first need exactly one batch axis, of n sequences.
+     */
 
     /* (...): how many keys each sequence has. */
     NDV_KV_LEN,
@@ -31,12 +32,15 @@ typedef enum {
     /* (n, most pages): k and v are (pages, kv_heads, page size, ...), and key j of sequence i is in
      * the page named by entry (i, j / page size). It needs kv_len, and replaces cache_batch_idx. */
     NDV_BLOCK_TABLE,
+
+    /* (heads): for each head, a score that joins the softmax, but has no key and no value. */
+    NDV_SINKS,
     NDV_ATTENTION_ROLES
 } ndv_attention_role;
 
 enum { NDV_PAGE_MULTIPLE = 16 }; /* of a page's size */
 
-/* Where out is float32, any of q, k, v and the mask may be a half type. */
+/* Where out is float32, any of q, k, v, the mask and the sinks may be a half type. */
 typedef struct {
     double scale;   /* of the dot products */
     double softcap; /* if positive, a scaled score s becomes softcap * tanh(s / softcap) */

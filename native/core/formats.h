@@ -28,6 +28,14 @@ typedef struct { ndv_half scale, minimum; uint8_t factors[12], high[32], codes[1
 typedef struct { uint8_t codes[128], high[64]; int8_t factors[16]; ndv_half scale; } ndv_q6_k;
 typedef struct { ndv_half scale; uint8_t codes[16]; } ndv_iq4_nl;
 typedef struct { ndv_half scale; uint16_t high_factors; uint8_t factors[4], codes[128]; } ndv_iq4_xs;
+typedef struct { uint8_t scale, codes[16]; } ndv_mxfp4;
+typedef struct { ndv_half scale; uint8_t indices[64], high[8], signs[32], factors[4]; } ndv_iq3_s;
+typedef struct { ndv_half scale; uint8_t indices[64], signs[32]; } ndv_iq3_xxs;
+typedef struct { ndv_half scale; uint8_t indices[32], signs[32], high[8], factors[8]; } ndv_iq2_s;
+typedef struct { ndv_half scale; uint8_t indices[64], factors[8]; } ndv_iq2_xs;
+typedef struct { ndv_half scale; uint8_t groups[64]; } ndv_iq2_xxs;
+typedef struct { ndv_half scale; uint8_t indices[32], high[16]; } ndv_iq1_s;
+typedef struct { uint8_t indices[32], high[16], scale[8]; } ndv_iq1_m;
 
 /* The columns are the fields of ndv_format, below.
  *
@@ -44,7 +52,15 @@ typedef struct { ndv_half scale; uint16_t high_factors; uint8_t factors[4], code
     F(q5_k,   256,     176,  32,   5,   0,   112,    true,   2,     0)                             \
     F(q6_k,   256,     210,  16,   6,   32,  127,    false,  1,     0)                             \
     F(iq4_nl, 32,      18,   32,   8,   0,   127,    false,  1,     0)                             \
-    F(iq4_xs, 256,     136,  32,   8,   0,   127,    false,  2,     0)
+    F(iq4_xs, 256,     136,  32,   8,   0,   127,    false,  2,     0)                             \
+    F(mxfp4,  32,      17,   32,   5,   16,  112,    false,  0,     0)                             \
+    F(iq3_s,  256,     110,  32,   5,   16,  112,    false,  1,     0)                             \
+    F(iq3_xxs, 256,    98,   32,   7,   64,  127,    false,  1,     0)                             \
+    F(iq2_s,  256,     82,   16,   7,   64,  127,    false,  1,     0)                             \
+    F(iq2_xs, 256,     74,   16,   7,   64,  127,    false,  1,     0)                             \
+    F(iq2_xxs, 256,    66,   32,   7,   64,  127,    false,  1,     0)                             \
+    F(iq1_s,  256,     50,   32,   5,   16,  112,    false,  1,     0)                             \
+    F(iq1_m,  256,     56,   16,   5,   16,  127,    false,  0,     0)
 
 /* The block of a float format is one element. */
 #define NDV_FLOAT_FORMATS(F)                                                                       \
@@ -106,6 +122,13 @@ NDV_SHARED_INLINE ndv_format ndv_format_of(ndv_format_code code) {
  * So the `size` bytes at `offset` in row r are at 32 * offset + r * size in its panel. The last
  * panel is filled up with rows of zeros. Every device has the same layout. */
 enum { NDV_PANEL_ROWS = 32 };
+
+/* The size of the field at `offset` in a record. A record of odd length starts with a lone byte. */
+NDV_SHARED_INLINE int ndv_field_size(const ndv_format *format, int offset) {
+    if (offset == 0 && format->bytes % 2) return 1;
+    const int within_halves = offset - format->halves_at;
+    return within_halves >= 0 && within_halves < 2 * format->halves ? 2 : 4;
+}
 
 /* A panel changes the order of a bit mask: the bit of element 4 * q + b moves to bit q of byte b.
  * One shift then lines up the bits of four elements with their bytes of codes. */

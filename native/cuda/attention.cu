@@ -177,6 +177,8 @@ int ndv_gpu_attention(const ndv_instruction *in, const ndv_queue *queue) {
             job.operands[role] = {x->data, ndv_stride_from_end(x, 3), ndv_stride_from_end(x, 2),
                                   ndv_stride_from_end(x, 1), x->dtype};
     }
+    if (const ndv_tensor *sinks = call.operands[NDV_SINKS])
+        job.sinks = {sinks->data, sinks->strides[0], 0, 0, sinks->dtype};
     job.sequences = Sequences(call, queue);
     job.kv_heads = call.kv_heads, job.group = call.heads / call.kv_heads;
     job.dim = call.dim, job.value_dim = call.value_dim;

@@ -28,6 +28,7 @@ struct Matrices {
 
 struct Attention {
     Matrices operands[MASK + 1];
+    Matrices sinks; /* with only a stride of heads */
     Sequences sequences;
     uint64_t kv_heads, group; /* the group is the query heads for each head of keys */
     int64_t dim, value_dim;
@@ -128,6 +129,10 @@ struct Assignment {
 
     /* A row with no keys has a sum of 0, and gives zeros. */
     template <class Scalar> DEVICE void write(int64_t row, Partial<Scalar> total) const {
+        if (const Matrices &sinks = job.sinks; sinks.data && total.sum != 0) {
+            char *sink = sinks.data + (kv_head * job.group + row % job.group) * sinks.head;
+            total.sum += exp(load_as<Scalar, 1>(sinks.dtype, {sink, 0, 1})[0] - total.max);
+        }
         UNROLL for (Scalar &value : total.values.items) {
             value = total.sum == 0 ? 0 : value / total.sum;
         }

@@ -42,12 +42,18 @@ DEVICE word read_u16(block_in_panel block, size_t offset) {
     return read_stored<uint16_t>(block, offset);
 }
 
+DEVICE word read_u8(block_in_panel block, size_t offset) {
+    return read_stored<uint8_t>(block, offset);
+}
+
 DEVICE real read_half(block_in_panel block, size_t offset) {
     return widen(same_bits<f16>(read_stored<uint16_t>(block, offset)));
 }
 
 DEVICE word shift_down(word x, size_t bits) { return x >> bits; }
 DEVICE real to_real(word x) { return real(int32_t(x)); }
+DEVICE real as_real(word x) { return same_bits<real>(x); }
+DEVICE real half_as_real(word x) { return widen(same_bits<f16>(uint16_t(x))); }
 
 /* __byte_perm picks four bytes out of eight, by the low three bits of four nibbles. So it looks in
  * each half of the table, and the fourth bit of each index then chooses between the two answers. */
@@ -60,6 +66,11 @@ DEVICE word look_up(const int8_t *table, word indices) {
     return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
+DEVICE word look_up_halves(const uint16_t *codebook, int, word indices) {
+    return codebook[indices & 0xffff] | word(codebook[indices >> 16]) << 16;
+}
+
+#define CODEBOOK static __device__ const uint16_t
 #define INLINE DEVICE
 #include "core/unpack.h"
 

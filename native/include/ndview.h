@@ -352,7 +352,7 @@ NDV_API int ndv_gemm(const ndv_view *out, const ndv_view *a, const ndv_view *b, 
 typedef struct ndv_weight ndv_weight;
 
 /* Each has the number that GGUF gives to that type of tensor. A row is made of whole blocks, which
- * hold 256 elements in the _K formats and IQ4_XS, and 32 in the other quantised ones. */
+ * hold 256 elements in the _K and IQ formats but IQ4_NL, and 32 in the other quantised ones. */
 typedef enum {
     NDV_WEIGHT_FLOAT32 = 0,
     NDV_WEIGHT_FLOAT16 = 1,
@@ -368,7 +368,15 @@ typedef enum {
     NDV_WEIGHT_Q6_K = 14,
     NDV_WEIGHT_IQ4_NL = 20,
     NDV_WEIGHT_IQ4_XS = 23,
-    NDV_WEIGHT_BFLOAT16 = 30
+    NDV_WEIGHT_BFLOAT16 = 30,
+    NDV_WEIGHT_IQ2_XXS = 16,
+    NDV_WEIGHT_IQ2_XS = 17,
+    NDV_WEIGHT_IQ3_XXS = 18,
+    NDV_WEIGHT_IQ1_S = 19,
+    NDV_WEIGHT_IQ3_S = 21,
+    NDV_WEIGHT_IQ2_S = 22,
+    NDV_WEIGHT_IQ1_M = 29,
+    NDV_WEIGHT_MXFP4 = 39
 } ndv_weight_format;
 
 /* Sets *nbytes to the length of a matrix in a format's standard bytes, as a GGUF file holds them.
@@ -494,7 +502,8 @@ typedef struct {
      * score. The last two axes may be longer than a sequence needs, or have size 1 and repeat. */
     const ndv_view *mask;
 
-    /* The rest hold integers, anywhere. All but the first need "..." to be one axis, of n items. */
+    /* The next five hold integers, anywhere. All but the first need "..." to be one axis, of n
+     * items. */
 
     /* (...): how many of its keys each sequence uses. */
     const ndv_view *kv_len;
@@ -509,6 +518,10 @@ typedef struct {
      * multiple of 16. Key j of sequence i is in the page that entry (i, j / page size) names. It
      * needs kv_len, and replaces cache_batch_idx. */
     const ndv_view *block_table;
+
+    /* (heads,) floats, which may be half; anywhere. Each is a score that joins its head's softmax
+     * as it is, with a value of zeros. */
+    const ndv_view *sinks;
 } ndv_attention_options;
 
 /* out = softmax(scale * (q times k's transpose) + mask) times v. An excluded key has no effect,

@@ -40,6 +40,7 @@ def attention(
     cu_seqlens_k: Tensor | None = None,
     cache_batch_idx: Tensor | None = None,
     block_table: Tensor | None = None,
+    sinks: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Any:
     """`softmax(q @ k.mT * scale + mask) @ v`, for operands of shape (..., heads, length, dim).
@@ -65,6 +66,11 @@ def attention(
     >>> nd.attention(q, cache, cache, kv_len=3, window=2).tolist()
     [[[3.0], [6.5]]]
 
+    `sinks` has a score for each head, which joins the softmax unscaled, with a value of zeros.
+
+    >>> nd.attention(q, cache, cache, kv_len=2, sinks=nd.zeros(1)).tolist()
+    [[[2.0], [2.0]]]
+
     The other arguments run n sequences of different lengths in one call. With `cu_seqlens_q`, which
     holds 0 and then the running totals of their lengths, `q` and the result are (heads, tokens,
     dim). `cu_seqlens_k` packs `k` and `v` in the same way. Otherwise they are a cache: (slots,
@@ -79,7 +85,7 @@ def attention(
         kv_len = _length_operand(kv_len)
     inputs: list[Any] = [q, k, v]
     given, bit = 0, 1
-    for operand in (mask, kv_len, cu_seqlens_q, cu_seqlens_k, cache_batch_idx, block_table):
+    for operand in (mask, kv_len, cu_seqlens_q, cu_seqlens_k, cache_batch_idx, block_table, sinks):
         if operand is not None:
             inputs.append(operand)
             given |= bit
@@ -133,6 +139,7 @@ class _Operands(NamedTuple):
     cu_seqlens_k: Layout | None
     cache_batch_idx: Layout | None
     block_table: Layout | None
+    sinks: Layout | None
 
     @classmethod
     def of(cls, inputs: tuple[Layout, ...], given: int) -> _Operands:
@@ -174,10 +181,14 @@ def _require_matching(op: str, x: _Operands) -> None:
         raise _mismatch(op, x, "k and v must have the same heads and length")
     if heads % kv_heads if kv_heads else heads:
         raise _mismatch(op, x, f"the {heads} heads of q must be a multiple of the {kv_heads} of k")
+    if x.sinks is not None and x.sinks.shape != (heads,):
+        raise ShapeError(
+            f"{op}: sinks must have shape ({heads},), as q's heads, not {x.sinks.shape}"
+        )
 
 
 def _result_dtype(op: str, x: _Operands) -> DType:
-    dtypes = [x.q.dtype, x.k.dtype, x.v.dtype]
+    dtypes = [x.q.dtype, x.k.dtype, x.v.dtype, *([] if x.sinks is None else [x.sinks.dtype])]
     for dtype in dtypes:
         require_dtype(op, dtype, FLOATS)
     if x.mask is not None and x.mask.dtype != bool_:

@@ -42,9 +42,9 @@ def test_a_file_with_no_tensors(ndview, tmp_path):
 
 
 def test_unsupported_members_are_listed(ndview, tmp_path):
-    model = gguf_bytes([], [gguf_entry(b"w", (256,), code=16)], bytes(66))
+    model = gguf_bytes([], [gguf_entry(b"w", (256,), code=35)], bytes(66))
     listing = words(ndview("inspect", written(tmp_path / "x.gguf", model)).out)
-    assert ["w", "iq2_xxs", "(256,)", "66", "unsupported"] in listing
+    assert ["w", "tq2_0", "(256,)", "66", "unsupported"] in listing
     arrays = archive(("notes.json", b"{}"), ("x.npy", npy_bytes(PAIR)))
     listing = words(ndview("inspect", written(tmp_path / "x.npz", arrays)).out)
     assert ["notes.json", "?", "?", "2", "unsupported"] in listing

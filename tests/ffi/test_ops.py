@@ -244,7 +244,7 @@ def attention_on_packed_sequences(c):
 @case
 def attention_on_pages(c):
     q, k, v = c.new(1, 2, 2, 8), c.new(3, 1, 16, 8, dtype=f16), c.new(3, 1, 16, 8, dtype=f16)
-    given = {"kv_len": c.of([20]), "block_table": c.of([[2, 0]])}
+    given = {"kv_len": c.of([20]), "block_table": c.of([[2, 0]]), "sinks": c.new(2)}
     return "attention", nd.attention(q, k, v, **given), q, k, v, c.options("attention", **given)
 
 

@@ -40,7 +40,7 @@ FILES = {
     "F8_E4M3": safetensors_with("F8_E4M3", (4,)),
     "F4": safetensors_with("F4", (8,)),
     "33 axes": safetensors_with("F32", (1,) * 33),
-    "iq2_xxs": gguf_with(16),
+    "tq2_0": gguf_with(35),
     "type 999": gguf_with(999),
     "not a .npy file": npz_with("odd.json", b"{}"),
     "pickle": npz_with("odd.npy", npy_bytes(np.array([{}]))),
@@ -82,7 +82,7 @@ def test_many_members_in_many_shards_get_one_warning(tmp_path):
     ("content", "cause"),
     [
         (FILES["F4"][:-1], "truncated"),
-        (FILES["iq2_xxs"][:-1], "truncated"),
+        (FILES["tq2_0"][:-1], "truncated"),
         (npz_with("cut.npy", npy_bytes(PAIR)[:-1]), "truncated"),
         (npy_bytes(np.array([{}])), "never unpickles$"),
     ],

@@ -31,6 +31,7 @@ from ..weights import (
     documented_product,
     random_bytes,
     random_weight,
+    set_scales,
 )
 
 
@@ -55,10 +56,9 @@ def test_a_quantised_product_follows_the_documented_arithmetic(format, isa):
 @pytest.mark.parametrize("format", BLOCKS)
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
 def test_nothing_saturates(format, byte, isa):
-    elements, size, halves = BLOCKS[format]
+    elements, size, _ = BLOCKS[format]
     blocks = np.full((2 * 256 // elements, size), byte, np.uint8)
-    for at in halves:
-        blocks[:, at : at + 2] = np.ones(1, f16).view(np.uint8)
+    set_scales(blocks, format, lambda: np.ones((1, 1)))
     x = np.tile(np.array([[127], [-127]], f32), (15, 256))
     weight = nd.Weight.from_bytes(blocks, (2, 256), format)
     exact = x.astype(f64) @ np.asarray(weight.unpack(), f64).T

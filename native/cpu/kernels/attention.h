@@ -194,6 +194,21 @@ static void merge_partials(const ndv_partial *partial, const ndv_partial *later)
     }
 }
 
+/* The weights stay relative to the keys' maximum, so a far greater sink makes the total infinite.
+ */
+static void add_sink(const ndv_partial *partial, const void *sink, int64_t first, int64_t step) {
+    const vec score = splat(get_scalar(sink));
+    for (int64_t at = first * SCALAR_SIZE; at < partial->rows * SCALAR_SIZE;
+         at += step * SCALAR_SIZE) {
+        const scalar total = get_scalar(partial->totals + at);
+        if (total == 0) continue; /* the row has no keys */
+        const vec maximum = splat(get_scalar(partial->maxima + at));
+        const vec shift = greater(maximum, score);
+        const vec weight = weight_of(score - shift) / weight_of(maximum - shift);
+        put_some(partial->totals + at, total + weight, 1);
+    }
+}
+
 static void divide_sums(ndv_rows to, ndv_rows sums, ndv_rows totals, int64_t rows, int64_t cols) {
     for (; rows > 0; rows--, to.data += to.row, sums.data += sums.row, totals.data += totals.row) {
         const scalar total = get_scalar(totals.data);
@@ -221,5 +236,6 @@ static const ndv_attention_kernels attention_kernels = {
     .clear = clear_partial,
     .all_finite = all_finite,
     .merge = merge_partials,
+    .add_sink = add_sink,
     .divide = divide_sums,
 };

@@ -79,6 +79,10 @@ typedef struct ndv_attention_kernels {
     void (*clear)(const ndv_partial *partial); /* to the state before any key */
     void (*merge)(const ndv_partial *partial, const ndv_partial *later);
 
+    /* Adds the weight of a score with no value to the totals of every `step`-th row from `first`.
+     * `sink` points at a scalar. Nothing can be merged afterwards. */
+    void (*add_sink)(const ndv_partial *partial, const void *sink, int64_t first, int64_t step);
+
     /* to = sums / totals, where `totals` has one scalar in each row. `to` may be the sums. */
     void (*divide)(ndv_rows to, ndv_rows sums, ndv_rows totals, int64_t rows, int64_t cols);
 } ndv_attention_kernels;

@@ -23,6 +23,12 @@ INLINE word read_word(block_in_panel block, uint64_t at) {
     return (word)get(field_at(block, at, 4));
 }
 INLINE word read_u16(block_in_panel block, uint64_t at) { return load_u16(field_at(block, at, 2)); }
+INLINE word read_u8(block_in_panel block, uint64_t at) {
+    /* Each lane takes the word that holds its byte. */
+    const word lane = (word)lane_indices();
+    const vec words = get_some(field_at(block, at, 1), LANES / 4);
+    return (word)shuffle(words, words, (i32v)(lane / 4)) >> lane % 4 * 8 & 0xff;
+}
 INLINE real read_half(block_in_panel block, uint64_t at) {
     return load_f16(field_at(block, at, 2));
 }
@@ -37,6 +43,56 @@ INLINE word shift_down(word x, uint32_t bits) {
 }
 
 INLINE real to_real(word x) { return __builtin_convertvector((i32v)x, real); }
+INLINE real as_real(word x) { return (real)x; }
+
+INLINE real half_as_real(word x) {
+    real low, high;
+    split_f16_pairs(x, &low, &high);
+    return low;
+}
+
+#define CODEBOOK _Alignas(NDV_CACHE_LINE) static const uint16_t
+
+#if VECTOR_BYTES == 64
+/* A tree of permutations, each of which looks among 64 entries, avoids slow gathers. */
+INLINE word look_up_halves(const uint16_t *codebook, int entries, word indices) {
+    const __m512i *parts = (const __m512i *)opaque((const char *)codebook);
+    const __m512i wanted = (__m512i)indices;
+    __m512i found[32];
+    UNROLL for (int i = 0; i < entries / 64; i++) {
+        found[i] = _mm512_permutex2var_epi16(parts[2 * i], wanted, parts[2 * i + 1]);
+        /* Each finished pair of subtrees is joined at once, so that few are in registers. */
+        UNROLL for (int level = 0; level < 5; level++) {
+            if (~i & ((2 << level) - 1)) continue;
+            const __mmask32 is_upper =
+                _mm512_test_epi16_mask(wanted, _mm512_set1_epi16(64 << level));
+            found[i] = _mm512_mask_blend_epi16(is_upper, found[i - (1 << level)], found[i]);
+        }
+    }
+    return (word)found[entries / 64 - 1];
+}
+#elif defined(X86)
+INLINE word gather_halves(const uint16_t *codebook, word indices) {
+    const word pairs =
+        (word)X86(i32gather_epi32)((const int *)codebook, (x86_vector)(indices >> 1), 4);
+    return pairs >> (indices & 1) * 16;
+}
+
+INLINE word look_up_halves(const uint16_t *codebook, int entries, word indices) {
+    (void)entries;
+    return (gather_halves(codebook, indices & 0xffff) & 0xffff) |
+           gather_halves(codebook, indices >> 16) << 16;
+}
+#else
+static __attribute__((noinline)) word look_up_halves(const uint16_t *codebook, int entries,
+                                                     word indices) {
+    (void)entries;
+    UNROLL for (int i = 0; i < LANES; i++) {
+        indices[i] = codebook[indices[i] & 0xffff] | (uint32_t)codebook[indices[i] >> 16] << 16;
+    }
+    return indices;
+}
+#endif
 
 #include "core/unpack.h"
 

@@ -121,6 +121,10 @@ static void place_tile(ndv_attention_tile *t, const attention_job *job, const pl
     t->queries = heads_at(operands[NDV_QUERIES], item, head, p->sequence.first_query, 0);
     t->keys = key_rows_at(call, operands[NDV_KEYS], p, item, kv_head, 0);
     t->values = key_rows_at(call, operands[NDV_VALUES], p, item, kv_head, col);
+    const ndv_tensor *sinks = operands[NDV_SINKS];
+    if (sinks)
+        t->sinks =
+            ndv_matrix_at((ndv_matrix){sinks->data, 0, sinks->strides[0], sinks->dtype}, 0, head);
     if (operands[NDV_MASK]) {
         t->mask = heads_at(operands[NDV_MASK], item, head, 0, 0);
         t->mask.first_head.col = ndv_stride_from_end(operands[NDV_MASK], 1);

@@ -77,6 +77,15 @@ static ndv_key_block block_at(ndv_key_range keys, int64_t index) {
 
 /* ---- Whole tiles ---- */
 
+/* For row i of `partial`, which is the tile's row top + i, and the later rows of its head. */
+static void add_sink(const ndv_attention_tile *t, const ndv_partial *partial, int64_t top,
+                     int64_t i) {
+    const ndv_matrix stored = ndv_matrix_at(t->sinks, 0, (t->top + top + i) % t->heads);
+    ndv_scalar sink;
+    t->kernels->load((ndv_rows){(char *)&sink}, &stored, 1, 1);
+    t->kernels->attention->add_sink(partial, &sink, i, t->heads);
+}
+
 /* Divides the sums of the rows from `top` on by their totals, straight into the output if it holds
  * rows of scalars. */
 static void write_output(const ndv_attention_tile *t, const ndv_partial *partial, int64_t top) {
@@ -86,6 +95,7 @@ static void write_output(const ndv_attention_tile *t, const ndv_partial *partial
         const ndv_matrix out = ndv_head_at(t, &t->out, top + i, 0);
         const ndv_rows sums = ndv_rows_of_head(t, partial->sums, i);
         const bool direct = ndv_is_rows(t->kernels, &out);
+        if (t->sinks.data) add_sink(t, partial, top, i);
         t->kernels->attention->divide(direct ? ndv_rows_of(out) : sums, sums,
                                       ndv_rows_of_head(t, totals, i), count, t->cols);
         if (!direct) t->kernels->store(&out, sums, count, t->cols);

@@ -16,6 +16,7 @@ typedef struct {
     const ndv_kernels *kernels;
     const ndv_attention_attributes *options;
     ndv_heads out, queries, mask;
+    ndv_matrix sinks; /* one row, from the first of `heads` on; no data if there are none */
     ndv_key_rows keys, values;
     int64_t heads;          /* that share the keys and values */
     int64_t top, rows;      /* the first of the sequence's rows that the tile has, and how many */

@@ -86,10 +86,12 @@ static void reorder_bit_masks(ndv_matrix masks, int64_t rows, int64_t blocks, bo
 static void copy_blocks(const ndv_format *format, weight_rows to, weight_rows from, int64_t rows,
                         int64_t blocks) {
     for (int offset = 0, size; offset < format->bytes; offset += size) {
-        size = within(offset - format->halves_at, 0, 2 * format->halves - 1) ? 2 : 4;
+        size = ndv_field_size(format, offset);
         const ndv_matrix target = field_of(to, format, offset, size);
         const ndv_matrix source = field_of(from, format, offset, size);
-        if (size == 2)
+        if (size == 1)
+            copy_field(1, target, source, rows, blocks);
+        else if (size == 2)
             copy_field(2, target, source, rows, blocks);
         else
             copy_field(4, target, source, rows, blocks);

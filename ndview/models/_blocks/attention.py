@@ -36,6 +36,7 @@ class Attention(Block):
     window: int | tuple[int, int] | None = None
     scale: float | None = None
     mask: nd.View | None = None
+    sinks: nd.View | None = None
 
     def __call__(self, x: nd.View, batch: Batch) -> nd.View:
         return self.of_heads(self.project(x), batch)
@@ -79,6 +80,7 @@ class Attention(Block):
             window=self.window,
             scale=self.scale,
             mask=self.mask,
+            sinks=self.sinks,
             cu_seqlens_q=batch.cu_seqlens,
             out=attended.swapaxes(0, 1),
             **keys,
