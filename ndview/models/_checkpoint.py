@@ -78,11 +78,13 @@ class Checkpoint:
     def has(self, role: str, suffix: str = ".weight") -> bool:
         return self._naming(role, self._layer) + suffix in self._tensors
 
-    def take(self, role: str, shape: tuple[int, ...], suffix: str = ".weight") -> Any:
+    def take(
+        self, role: str, shape: tuple[int, ...], suffix: str = ".weight", holds: str = "float"
+    ) -> Any:
         """A view or a `Weight` as the file has it, which must be copied if it is kept."""
-        return self._take(self._naming(role, self._layer) + suffix, shape)
+        return self._take(self._naming(role, self._layer) + suffix, shape, holds)
 
-    def _take(self, name: str, shape: tuple[int, ...]) -> Any:
+    def _take(self, name: str, shape: tuple[int, ...], holds: str = "float") -> Any:
         if name not in self._tensors:
             raise ModelError(f"{self.name} has no tensor {name}")
         tensor = self._tensors[name]
@@ -90,8 +92,8 @@ class Checkpoint:
             raise ModelError(
                 f"{self.name}: {name} has shape {tensor.shape}, but the config implies {shape}"
             )
-        if not isinstance(tensor, nd.Weight) and "float" not in tensor.dtype.name:
-            raise ModelError(f"{self.name}: {name} holds {tensor.dtype}, not floats")
+        if not isinstance(tensor, nd.Weight) and holds not in tensor.dtype.name:
+            raise ModelError(f"{self.name}: {name} holds {tensor.dtype}, not {holds}s")
         self._unused.discard(name)
         return tensor
 

@@ -24,6 +24,7 @@ _MODELS = {
     "SmolLM2-135M": "smollm2",
     "SmolLM2-360M": "smollm2_360m",
     "SmolLM2-1.7B": "smollm2_1.7b",
+    "Granite 1B-A400M": "granite",
     "wide Llama": "wide",
 }
 REPLY, CALLERS, _LONG = 32, 16, 3000
@@ -133,6 +134,7 @@ def _rows(model: str, work: str, **targets: float) -> list[Row]:
 
 
 _SMALL_PROMPT = 2.0 if peers.has_vnni() else 1.3
+_CODED = ["IQ3_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "MXFP4"]
 
 ROWS = [
     *_rows("SmolLM2-1.7B", "prompt of 512", Q4_K_M=1.7, Q8_0=1.8),
@@ -150,4 +152,8 @@ ROWS = [
     *_rows("SmolLM2-135M", _MANY, Q8_0=2.0, Q4_0=2.0),
     *_rows("wide Llama", "prompt of 256", Q8_0=1.3, Q4_K_M=1.3),
     *_rows("wide Llama", _DECODE, Q8_0=1.1, Q4_K_M=1.1),
+    *_rows("wide Llama", "prompt of 256", **dict.fromkeys(_CODED, 1.3)),
+    *_rows("wide Llama", _DECODE, **dict.fromkeys(_CODED, 1.1)),
+    *_rows("Granite 1B-A400M", "prompt of 512", Q4_K_M=1.5),
+    *_rows("Granite 1B-A400M", _DECODE, Q4_K_M=1.3),
 ]

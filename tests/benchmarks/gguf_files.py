@@ -17,10 +17,14 @@ import numpy as np
 
 import ndview as nd
 
+from ..models.generation import experts
+from ..weights import BLOCKS, set_scales
 from .timing import Array
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _PUBLISHED = {
+    "granite": GRANITE,
     "smollm2": SMOLLM2,
     "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -39,6 +43,8 @@ _WIDE = {
     "rms_norm_eps": 1e-5,
     "rope_theta": 10000.0,
 }
+#: llama.cpp quantises to most of these only with calibration data, so their blocks are random.
+_RANDOM_SCALES = {"iq3_s": 1e-4, "iq2_xs": 4e-4, "iq2_xxs": 4e-4, "iq1_s": 3e-3, "mxfp4": 4e-3}
 
 
 def gguf_file(folder: str | os.PathLike[str], name: str, quantiser: Path | None = None) -> Path:
@@ -55,13 +61,16 @@ def gguf_file(folder: str | os.PathLike[str], name: str, quantiser: Path | None 
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(f".{os.getpid()}.tmp")
     try:
-        if file_type != "f16":
+        if model == "wide" and file_type in _RANDOM_SCALES:
+            tensors = _random_tensors(_WIDE)
+            _write_llama(unfinished, "Random blocks", _WIDE, tensors, random_format=file_type)
+        elif file_type != "f16":
             _quantise(gguf_file(folder, f"{model}-f16"), unfinished, file_type, quantiser)
         elif model == "wide":
             _write_llama(unfinished, "Random Llama of width 2048", _WIDE, _random_tensors(_WIDE))
         else:
             config = _fetch_json("config.json", repo := _PUBLISHED[model])
-            _write_llama(unfinished, repo, config, _published_tensors(repo, config))
+            _write_llama(unfinished, repo, config, _published_tensors(repo, config), repo)
         return unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -93,7 +102,8 @@ def _fetch_json(name: str, repo: str = SMOLLM2) -> Any:
 def _published_tensors(repo: str, config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
     import gguf
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    kind = gguf.MODEL_ARCH.GRANITE_MOE if repo == GRANITE else gguf.MODEL_ARCH.LLAMA
+    names = gguf.get_tensor_name_map(kind, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
     for name, view in nd.load(_fetch("model.safetensors", repo)).items():
         values = view.astype(nd.float32).numpy()
@@ -102,7 +112,8 @@ def _published_tensors(repo: str, config: dict[str, Any]) -> Iterator[tuple[str,
             # rotates neighbours, so the two halves of each head are interleaved.
             halves = values.reshape(-1, 2, head_size // 2, values.shape[1])
             values = halves.swapaxes(1, 2).reshape(values.shape)
-        yield str(names.get_name(name, try_suffixes=(".weight",))), values
+        for part, own in experts.as_in_gguf({name: values}).items():
+            yield str(names.get_name(part, try_suffixes=(".weight",))), own
 
 
 def _random_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
@@ -129,12 +140,24 @@ def _random_tensors(config: dict[str, Any]) -> Iterator[tuple[str, Array]]:
         yield f"{name}.weight", 1 + noise if name.endswith("norm") else noise
 
 
+def _random_blocks(shape: tuple[int, ...], format: str) -> Array:
+    (elements, size, _), rng = BLOCKS[format], np.random.default_rng(0)
+    blocks = rng.integers(0, 256, (np.prod(shape) // elements, size), np.uint8)
+    set_scales(blocks, format, lambda: np.full((1, 1), _RANDOM_SCALES[format]))
+    return blocks.reshape(*shape[:-1], -1)
+
+
 def _write_llama(
-    path: Path, title: str, config: dict[str, Any], tensors: Iterable[tuple[str, Array]]
+    path: Path,
+    title: str,
+    config: dict[str, Any],
+    tensors: Iterable[tuple[str, Array]],
+    repo: str = SMOLLM2,
+    random_format: str | None = None,
 ) -> None:
     import gguf
 
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, config.get("model_type", "llama"))
     writer.add_name(title)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
@@ -147,29 +170,37 @@ def _write_llama(
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     writer.add_vocab_size(config["vocab_size"])
-    _add_tokenizer(writer, config["vocab_size"])
+    experts.add_config(writer, config)
+    _add_tokenizer(writer, config["vocab_size"], repo)
     for name, values in tensors:
-        writer.add_tensor(name, values.astype(np.float16 if values.ndim == 2 else np.float32))
+        if values.ndim == 1 or "gate_inp" in name:
+            writer.add_tensor(name, values)
+        elif random_format:
+            stored = gguf.GGMLQuantizationType[random_format.upper()]
+            writer.add_tensor(name, _random_blocks(values.shape, random_format), raw_dtype=stored)
+        else:
+            writer.add_tensor(name, values.astype(np.float16))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def _add_tokenizer(writer: Any, size: int) -> None:
-    """Adds the first `size` tokens of SmolLM2's tokenizer, and its chat template."""
+def _add_tokenizer(writer: Any, size: int, repo: str) -> None:
+    """Adds the first `size` tokens of a model's tokenizer, and its chat template."""
     import gguf
 
-    tokenizer, settings = _fetch_json("tokenizer.json"), _fetch_json("tokenizer_config.json")
-    ids = {token: index for token, index in tokenizer["model"]["vocab"].items() if index < size}
+    tokenizer, settings = (_fetch_json(f"tokenizer{x}.json", repo) for x in ("", "_config"))
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = {token: id for token, id in (tokenizer["model"]["vocab"] | added).items() if id < size}
     tokens = sorted(ids, key=ids.__getitem__)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
     control, normal = gguf.TokenType.CONTROL, gguf.TokenType.NORMAL
-    merges = [merge for merge in tokenizer["model"]["merges"] if merge.replace(" ", "") in ids]
+    pairs = (x if isinstance(x, str) else " ".join(x) for x in tokenizer["model"]["merges"])
+    merges = [pair for pair in pairs if pair.replace(" ", "") in ids]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("refact" if repo == GRANITE else "smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([control if token in special else normal for token in tokens])
+    writer.add_token_types([control if token in added else normal for token in tokens])
     writer.add_token_merges(merges)
     writer.add_bos_token_id(ids[settings["bos_token"]])
     writer.add_eos_token_id(ids[settings["eos_token"]])

@@ -106,7 +106,8 @@ class Grammars:
         further: list[str] = []  # rules
         if controls.constraints:
             parts["answer"] = _answer(controls)
-            answers.append("@answer")
+            header = markup.reasoning.header if markup.reasoning else ""
+            answers.append(f"{self._literal(header)} @answer")
         for number, (name, function) in enumerate(controls.functions.items()):
             if markup.calls and controls.tool_choice in ("auto", "required", name):
                 parameters = function.get("parameters") or {"additionalProperties": False}

@@ -29,6 +29,7 @@ class Reasoning(NamedTuple):
     end: str
     gap: str = ""  # what the model writes next
     wrappers: tuple[str, ...] = ()  # around the answer that follows
+    header: str = ""  # of an answer, if a reply is messages on channels; see channels.py
 
 
 class Calls(NamedTuple):
@@ -49,7 +50,7 @@ class Markup(NamedTuple):
     calls: Calls | None
 
     def markers(self) -> list[str]:
-        markers = [*self.reasoning[:2], *self.reasoning.wrappers] if self.reasoning else []
+        markers = [*self.reasoning[:3], *self.reasoning.wrappers] if self.reasoning else []
         if calls := self.calls:
             markers += [*calls[:3], calls.fields.quote if calls.fields else ""]
         return markers
@@ -86,10 +87,17 @@ def _read_named(text: str) -> list[ToolCall]:
 
 
 _FIELDS = '"name": "NAME", "arguments": ARGUMENTS'
-_MISTRAL = "[TOOL_CALLS]"
+_MISTRAL, _ANALYSIS = "[TOOL_CALLS]", "<|channel|>analysis"
 
 #: By the text that shows it in a template. The first that is found counts.
 _CALLS = {
+    # gpt-oss
+    _ANALYSIS: Calls(
+        " to=functions.",
+        "<|call|>",
+        "<|channel|>commentary to=functions.NAME <|constrain|>json<|message|>ARGUMENTS",
+        _read_named,
+    ),
     # Mistral, the newer form and the older
     "[ARGS]": Calls(_MISTRAL, "", f"{_MISTRAL}NAME([CALL_ID]ID)[ARGS]ARGUMENTS", _read_named),
     _MISTRAL: Calls(_MISTRAL, "", f'{_MISTRAL}( )[{{{_FIELDS}(, "id": "ID")}}]', _read_json),
@@ -131,6 +139,12 @@ _CALLS = {
 }
 _REASONING = {
     "<channel|>": Reasoning("<|channel>thought", "<channel|>"),  # Gemma 4
+    _ANALYSIS: Reasoning(  # gpt-oss
+        f"{_ANALYSIS}<|message|>",
+        "<|end|>",
+        "<|start|>assistant",
+        header="<|channel|>final<|message|>",
+    ),
     "[/THINK]": Reasoning("[THINK]", "[/THINK]"),
     "<response></response>": Reasoning(  # Granite 3
         "<think>", "</think>", wrappers=("<response>", "</response>")

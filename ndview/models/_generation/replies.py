@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import ndview as nd
 
 from .._text.tokenizer import Tokenizer
+from .channels import ChannelParser
 from .constraints import Constraint
 from .jobs import Job
 from .markup import Markup
@@ -54,7 +55,8 @@ class Reply(Job):
         has_text = any(x not in tokenizer.specials and tokenizer.piece(x) for x in reversed(prompt))
         self._detokenizer = Detokenizer(tokenizer, symbols, not (has_text or rules.constraint))
         self._stops = StopFilter([*{*controls.stop, *map(symbols.write, controls.stop)}])
-        self._parser = ReplyParser(
+        reasoning = rules.markup.reasoning
+        self._parser = (ChannelParser if reasoning and reasoning.header else ReplyParser)(
             rules.markup,
             controls.functions,
             is_reasoning=rules.is_reasoning,

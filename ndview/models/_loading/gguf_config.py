@@ -34,6 +34,7 @@ _SCALING_KEYS = {
     "rope.scaling.original_context_length": "original_max_position_embeddings",
     "rope.scaling.yarn_beta_fast": "beta_fast",
     "rope.scaling.yarn_beta_slow": "beta_slow",
+    "rope.scaling.yarn_truncate": "truncate",
 }
 #: llama.cpp ignores these too.
 _HARMLESS_KEYS = (

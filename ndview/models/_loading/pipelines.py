@@ -18,6 +18,12 @@ _TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_ENDING = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_O200K = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_ENDING}"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_ENDING}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _CJK = "[\u0800-\u9fa5\uac00-\ud7ff]+"
 #: The letters that have a case, less lower-case Georgian and the mathematical alphabets.
 _CASED = r"\s?[\p{Lu}\p{Ll}\p{Lt}&&[^" + "\u10c7-\u10ff\u2d00-\u2d2d\U0001d400-\U0001d7ff]]+"
@@ -42,6 +48,7 @@ _RULES = {
     "qwen35": ByteLevel((_QWEN35,), normalises=True),
     "megrez": ByteLevel((_QWEN2,)),
     "tekken pixtral": ByteLevel((_TEKKEN,), ignores_merges=True, adds_bos=True),
+    "gpt-4o": ByteLevel((_O200K,), ignores_merges=True),
     "deepseek-coder": ByteLevel((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK, r"\p{N}")),
     "deepseek-llm": ByteLevel((r"[\r\n]", _CASED, _PUNCTUATION, r"\s+$", _CJK, r"\p{N}+")),
 }

@@ -29,6 +29,7 @@ VARIANTS = [
     ("mistral", {"use_sliding_window": False, "hidden_act": "relu"}),  # only Qwen has that switch
     ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     ("qwen3", {"sliding_window": 9, "max_window_layers": 0, "rope_scaling": YARN}),
+    ("gpt_oss", {"swiglu_limit": 0.5, "layer_types": ["full_attention", "sliding_attention"]}),
     ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [1], "head_dim": 32}),
     ("qwen3_moe", {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 9}),
     (

@@ -43,6 +43,20 @@ FAMILIES = {
         "moe_intermediate_size": 32,
         "norm_topk_prob": True,
     },
+    "gpt_oss": {
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "head_dim": 16,
+        "sliding_window": 20,
+        "attention_bias": True,
+        "rope_theta": 150000.0,
+        "rope_scaling": {
+            "rope_type": "yarn",
+            "factor": 4.0,
+            "original_max_position_embeddings": 80,
+            "truncate": False,
+        },
+    },
     "gemma3_text": {
         "num_hidden_layers": 6,
         "head_dim": 32,
@@ -53,7 +67,12 @@ FAMILIES = {
         "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     },
 }
-_GGUF_NAMES = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}
+_GGUF_NAMES = {
+    "gpt_oss": "gpt-oss",
+    "mistral": "llama",
+    "gemma3_text": "gemma3",
+    "qwen3_moe": "qwen3moe",
+}
 
 
 def config_of(family, **changes):
@@ -150,11 +169,6 @@ def _add_config(writer, config):
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     experts.add_config(writer, config)
-    if "logits_scaling" in config:
-        writer.add_attention_scale(config["attention_multiplier"])
-        writer.add_embedding_scale(config["embedding_multiplier"])
-        writer.add_residual_scale(config["residual_multiplier"])
-        writer.add_logit_scale(config["logits_scaling"])
     if "head_dim" in config:
         writer.add_key_length(config["head_dim"])
         writer.add_value_length(config["head_dim"])

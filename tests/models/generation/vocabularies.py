@@ -14,7 +14,7 @@ TEXTS = [
     "cafe\u0301 caf\u00e9 \U0001f600 \u4f60\u597d",
     "",
 ]
-KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "tekken", "sentencepiece", "gemma"]
+KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "tekken", "gpt-4o", "sentencepiece", "gemma"]
 
 _SPECIAL, _USER_DEFINED = ["<unk>", "<s>", "</s>", "<|im_end|>"], ["<think>", "</think>"]
 _WORDS = (
@@ -27,6 +27,9 @@ _CASED_WORDS = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
     r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_O200K_WORDS = _CASED_WORDS.replace(r"\p{N}| ?", r"\p{N}{1,3}| ?")
+for _end in (r"\p{M}]+|", r"\p{M}]*|"):
+    _O200K_WORDS = _O200K_WORDS.replace(_end, f"{_end[:-1]}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|")
 _LIKE_LLAMA3 = ["llama-bpe", "tekken"]
 
 
@@ -60,12 +63,14 @@ def _byte_level(kind):
 
     as_bytes = ByteLevel(add_prefix_space=False, use_regex=False)
     text = as_bytes.pre_tokenize_str(TEXTS[0] + TEXTS[1])[0][0]
-    tokenizer = _bpe(sorted(ByteLevel.alphabet()), text, ignore_merges=kind in _LIKE_LLAMA3)
+    ignores_merges = kind in (*_LIKE_LLAMA3, "gpt-4o")
+    tokenizer = _bpe(sorted(ByteLevel.alphabet()), text, ignore_merges=ignores_merges)
     steps = {
         "gpt-2": [ByteLevel(add_prefix_space=False)],
         "smollm": [Digits(individual_digits=True), ByteLevel(add_prefix_space=False)],
         "llama-bpe": [Split(Regex(_WORDS % "{1,3}"), "isolated"), as_bytes],
         "qwen2": [Split(Regex(_WORDS % ""), "isolated"), as_bytes],
+        "gpt-4o": [Split(Regex(_O200K_WORDS), "isolated"), as_bytes],
         "tekken": [Split(Regex(_CASED_WORDS), "isolated"), as_bytes],
     }
     tokenizer.pre_tokenizer, tokenizer.decoder = Sequence(steps[kind]), decoders.ByteLevel()

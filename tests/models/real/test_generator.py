@@ -85,6 +85,8 @@ def test_a_gguf_file_is_as_accurate_as_in_llama_cpp(model, exact, file_type):
 def test_llama_cpp_reads_each_family_s_file_as_we_do(tmp_path, family):
     """Mistral's file is Llama's, but for a window that llama.cpp does not apply."""
     keys = vocabularies.gguf_keys("gpt-2", tiny.VOCABULARY)
+    if family == "gpt_oss":  # llama.cpp always truncates YaRN's range, which the model does not
+        keys = keys | {"gpt-oss.rope.scaling.yarn_truncate": True}
     path = tiny.write_gguf(tmp_path / "x.gguf", tiny.config_of(family), keys)
     tokens = tiny.random_tokens(60)
     expected = LlamaCpp(path).logits(tokens)  # from keys and values in float16
