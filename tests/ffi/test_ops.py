@@ -265,6 +265,21 @@ def conv1d(c):
 
 
 @case
+def causal_conv1d(c):
+    x, weight, state = c.new(5, 3), c.new(3, 4), c.new(2, 3, 3)
+    given = {"cu_seqlens": [0, 2, 5], "start_slots": [1, -1], "save_slots": [-1] * 4 + [0]}
+    given = {name: c.of(entries) for name, entries in given.items()} | {"state": state}
+    options = c.options("recurrence", **given)
+    return "causal_conv1d", nd.causal_conv1d(x, weight, **given), x, weight, options
+
+
+@case
+def gated_delta_rule(c):
+    inputs = c.new(3, 1, 4), c.new(3, 1, 4), c.new(3, 2, 5), c.new(3, 2), c.new(3, 2)
+    return "gated_delta_rule", nd.gated_delta_rule(*inputs), *inputs, None
+
+
+@case
 def max_pool2d(c):
     x = c.new(2, 3, 7, 9)
     return "max_pool2d", nd.max_pool2d(x, (2, 3)), x, c.options("pool", kernel_size=(2, 3))
