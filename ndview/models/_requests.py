@@ -7,9 +7,12 @@ import os
 import queue
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._errors import ClosedError
+
+if TYPE_CHECKING:
+    import asyncio
 
 # A simulated Ctrl-C, as from an IDE's stop button, does not end a wait by itself.
 _WAKE_SECONDS = 0.1
@@ -73,14 +76,17 @@ class Request:
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
         self._wake_tasks.append(wake := lambda: loop.call_soon_threadsafe(arrived.set))
         try:
-            while self._is_awaited():
-                with contextlib.suppress(queue.Empty):
-                    return self._take(0)
-                await arrived.wait()
-                arrived.clear()
-            return None
+            return await self._await_event(arrived)
         finally:
             self._wake_tasks.remove(wake)
+
+    async def _await_event(self, arrived: asyncio.Event) -> Any:
+        while self._is_awaited():
+            with contextlib.suppress(queue.Empty):
+                return self._take(0)
+            await arrived.wait()
+            arrived.clear()
+        return None
 
     def _is_awaited(self) -> bool:
         if not (self._is_cancelled or self.is_finished) and self._process != os.getpid():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import TypeAlias
 
 import numpy as np
@@ -17,6 +18,9 @@ from .encoder import MOST_TOKENS, Encoder
 
 #: Gives a row for each text, from hidden states of which text i has rows edges[i] to edges[i + 1].
 Head: TypeAlias = Callable[[nd.View, list[int]], nd.View]
+
+#: After a step, its callers may take this share of its time to come back, and at most so long.
+_LINGER_SHARE, _LONGEST_LINGER, _NAP_SECONDS = 0.25, 0.005, 1e-4
 
 
 class Texts(Request):
@@ -60,13 +64,18 @@ class Batcher:
     """Schedules by fair queueing: a request is due when it would have ended, had it run at once.
 
     So a query passes the long batches of others, and those still get their turn.
+
+    Callers in a loop come back just after their step. The next one lingers for them, since they
+    would otherwise split into two half batches, each of whose Python disturbs the other's kernels.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: Encoder, calls: Sized) -> None:
+        """`calls` are those that are under way."""
+        self._encoder, self._calls = encoder, calls
         self._clock = 0  # in tokens computed
         self._arrivals = itertools.count()
         self._waiting: list[tuple[int, int, Texts]] = []
+        self._callers, self._deadline = 0, 0.0  # that the next step expects, and until when
 
     @property
     def is_idle(self) -> bool:
@@ -79,29 +88,34 @@ class Batcher:
         self._waiting = sorted(entry for entry in self._waiting if not entry[-1].is_cancelled)
 
     def step(self) -> None:
-        chosen = [heapq.heappop(self._waiting)[-1]]
+        waiting, start = self._waiting, time.perf_counter()
+        is_early = len(waiting) < self._callers and start < self._deadline
+        if is_early and sum(request.tokens for *_, request in waiting) < MOST_TOKENS:
+            time.sleep(_NAP_SECONDS)
+            return
+        chosen = [heapq.heappop(waiting)[-1]]
         tokens = chosen[0].tokens
-        while self._waiting and tokens + self._waiting[0][-1].tokens <= MOST_TOKENS:
-            chosen.append(heapq.heappop(self._waiting)[-1])
+        while waiting and tokens + waiting[0][-1].tokens <= MOST_TOKENS:
+            chosen.append(heapq.heappop(waiting)[-1])
             tokens += chosen[-1].tokens
         self._clock += tokens
-        self._run(chosen)
+        outcomes = self._outcomes(chosen)
+        self._callers = len(self._calls)
+        for request, outcome in zip(chosen, outcomes, strict=True):
+            request.finish(outcome)
+        end = time.perf_counter()
+        self._deadline = end + min(_LINGER_SHARE * (end - start), _LONGEST_LINGER)
 
     def close(self, error: BaseException) -> None:
         while self._waiting:
             self._waiting.pop()[-1].finish(error)
 
-    def _run(self, requests: list[Texts]) -> None:
+    def _outcomes(self, requests: list[Texts]) -> list[object]:
+        """After an error each is tried alone, so that only the one at fault fails."""
         try:
-            outcomes: list[object] = [*self._encode(requests)]
+            return [*self._encode(requests)]
         except Exception as error:
-            if len(requests) > 1:  # so that only the one at fault fails
-                for request in requests:
-                    self._run([request])
-                return
-            outcomes = [error]
-        for request, outcome in zip(requests, outcomes, strict=True):
-            request.finish(outcome)
+            return [error] if len(requests) == 1 else [self._outcomes([x])[0] for x in requests]
 
     def _encode(self, requests: list[Texts]) -> Iterator[object]:
         """Neighbours that have the same head share one call of it."""

@@ -20,20 +20,13 @@ MOST_TOKENS = 2048
 
 #: A batch is rounded up to one of these, since each size is traced once. A row's bits do not
 #: depend on the others, so the padding changes nothing.
-_SIZES = (
-    4,
-    8,
-    12,
-    16,
-    20,
-    *range(24, 64, 8),
-    *range(64, 256, 16),
-    *range(256, MOST_TOKENS + 1, 32),
-)
+_SIZES = (*range(4, 24, 4), *range(24, 64, 8), *range(64, 256, 16), *range(256, 2049, 32))
+#: Past this, a trace saves too little to be worth making for a size that may never come again.
+_ALWAYS_COMPILED = 128
 
 
 class Encoder:
-    """It changes nothing once it is built, so any thread may call it."""
+    """Any thread may call it."""
 
     def __init__(self, network: Network, device: str) -> None:
         def forward(indices: nd.View, edges: nd.View) -> nd.View:
@@ -43,6 +36,7 @@ class Encoder:
         self._forward = forward
         # One for each size, since a compiled function that is often traced again warns.
         self._compiled = functools.cache(lambda size: nd.compile(forward))
+        self._seen = {size for size in _SIZES if size <= _ALWAYS_COMPILED}
 
     def __call__(
         self, parts: Sequence[NDArray[np.int32]], edges: list[int], compiles: bool = True
@@ -56,8 +50,10 @@ class Encoder:
         tokens, forward = edges[-1], self._forward
         size, texts = tokens, len(edges) - 1
         if compiles and tokens <= MOST_TOKENS:
-            size = texts = _SIZES[bisect.bisect_left(_SIZES, tokens)]
-            forward = self._compiled(size)
+            rounded = _SIZES[bisect.bisect_left(_SIZES, tokens)]
+            if rounded in self._seen:
+                size, texts, forward = rounded, rounded, self._compiled(rounded)
+            self._seen.add(rounded)
         indices, ends = np.zeros((3, size), np.int32), np.full(texts + 1, tokens, np.int32)
         np.concatenate(parts, 1, indices[:, :tokens])
         ends[: len(edges)] = edges

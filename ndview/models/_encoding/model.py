@@ -32,14 +32,15 @@ class EncodingModel(Model):
         family = pipeline.family
         self._fitter, self._prompts = pipeline.fitter, pipeline.prompts()
         self._pad_id, self._has_token_types = family.pad_id, pipeline.has_token_types
-        self._calls: set[object] = set()  # that are under way
+        calls: set[object] = set()  # that are under way
+        self._calls = calls
         encoder = Encoder(network, self._device)
         checkpoint.refuse_unused([*family.harmless, r"lm_head\."])
         if checkpoint.is_quantised and not family.is_decoder:
             # Each SmoothedLinear measures its first input.
             empty = self._request([*self._fitter.texts("", [""], False)], lambda x, _: x)
             encoder([empty.indices], [0, empty.tokens], compiles=False)
-        self._start(lambda: Batcher(encoder))
+        self._start(lambda: Batcher(encoder, calls))
 
     @property
     def max_tokens(self) -> int:

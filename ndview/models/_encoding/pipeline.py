@@ -132,7 +132,8 @@ class Pipeline:
 
 
 def _template_variables(options: Settings) -> Json:
-    processing = Settings(options.source, options.get("processing_kwargs", dict, {}))
+    key = "processing_kwargs"
+    processing = Settings(f"{options.source}: {key}", options.get(key, dict, {}))
     processing.allow_only(["chat_template"])
     variables = Settings(options.source, processing.get("chat_template", dict, {}))
     variables.require(dict.fromkeys(["chat_template", "max_length", "padding", "truncation"]))

@@ -43,7 +43,7 @@ class Composer:
             reasoning, is_reasoning = self._reasoning_after(tokens, reasoning, controls)
         markup = Markup(reasoning, calls if controls.has_calls else None)
         constraint = None
-        if controls.is_constrained:
+        if controls.is_constrained or controls.has_strict_calls:
             constraint = self._grammars.constraint(controls, markup, is_reasoning, ends)
         rules = Rules(self._context, ends, markup, is_reasoning, constraint)
         return Reply(tokens, controls, self._tokenizer, rules, streams)

@@ -101,26 +101,30 @@ class Grammars:
 
     def _grammar(self, controls: Controls, markup: Markup, is_reasoning: bool) -> str:
         """A Lark grammar for the whole reply, and the named grammars that it refers to."""
-        parts: dict[str, Json] = {}
-        answers: list[str] = []
-        further: list[str] = []  # rules
-        if controls.constraints:
-            parts["answer"] = _answer(controls)
-            header = markup.reasoning.header if markup.reasoning else ""
-            answers.append(f"{self._literal(header)} @answer")
+        parts: dict[str, Json] = {"answer": _answer(controls)} if controls.constraints else {}
+        rules, calls, tools = self._opening(markup.reasoning, is_reasoning), markup.calls, {}
         for number, (name, function) in enumerate(controls.functions.items()):
-            if markup.calls and controls.tool_choice in ("auto", "required", name):
-                parameters = function.get("parameters") or {"additionalProperties": False}
-                label, fields = f"tool{number}", markup.calls.fields
-                if fields:
-                    rules, schemas = rules_of_fields(label, parameters, fields, self._literal)
-                    parts |= {key: _json(schema) for key, schema in schemas.items()}
-                    further += rules
-                else:
-                    parts[label] = _json(parameters, type="object")
-                answers.append(self._call(markup.calls, name, label if fields else f"@{label}"))
-        rules = [*self._opening(markup.reasoning, is_reasoning), f"reply: {' | '.join(answers)}"]
-        grammars = [{"lark_grammar": "\n".join(rules + further)}]
+            if not calls or controls.tool_choice.name not in (None, name):
+                continue
+            label = f"tool{number}"
+            schema = function.get("parameters") or {"additionalProperties": False}
+            if calls.fields:
+                further, schemas = rules_of_fields(label, schema, calls.fields, self._literal)
+                parts |= {key: _json(each) for key, each in schemas.items()}
+                rules, tools[name] = rules + further, label
+            else:
+                is_checked = controls.is_constrained or function.get("strict")
+                parts[label] = _json(schema if is_checked else {}, type="object")
+                tools[name] = f"@{label}"
+        header = self._literal(markup.reasoning.header) if markup.reasoning else ""
+        if calls and not (controls.is_constrained or header):
+            rules += self._calls_in_text(calls, tools)
+        else:
+            answer = "@answer" if controls.constraints else "/(?s:.*)/"
+            answers = [] if controls.requires_call else [f"{header} {answer}"]
+            answers += [self._calls(calls.layout, tools)] if calls else []
+            rules.append(f"reply: {' | '.join(answers)}")
+        grammars = [{"lark_grammar": "\n".join(rules)}]
         grammars += [part | {"name": name} for name, part in parts.items()]
         try:
             grammar = json.dumps({"grammars": grammars}, allow_nan=False)
@@ -139,20 +143,36 @@ class Grammars:
             return ["start: reply"]
         start, end, gap = map(self._literal, reasoning[:3])
         thinks = f"thought {gap}" if is_reasoning else f"({start} thought {gap})?"
-        is_text = end.startswith('"')  # which the thought would otherwise run past
-        return [f"start: {thinks} reply", f"thought{'[lazy]' * is_text}: /(?s:.*)/ {end}"]
+        return [f"start: {thinks} reply", _up_to("thought", end)]
 
-    def _call(self, calls: Calls, name: str, arguments: str) -> str:
-        filled = {"NAME": _quoted(name), "ID": "/[a-zA-Z0-9]{9}/", "ARGUMENTS": arguments}
-        filled |= {"(": "(", ")": ")?"}
-        parts = re.split(r"(NAME|\bID\b|ARGUMENTS|[()])", calls.layout)
-        return " ".join(filled.get(part) or self._literal(part) for part in parts)
+    def _calls_in_text(self, calls: Calls, tools: Mapping[str, str]) -> list[str]:
+        """The rules for free text, in which whatever starts as a call must be a valid one."""
+        marker, layout = self._literal(calls.start), calls.layout
+        if calls.is_bare:
+            call = self._calls(layout, tools)
+            return [rf"reply: {call} | /\s*[^{{\s](?s:.*)/"]
+        call = self._calls(layout.removeprefix(calls.start), tools)
+        return [f"reply: (head ({call}))* /(?s:.*)/", _up_to("head", marker)]
+
+    def _calls(self, layout: str, tools: Mapping[str, str]) -> str:
+        """One call of any of the tools, which are given with the grammars of their arguments."""
+        parts = re.split(r"(NAME|\bID\b|ARGUMENTS|[()])", layout)
+        fixed = {"ID": "/[a-zA-Z0-9]{9}/", "(": "(", ")": ")?"}
+        fixed |= {part: self._literal(part) for part in parts if part not in fixed}
+        fillings = [fixed | {"NAME": _quoted(name), "ARGUMENTS": x} for name, x in tools.items()]
+        return " | ".join(" ".join(filled[part] for part in parts) for filled in fillings)
 
     def _literal(self, text: str) -> str:
         """In Lark. A special token's name in it stands for that token."""
         ids = {name: id for id, name in self._tokenizer.specials.items() if name in text}
         pieces = re.split(f"({'|'.join(map(re.escape, ids))})", text) if ids else [text]
         return " ".join(f"<[{ids[x]}]>" if x in ids else _quoted(x) for x in pieces if x)
+
+
+def _up_to(rule: str, marker: str) -> str:
+    """A rule for any text and then a marker. A pattern would run past one that is text itself."""
+    laziness = "[lazy]" if marker.startswith('"') else ""
+    return f"{rule}{laziness}: /(?s:.*)/ {marker}"
 
 
 def _answer(controls: Controls) -> Json:

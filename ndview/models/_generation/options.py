@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Self, TypeAlias, TypedDict, get_args
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, TypedDict, get_args
 
 from .._errors import ArgumentError, ArgumentTypeError
 from .._settings import Json
@@ -49,6 +49,14 @@ class Options(ReadingOptions, total=False):
     grammar: str | None
     tool_choice: str | Mapping[str, Any]
     logprobs: int | None
+
+
+class ToolChoice(NamedTuple):
+    mode: str = "auto"  # or "none", or "required"
+    name: str | None = None  # of the one tool that is required
+
+
+_AUTO = ToolChoice()
 
 
 def integer(name: str, value: Any, least: int, most: float = float("inf")) -> int:
@@ -150,12 +158,14 @@ def _tools(name: str, value: Any) -> list[Json] | None:
     return tools or None
 
 
-def _tool_choice(name: str, value: Any) -> str:
-    """OpenAI's API names a tool inside two dicts."""
-    if isinstance(value, Mapping) and isinstance(function := value.get("function"), Mapping):
-        value = function.get("name", value)
-    choice: str | None = _text(name, value)
-    return choice or "auto"
+def _tool_choice(name: str, value: Any) -> ToolChoice:
+    """OpenAI's API names a tool inside two dicts, and so may name one that is called "none"."""
+    function = value.get("function") if isinstance(value, Mapping) else None
+    if isinstance(function, Mapping) and isinstance(function.get("name"), str):
+        return ToolChoice("required", function["name"])
+    choice = _text(name, value) or "auto"
+    is_mode = choice in ("auto", "none", "required")
+    return ToolChoice(choice) if is_mode else ToolChoice("required", choice)
 
 
 @dataclass(frozen=True)
@@ -180,7 +190,7 @@ class Controls:
     choices: Annotated[list[str] | None, _choices] = None
     grammar: Annotated[str | None, _text] = None
     tools: Annotated[list[Json] | None, _tools] = None
-    tool_choice: Annotated[str, _tool_choice] = "auto"
+    tool_choice: Annotated[ToolChoice, _tool_choice] = _AUTO
     continue_final_message: Annotated[bool, _flag] = False
     template_args: Annotated[Mapping[str, Any] | None, _mapping] = None
     logprobs: Annotated[int | None, _at_least(0, _MOST_LOGPROBS)] = None
@@ -197,14 +207,10 @@ class Controls:
     def __post_init__(self) -> None:
         if len(given := self.constraints) > 1:
             raise ArgumentError(f"{given[0]} and {given[1]} cannot both constrain one reply")
-        if self.tool_choice not in (
-            "auto",
-            "none",
-            *self.functions,
-            *["required"] * self.has_calls,
-        ):
+        mode, name = self.tool_choice
+        if self.requires_call and not (self.tools and name in (None, *self.functions)):
             raise ArgumentError(
-                f"tool_choice is {self.tool_choice!r:.60}, but the tools are {[*self.functions]}"
+                f"tool_choice is {name or mode!r:.60}, but the tools are {[*self.functions]}"
             )
         if given and self.requires_call:
             raise ArgumentError(f"{given[0]} cannot go with a tool_choice that requires a call")
@@ -223,11 +229,16 @@ class Controls:
 
     @property
     def has_calls(self) -> bool:
-        return bool(self.tools) and self.tool_choice != "none"
+        return bool(self.tools) and self.tool_choice.mode != "none"
 
     @property
     def requires_call(self) -> bool:
-        return self.tool_choice not in ("auto", "none")
+        return self.tool_choice.mode == "required"
+
+    @property
+    def has_strict_calls(self) -> bool:
+        """Whether calls must be valid even in a reply that is otherwise free."""
+        return self.has_calls and any(each.get("strict") for each in self.functions.values())
 
     @property
     def is_constrained(self) -> bool:

@@ -9,6 +9,7 @@ import pytest
 
 import ndview as nd
 from ndview.models import Generator
+from ndview.models._generation.markup import markup_of
 from ndview.models._generation.options import Controls
 
 from .dictation import composer_of, run
@@ -158,6 +159,29 @@ def test_a_call_that_is_written_field_by_field_is_valid(family, required):
     schema["minProperties"] = 1
     with pytest.raises(nd.Error, match="cannot be held to minProperties"):
         babble(composer, 0, [USER], **options)
+
+
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_a_strict_tool_s_calls_are_valid_in_a_reply_that_is_otherwise_free(family):
+    composer = composer_of(backend := tokenizer_with_markers("gpt-2"), TEMPLATES[family], [2])
+    function = TOOLS[0]["function"] | {"name": "none", "strict": True}
+    options = {"tools": [{"type": "function", "function": function}], "stop": "never"}
+    marker = markup_of(TEMPLATES[family]).calls.start
+    for opening, calls in [(marker if family == "llama" else f"So {marker}", 1), ("So", 0)]:
+        start = backend.encode(opening).ids
+
+        def logits_at(place, size, start=start):
+            noise = np.random.default_rng(place).standard_normal(size)
+            return noise + 50 * (np.arange(size) == [*start, 2][min(place, len(start))])
+
+        _, reply = run(composer, [USER], logits_at, **options)
+        assert len(reply.tool_calls) == calls and reply.content == "So" * ("So" in opening)
+        for call in reply.tool_calls:
+            jsonschema.validate(call.arguments, function["parameters"])
+    options = {"tools": options["tools"], "tool_choice": {"function": {"name": "none"}}}
+    reasoning = markup_of(TEMPLATES[family]).reasoning
+    options["template_args"] = {"opening": reasoning.end if reasoning else ""}
+    assert run(composer, [USER], logits_at, **options)[1].tool_calls[0].name == "none"
 
 
 def test_with_tools_and_a_constraint_a_reply_is_a_call_or_valid_content():
