@@ -28,22 +28,21 @@ from .tasks import EXTRACTION, SCHEMA, TASKS
 
 _MODEL, _DRAFT = "smollm2_1.7b-q4_k_m", "smollm2-q8_0"
 _REPLY, _CONTEXT = 192, 2048
+#: Text so random that no guess is right, though its 200 tokens often come again.
+_NOISE = {"temperature": 100.0, "top_k": 200, "seed": 0, "ignore_eos": True, "max_tokens": 96}
 _WARM_UP = "Repeat this five times: red, green and blue are colours, and oak is a tree."
 
-#: Each peer's set-ups. The n-grams' and the drafts' settings are the best of those tried.
-_PEERS = {
-    "llama.cpp": {
-        "": "",
-        "n-grams": "--spec-type ngram-simple --spec-ngram-simple-size-n 3"
-        " --spec-ngram-simple-size-m 7",
-        "draft": "--spec-type draft-simple -md {draft}",
-    },
-    "ik": {
-        "": "",
-        "rtr": "-rtr",
-        "n-grams": "-rtr --spec-type ngram-simple:ngram_size_n=3,ngram_size_m=7,n_max=7",
-        "draft": "-rtr --spec-type draft:n_max=3 -md {draft}",
-    },
+_PEERS = {"llama.cpp": "--llama-cpp", "ik": "--ik-llama-cpp"}
+#: A set-up's name starts with its peer's.
+_DEFAULT_SETUPS = {"llama.cpp": "", "ik": "", "ik rtr": "-rtr"}
+#: Their default n-grams are too long to match in a short reply, so these are set.
+_DRAFTING_SETUPS = {
+    "llama.cpp n-grams": (
+        "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7"
+    ),
+    "llama.cpp draft": "--spec-type draft-simple -md {draft}",
+    "ik n-grams": "-rtr --spec-type ngram-simple:ngram_size_n=3,ngram_size_m=7,n_max=7",
+    "ik draft": "-rtr --spec-type draft:n_max=3 -md {draft}",
 }
 
 
@@ -52,18 +51,16 @@ def _asking(text: str) -> list[dict[str, str]]:
 
 
 def _our_speed(model: Generator, text: str, **options) -> float:
-    with model.stream(_asking(text), max_tokens=_REPLY, **options) as stream:
+    with model.stream(_asking(text), **{"max_tokens": _REPLY} | options) as stream:
         times = [time.perf_counter() for _ in stream.deltas()]
     return (len(times) - 1) / (times[-1] - times[0])
 
 
 def _batch_speed(model: Generator, replies: int) -> float:
-    """Of text so random that no guess is right."""
-    prompts = np.random.default_rng(0).integers(1000, 1100, (replies, 4)).tolist()
-    options = {"temperature": 100.0, "seed": 0, "ignore_eos": True, "max_tokens": 16}
+    prompts = [[1000 + number] for number in range(replies)]
     start = time.perf_counter()
-    model.generate_many(prompts, **options)
-    return replies * 16 / (time.perf_counter() - start)
+    model.generate_many(prompts, **_NOISE | {"max_tokens": 8})
+    return replies * 8 / (time.perf_counter() - start)
 
 
 @contextlib.contextmanager
@@ -88,6 +85,8 @@ def _server(folder: Path, model: Path, options: str) -> Iterator[Callable[[list[
                     speed([1000], 8)
                     break
                 time.sleep(0.1)
+            if process.returncode is not None:
+                raise SystemExit(f"this failed: {' '.join(process.args)}")
             yield speed
         finally:
             process.kill()
@@ -98,36 +97,22 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
     parser.add_argument("--models", default="build/models", help="where the GGUF files are made")
     parser.add_argument("--rounds", type=int, default=3)
-    for option, name in [("--llama-cpp", "llama.cpp"), ("--ik-llama-cpp", "ik")]:
-        parser.add_argument(
-            option, dest=name, type=Path, metavar="FOLDER", help="with llama-server"
-        )
+    parser.add_argument("--peer-drafts", action="store_true", help="let the peers speculate too")
+    for name, option in _PEERS.items():
+        parser.add_argument(option, dest=name, type=Path, metavar="DIR", help="with llama-server")
     return parser.parse_intermixed_args()
 
 
-def _peer_speed(folder: Path, model: Path, options: str, prompt: list[int]) -> float:
-    """With a new server each time, as one may remember the n-grams of an earlier reply."""
-    with _server(folder, model, options) as speed:
-        return speed(prompt)
-
-
-def _rows(options: argparse.Namespace) -> dict[str, dict[str, Callable[[], float]]]:
-    """Each row's contenders. The first is our plain decoding."""
-    model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
-    opened = partial(Generator, model, context=_CONTEXT)
-    ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
-    for each in ours.values():
-        _our_speed(each, _WARM_UP)
+def _rows(
+    ours: dict[str, Generator], peers: dict[str, Callable[[list[int]], float]]
+) -> dict[str, dict[str, Callable[[], float]]]:
+    """Each row's contenders."""
     rows = {}
     for task, text in TASKS.items():
-        rows[task] = {name: partial(_our_speed, each, text) for name, each in ours.items()}
         prompt = ours["plain"].tokenize(_asking(text))
-        for peer, setups in _PEERS.items():
-            for setup, flags in setups.items() if vars(options)[peer] else ():
-                arguments = vars(options)[peer], model, flags.format(draft=draft), prompt
-                rows[task][f"{peer} {setup}".strip()] = partial(_peer_speed, *arguments)
-    noise = {"temperature": 100.0, "seed": 0, "ignore_eos": True, "top_k": 200}
-    rows["random text"] = {x: partial(_our_speed, ours[x], TASKS["chat"], **noise) for x in ours}
+        rows[task] = {name: partial(_our_speed, each, text) for name, each in ours.items()}
+        rows[task] |= {name: partial(speed, prompt) for name, speed in peers.items()}
+    rows["random text"] = {x: partial(_our_speed, ours[x], TASKS["chat"], **_NOISE) for x in ours}
     rows["64 replies"] = {name: partial(_batch_speed, each, 64) for name, each in ours.items()}
     rows["JSON schema"] = {
         "plain": partial(_our_speed, ours["plain"], EXTRACTION),
@@ -139,16 +124,31 @@ def _rows(options: argparse.Namespace) -> dict[str, dict[str, Callable[[], float
 
 def main() -> None:
     options = _arguments()
-    print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}; tokens a second")
-    for row, contenders in _rows(options).items():
-        if any(text in row for text in options.filters or [""]):
-            turns = defaultdict(list)
-            for name in [*contenders] * options.rounds:
-                turns[name].append(contenders[name]())
-            speeds = {name: statistics.median(each) for name, each in turns.items()}
-            print(f"\n{row}", flush=True)
-            for name, speed in speeds.items():
-                print(f"  {name:20}{speed:7.1f}{speed / speeds['plain']:7.2f}", flush=True)
+    model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
+    opened = partial(Generator, model, context=_CONTEXT)
+    ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
+    for each in ours.values():
+        _our_speed(each, _WARM_UP, max_tokens=64)
+    setups = _DRAFTING_SETUPS if options.peer_drafts else _DEFAULT_SETUPS
+    turns = defaultdict(lambda: defaultdict(list))
+    for _ in range(options.rounds):
+        with contextlib.ExitStack() as stack:  # new servers, which remember no earlier reply
+            peers = {
+                name: stack.enter_context(_server(folder, model, flags.format(draft=draft)))
+                for name, flags in setups.items()
+                if (folder := vars(options)[name.split()[0]])
+            }
+            for row, contenders in _rows(ours, peers).items():
+                if any(text in row for text in options.filters or [""]):
+                    for name, speed in contenders.items():
+                        turns[row][name].append(speed())
+
+    print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}")
+    for row, speeds in turns.items():
+        print(f"\n{row:22}{'tokens/s':>8}{'over plain':>12}  each round")
+        for name, each in speeds.items():
+            ratio = statistics.median(np.divide(each, speeds["plain"]))
+            print(f"  {name:20}{statistics.median(each):8.1f}{ratio:12.2f}  {np.round(each, 1)}")
 
 
 if __name__ == "__main__":
