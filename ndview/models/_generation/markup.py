@@ -129,7 +129,7 @@ _CALLS = {
         "<tool_call>", "</tool_call>", f"<tool_call>\n{{{_FIELDS}}}\n</tool_call>", _read_json
     ),
     # Llama 3
-    '"parameters": ': Calls(
+    '"parameters": dictionary of argument name': Calls(
         "<|python_tag|>",
         "",
         '(<|python_tag|>){"name": "NAME", "parameters": ARGUMENTS}',

@@ -18,7 +18,8 @@ TOOLS = [
 _OBJECT = '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}'
 _CALLS = {
     "qwen": f"{{# </think> #}}<tool_call>\n{_OBJECT}{{{{ '\n' }}}}</tool_call>",
-    "llama": _OBJECT.replace('"arguments"', '"parameters"'),
+    "llama": '{# "parameters": dictionary of argument name #}'
+    + _OBJECT.replace('"arguments"', '"parameters"'),
     "mistral": f"[TOOL_CALLS][{_OBJECT}]",
     "mistral-ids": "[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}",
     "ministral": "{# [/THINK] #}[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}",
