@@ -111,9 +111,7 @@ class Worker:
         scheduler = None
         try:
             if make_scheduler := self._make_scheduler:
-                scheduler = make_scheduler()
-                while self._collect(scheduler):
-                    scheduler.step()
+                self._step_until_stopped(scheduler := make_scheduler())
             failure: BaseException = ClosedError(self._closed)
         except BaseException as error:  # callers must hear of it, or they would wait for ever
             failure = error
@@ -123,33 +121,34 @@ class Worker:
         self._serving.release()
         self._fail_inbox(failure)
 
-    def _collect(self, scheduler: Scheduler) -> bool:
-        """Passes on what has come, and sleeps until there is a step to run or it must stop."""
+    def _step_until_stopped(self, scheduler: Scheduler) -> None:
+        """With nothing to compute, it sleeps until something comes."""
         while not self.is_stopped:
-            if self._admit(scheduler, waits=scheduler.is_idle):
-                scheduler.review()
-            if not scheduler.is_idle:
-                break
-        return not self.is_stopped
+            self._admit(scheduler, waits=scheduler.is_idle)
+            if not (scheduler.is_idle or self.is_stopped):
+                scheduler.step()
 
-    def _admit(self, scheduler: Scheduler, waits: bool) -> bool:
-        """Empties the inbox, and tells whether it held a nudge."""
-        is_nudged = False
-        with suppress(queue.Empty):
-            while waits or not self._inbox.empty():
-                item, waits = self._inbox.get(waits), False
-                if isinstance(item, Request):
-                    scheduler.add(item)
-                else:
-                    is_nudged = True
-        return is_nudged
+    def _admit(self, scheduler: Scheduler, waits: bool) -> None:
+        items = [self._inbox.get()] if waits else []
+        items += self._take_inbox()
+        requests = [item for item in items if isinstance(item, Request)]
+        for request in requests:
+            scheduler.add(request)
+        if len(requests) < len(items):
+            scheduler.review()
 
     def _fail_inbox(self, error: BaseException) -> None:
-        with suppress(queue.Empty):
-            while True:
-                if isinstance(item := self._inbox.get_nowait(), Request):
-                    item.finish(error)
+        for item in self._take_inbox():
+            if isinstance(item, Request):
+                item.finish(error)
         self._inbox.put(None)  # a newer thread may be asleep, and need a nudge that this took
+
+    def _take_inbox(self) -> list[object]:
+        items = []
+        with suppress(queue.Empty):  # a thread that is ending may be emptying it too
+            for _ in range(self._inbox.qsize()):
+                items.append(self._inbox.get_nowait())
+        return items
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,26 +58,31 @@ class EncodingModel(Model):
         return self._prompts[name]
 
     def _run(self, call: Call) -> NDArray[np.float32]:
-        """A caller that has the model to itself does its own steps. Others share the worker's."""
         result = np.empty(call.shape, np.float32)
         with self._filling(result, call.progress) as store:
             for batch in batches(call.texts):
-                request = self._request(batch, call.head)
-                is_alone = len(self._calls) == 1
-                store(
-                    self._worker.run_here(request) if is_alone else self._worker.run([request])[0]
-                )
+                store(self._outcome(self._request(batch, call.head)))
         return result
+
+    def _outcome(self, request: Texts) -> Any:
+        """A caller that has the model to itself does its own steps. Others share the worker's."""
+        if len(self._calls) == 1:
+            return self._worker.run_here(request)
+        return self._worker.run([request])[0]
 
     async def _arun(self, call: Call) -> NDArray[np.float32]:
+        result = np.empty(call.shape, np.float32)
+        with self._filling(result, call.progress) as store:
+            await self._afill(call, store)
+        return result
+
+    async def _afill(self, call: Call, store: Callable[[Any], None]) -> None:
+        """The loop's executor tokenizes, so that the loop is never held up."""
         import asyncio
 
-        result = np.empty(call.shape, np.float32)
         requests = (self._request(batch, call.head) for batch in batches(call.texts))
-        with self._filling(result, call.progress) as store:
-            while request := await asyncio.to_thread(next, requests, None):
-                store((await self._worker.arun([request]))[0])
-        return result
+        while request := await asyncio.to_thread(next, requests, None):
+            store((await self._worker.arun([request]))[0])
 
     def _request(self, texts: Sequence[Tokens], head: Head) -> Texts:
         request = Texts(texts, head, self._pad_id)
