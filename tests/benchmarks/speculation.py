@@ -28,6 +28,8 @@ from .tasks import EXTRACTION, SCHEMA, TASKS
 
 _MODEL, _DRAFT = "smollm2_1.7b-q4_k_m", "smollm2-q8_0"
 _REPLY, _CONTEXT = 192, 2048
+#: Plain decoding's speed does not depend on the text. A shorter reply favours it slightly.
+_PLAIN_REPLY = 64
 #: Text so random that no guess is right, though its 200 tokens often come again.
 _NOISE = {"temperature": 100.0, "top_k": 200, "seed": 0, "ignore_eos": True, "max_tokens": 96}
 _WARM_UP = "Repeat this five times: red, green and blue are colours, and oak is a tree."
@@ -64,7 +66,7 @@ def _batch_speed(model: Generator, replies: int) -> float:
 
 
 @contextlib.contextmanager
-def _server(folder: Path, model: Path, options: str) -> Iterator[Callable[[list[int]], float]]:
+def _server(folder: Path, model: Path, options: str) -> Iterator[Callable[..., float]]:
     """Gives the peer's speed for a prompt."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -72,7 +74,7 @@ def _server(folder: Path, model: Path, options: str) -> Iterator[Callable[[list[
     command += ["-np", 1, "-fa", "on", "--host", "127.0.0.1", "--port", port, *options.split()]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def speed(prompt: list[int], most: int = _REPLY) -> float:
+    def speed(prompt: list[int], most: int) -> float:
         body = {"prompt": prompt, "n_predict": most, "temperature": 0, "top_k": 1}
         with opener.open(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode()) as reply:
             return json.load(reply)["timings"]["predicted_per_second"]
@@ -104,14 +106,17 @@ def _arguments() -> argparse.Namespace:
 
 
 def _rows(
-    ours: dict[str, Generator], peers: dict[str, Callable[[list[int]], float]]
+    ours: dict[str, Generator], peers: dict[str, Callable[..., float]]
 ) -> dict[str, dict[str, Callable[[], float]]]:
     """Each row's contenders."""
     rows = {}
     for task, text in TASKS.items():
         prompt = ours["plain"].tokenize(_asking(text))
         rows[task] = {name: partial(_our_speed, each, text) for name, each in ours.items()}
-        rows[task] |= {name: partial(speed, prompt) for name, speed in peers.items()}
+        rows[task]["plain"] = partial(rows[task]["plain"], max_tokens=_PLAIN_REPLY)
+        for name, speed in peers.items():
+            most = _PLAIN_REPLY if name in _DEFAULT_SETUPS else _REPLY
+            rows[task][name] = partial(speed, prompt, most)
     rows["random text"] = {x: partial(_our_speed, ours[x], TASKS["chat"], **_NOISE) for x in ours}
     rows["64 replies"] = {name: partial(_batch_speed, each, 64) for name, each in ours.items()}
     rows["JSON schema"] = {
@@ -122,6 +127,13 @@ def _rows(
     return rows
 
 
+def _print_row(row: str, speeds: dict[str, list[float]]) -> None:
+    print(f"\n{row:22}{'tokens/s':>8}{'over plain':>12}  each round")
+    for name, each in speeds.items():
+        speed, ratio = statistics.median(each), statistics.median(np.divide(each, speeds["plain"]))
+        print(f"  {name:20}{speed:8.1f}{ratio:12.2f}  {np.round(each, 1)}", flush=True)
+
+
 def main() -> None:
     options = _arguments()
     model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
@@ -129,9 +141,10 @@ def main() -> None:
     ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
     for each in ours.values():
         _our_speed(each, _WARM_UP, max_tokens=64)
-    setups = _DRAFTING_SETUPS if options.peer_drafts else _DEFAULT_SETUPS
+    setups = _DEFAULT_SETUPS | (_DRAFTING_SETUPS if options.peer_drafts else {})
     turns = defaultdict(lambda: defaultdict(list))
-    for _ in range(options.rounds):
+    print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}")
+    for rounds_left in reversed(range(options.rounds)):
         with contextlib.ExitStack() as stack:  # new servers, which remember no earlier reply
             peers = {
                 name: stack.enter_context(_server(folder, model, flags.format(draft=draft)))
@@ -142,13 +155,8 @@ def main() -> None:
                 if any(text in row for text in options.filters or [""]):
                     for name, speed in contenders.items():
                         turns[row][name].append(speed())
-
-    print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}")
-    for row, speeds in turns.items():
-        print(f"\n{row:22}{'tokens/s':>8}{'over plain':>12}  each round")
-        for name, each in speeds.items():
-            ratio = statistics.median(np.divide(each, speeds["plain"]))
-            print(f"  {name:20}{statistics.median(each):8.1f}{ratio:12.2f}  {np.round(each, 1)}")
+                    if not rounds_left:
+                        _print_row(row, turns[row])
 
 
 if __name__ == "__main__":
