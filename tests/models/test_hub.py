@@ -17,6 +17,7 @@ from .encoding import tiny
 from .generation.tiny import config_of, write_folder
 
 hub = pytest.importorskip("huggingface_hub")
+constants = pytest.importorskip("huggingface_hub.constants")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 COMMIT, NAME = "c" * 40, "owner/repo"
@@ -64,11 +65,11 @@ def server(request, tmp_path, monkeypatch):
         server.is_mirror = request.param == "mirror"
         endpoint = f"http://127.0.0.1:{server.server_port}"
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(hub.constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
-        server.go_offline = lambda: monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        server.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
         server.cached = lambda: sorted(x.name for x in tmp_path.glob("cache/*/snapshots/*/*"))
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -98,7 +99,7 @@ def test_offline_a_file_is_absent_only_if_the_hub_has_said_so(server):
     server.go_offline()
     with pytest.raises(FileNotFoundError, match=r"cannot fetch modules\.json"):
         Embedder(NAME)
-    hub.constants.HF_HUB_OFFLINE = False
+    constants.HF_HUB_OFFLINE = False
     hub.snapshot_download(NAME)  # as `hf download` does
     server.go_offline()
     assert_same_bits(Embedder(NAME).encode("one"), expected)
