@@ -6,12 +6,14 @@ servers report it. Engines round differently, so their replies may differ.
 
 import argparse
 import contextlib
+import itertools
 import json
 import socket
 import statistics
 import subprocess
 import time
 import urllib.request
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,7 +34,6 @@ _REPLY, _CONTEXT = 192, 2048
 _PLAIN_REPLY = 64
 #: Text so random that no guess is right, though its 200 tokens often come again.
 _NOISE = {"temperature": 100.0, "top_k": 200, "seed": 0, "ignore_eos": True, "max_tokens": 96}
-_WARM_UP = "Repeat this five times: red, green and blue are colours, and oak is a tree."
 
 _PEERS = {"llama.cpp": "--llama-cpp", "ik": "--ik-llama-cpp"}
 #: A set-up's name starts with its peer's.
@@ -53,7 +54,9 @@ def _asking(text: str) -> list[dict[str, str]]:
 
 
 def _our_speed(model: Generator, text: str, **options) -> float:
-    with model.stream(_asking(text), **{"max_tokens": _REPLY} | options) as stream:
+    """With a new salt, so that a draft model must read the prompt each time."""
+    options = {"max_tokens": _REPLY, "cache_salt": uuid.uuid4().hex} | options
+    with model.stream(_asking(text), **options) as stream:
         times = [time.perf_counter() for _ in stream.deltas()]
     return (len(times) - 1) / (times[-1] - times[0])
 
@@ -139,8 +142,8 @@ def main() -> None:
     model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
     opened = partial(Generator, model, context=_CONTEXT)
     ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
-    for each in ours.values():
-        _our_speed(each, _WARM_UP, max_tokens=64)
+    for each, text in itertools.product(ours.values(), TASKS.values()):
+        _our_speed(each, text)  # which traces the sizes of step that the rounds will use
     setups = _DEFAULT_SETUPS | (_DRAFTING_SETUPS if options.peer_drafts else {})
     turns = defaultdict(lambda: defaultdict(list))
     print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}")
