@@ -44,6 +44,7 @@ def draw(results: Sequence[dict[str, Any]], hardware: str, path: str) -> None:
         axes.grid(axis="x", alpha=0.3)
         figures = axes.secondary_yaxis("right")
         figures.set_ticks(range(len(names)), [f"{ratio:.2f}" for ratio in ratios])
+        figures.spines[:].set_visible(False)
         for each in (axes, figures):
             each.tick_params(length=0)
         figure.savefig(path, format="svg", transparent=True, metadata={"Date": None})
