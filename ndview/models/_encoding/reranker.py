@@ -54,12 +54,11 @@ class Reranker(EncodingModel):
         self._padding = family.config.ids("pad_token_id") if is_padded else []
 
         checkpoint = pipeline.source.checkpoint(format, self._device)
-        network, unconverted = family.network(checkpoint), checkpoint.unconverted()
-        logit = (
-            _preference(family.head(checkpoint), *answers)
-            if answers
-            else family.classifier(unconverted)
-        )
+        network = family.network(checkpoint)
+        if answers:
+            logit = _preference(family.head(checkpoint), *answers)
+        else:
+            logit = family.classifier(checkpoint.unconverted())
         self._head = Modules(Pooling.of(family.pooling, family.width), 0, (logit, activation))
         self._load(pipeline, checkpoint, network)
 

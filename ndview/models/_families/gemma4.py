@@ -1,5 +1,8 @@
-"""Gemma 4, whose sizes differ in which of these they have: per-layer embeddings, last layers that
-share earlier keys and values, keys that also serve as values, and experts."""
+"""Gemma 4.
+
+A model may have per-layer embeddings, last layers that share earlier keys and values, keys that
+also serve as values, and experts.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from .._blocks.attention import Attention, BorrowingAttention, TiedAttention
 from .._blocks.embeddings import TokenEmbedding
 from .._blocks.experts import Experts, ExpertsBesideDense, Glu, Router
 from .._blocks.feed_forward import GatedFeedForward
-from .._blocks.network import Residual, Times
+from .._blocks.network import Network, Residual, Times
 from .._blocks.norms import RmsNorm
 from .._blocks.per_layer import PerLayerEmbedding, PerLayerInput
 from .._checkpoint import Checkpoint
@@ -102,12 +105,16 @@ class Gemma4(Gemma3, model_types=["gemma4_text"], gguf="gemma4"):
             raise sizes.refusal("num_key_value_heads", f"does not divide {self.heads} heads")
         return sizes
 
+    def network(self, checkpoint: Checkpoint) -> Network:
+        if self.is_gguf:  # in which this alone says which pairs of a full layer's heads turn
+            checkpoint.take("rope_freqs", (len(self.ropes[FULL].freqs),))
+        return super().network(checkpoint)
+
     def layer(self, tensors: Checkpoint, layer: int) -> list[Residual]:
         attention, feed_forward = super().layer(tensors, layer)
         if self.config.get("enable_moe_block", bool, False):
-            feed_forward = Residual(
-                self._with_experts(tensors, feed_forward), after=feed_forward.after
-            )
+            both = self._with_experts(tensors, feed_forward)
+            feed_forward = Residual(both, after=feed_forward.after)
         parts = [attention, feed_forward]
         if self.input_width:
             gate = tensors.linear({"inp_gate": self.input_width}, self.width)
@@ -124,10 +131,8 @@ class Gemma4(Gemma3, model_types=["gemma4_text"], gguf="gemma4"):
             total = width * len(self.layer_types)
             table = checkpoint.weight("per_layer_token_embd", (self.vocabulary, total))
             projection = checkpoint.linear({"per_layer_model_proj": total}, self.width)
-            own, norm = (
-                TokenEmbedding(table, math.sqrt(width)),
-                self.norm(checkpoint, "per_layer_proj_norm", width),
-            )
+            own = TokenEmbedding(table, math.sqrt(width))
+            norm = self.norm(checkpoint, "per_layer_proj_norm", width)
             self.per_layer = PerLayerEmbedding(own, ordinary, projection, norm, width)
         return ordinary
 

@@ -61,10 +61,8 @@ class Qwen35(Decoder, model_types=["qwen3_5_text"], gguf="qwen35"):
     def __init__(self, stated: Settings, is_gguf: bool = False, context: int | None = None) -> None:
         super().__init__(_for_text(stated), is_gguf, context)
         count = self.config.count
-        self.key_heads, self.key_dim = (
-            count("linear_num_key_heads", 16),
-            count("linear_key_head_dim", 128),
-        )
+        self.key_heads = count("linear_num_key_heads", 16)
+        self.key_dim = count("linear_key_head_dim", 128)
         self.value_heads = count("linear_num_value_heads", 32)
         self.value_dim = count("linear_value_head_dim", 128)
         self.taps = count("linear_conv_kernel_dim", 4)
@@ -140,9 +138,8 @@ class Qwen35(Decoder, model_types=["qwen3_5_text"], gguf="qwen35"):
 
     @classmethod
     def gguf_extras(cls, config: Settings) -> Json:
-        layers = config.count("num_hidden_layers") - config.count(
-            "nextn_predict_layers", 0, least=0
-        )
+        further = config.count("nextn_predict_layers", 0, least=0)
+        layers = config.count("num_hidden_layers") - further
         recurs = config.get("attention.recurrent_layers", list, [])[:layers]
         value_dim = config.count("ssm.inner_size") // config.count("linear_num_value_heads")
         return {
