@@ -59,36 +59,32 @@ static __attribute__((noinline)) int run_on_the_stack(const ndv_job *job) {
     return NDV_OK;
 }
 
-/* A job inside a task may be on a worker, so it leaves any message to the outer job's driver. */
-static int run_nested(const ndv_job *job) {
-    char *scratch = ndv_take_scratch(job->scratch_bytes);
-    if (!scratch) return NDV_ERROR_MEMORY;
-    run_alone(job, scratch);
-    ndv_give_back_scratch(scratch);
-    return NDV_OK;
-}
-
-static int run_outermost(ndv_job job) {
-    char *scratch = ndv_take_scratch(job.scratch_bytes);
-    if (!scratch)
-        return ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes",
-                        (long long)job.scratch_bytes);
-    ndv_begin_jobs();
+static void run_outermost(ndv_job job, char *scratch) {
     job.threads = (int)min64(job.threads, job.tasks);
     if (job.threads > 1 && !caller.team) caller.team = ndv_form_team();
     if (job.threads > 1 && caller.team)
         ndv_run_with_team(caller.team, &job, scratch);
     else
         run_alone(&job, scratch);
-    ndv_give_back_scratch(scratch);
-    ndv_end_jobs();
-    return NDV_OK;
 }
 
+/* A job inside a task may be on a worker, so it leaves any message to the outer job's driver. */
 int ndv_run_job(const ndv_job *job) {
-    if (job->threads == 1 && job->scratch_bytes <= STACK_SCRATCH_BYTES)
-        return run_on_the_stack(job);
-    return ndv_is_in_a_job() ? run_nested(job) : run_outermost(*job);
+    const bool fits_the_stack = job->scratch_bytes <= STACK_SCRATCH_BYTES;
+    if (job->threads == 1 && fits_the_stack) return run_on_the_stack(job);
+    const bool is_nested = ndv_is_in_a_job();
+    char *scratch = ndv_take_scratch(job->scratch_bytes);
+    if (!scratch && fits_the_stack) return run_on_the_stack(job);
+    if (!scratch && is_nested) return NDV_ERROR_MEMORY;
+    if (!scratch)
+        return ndv_fail(NDV_ERROR_MEMORY, "cannot allocate %lld bytes",
+                        (long long)job->scratch_bytes);
+
+    if (!is_nested) ndv_begin_jobs();
+    is_nested ? run_alone(job, scratch) : run_outermost(*job, scratch);
+    ndv_give_back_scratch(scratch);
+    if (!is_nested) ndv_end_jobs();
+    return NDV_OK;
 }
 
 /* A callback in a program may fork, and the child starts with no teams. */

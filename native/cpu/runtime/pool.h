@@ -33,7 +33,7 @@ static inline int64_t ndv_tasks_for(int threads) {
 int ndv_threads_for(double cycles);
 
 /* Runs every task, on the caller and on any workers that are or become free. It can fail only
- * before the first task, for lack of scratch memory. */
+ * before the first task, for lack of scratch memory, and so never if it asks for none. */
 int ndv_run_job(const ndv_job *job);
 
 /* Between these two, the thread keeps its team and its scratch memory from job to job. They nest.
