@@ -54,6 +54,7 @@ void ndv_gpu_free(void *data, cudaStream_t stream) {
 int ndv_gpu_empty_cache(int device) {
     const ndv_gpu_facts *facts;
     NDV_TRY(ndv_gpu_synchronize_device(device));
+    ndv_gpu_forget_graphs();
     ON_DEVICE(device);
     NDV_TRY(ndv_gpu_current_facts(&facts));
     return facts->pool ? ndv_gpu_check(cudaMemPoolTrimTo(facts->pool, 0), "freeing") : NDV_OK;

@@ -24,9 +24,13 @@ static int check_alignment(const ndv_tensor *x) {
                     (long long)x->item_size);
 }
 
-static bool needs_upload(const ndv_instruction *in, const ndv_tensor *x) {
-    if (!x->on_host || ndv_element_count(x) == 0) return false;
-    return !(ndv_repeats_one_element(x) && ndv_ops[in->opcode].takes_host_scalars);
+int ndv_gpu_drive(const ndv_instruction *in, const ndv_queue *queue) {
+    return drivers[in->opcode](in, queue);
+}
+
+bool ndv_gpu_takes_as_it_is(const ndv_instruction *in, const ndv_tensor *x) {
+    if (!x->on_host || ndv_element_count(x) == 0) return true;
+    return ndv_repeats_one_element(x) && ndv_ops[in->opcode].takes_host_scalars;
 }
 
 /* Points `x`, which is in host memory, at a dense copy on the device. */
@@ -50,11 +54,11 @@ static int upload_and_launch(const ndv_instruction *in, const ndv_queue *queue) 
     ndv_operand_copy *copies = NULL;
     int status = NDV_OK;
     for (int i = in->outputs; i < in->count && status == NDV_OK; i++) {
-        if (!needs_upload(in, &in->operands[i])) continue;
+        if (ndv_gpu_takes_as_it_is(in, &in->operands[i])) continue;
         status = ndv_add_operand_copy(&copies);
         if (status == NDV_OK) status = upload_operand(&in->operands[i], copies, queue->stream);
     }
-    if (status == NDV_OK) status = drivers[in->opcode](in, queue);
+    if (status == NDV_OK) status = ndv_gpu_drive(in, queue);
     ndv_free_operand_copies(copies, &ndv_cuda, queue->stream);
     return status;
 }
@@ -75,7 +79,7 @@ int ndv_gpu_prepare(const ndv_instruction *in, cudaStream_t stream, ndv_queue *q
     for (int i = 0; i < in->count; i++)
         NDV_TRY(in->operands[i].on_host ? ndv_check_indices(in, i)
                                         : check_alignment(&in->operands[i]));
-    queue->stream = stream;
+    *queue = (ndv_queue){stream};
     ndv_gpu_watch_faults();
     NDV_TRY(ndv_gpu_current_facts(&queue->facts));
     return ndv_gpu_fault_record(&queue->fault);

@@ -24,10 +24,6 @@ DEVICE float widen(bf16 x) { return __bfloat162float(x); }
 DEVICE int32_t widen(Bool x) { return x.byte != 0; }
 template <class T> DEVICE T widen(T x) { return x; }
 
-template <class T> struct TypeIs {
-    using type = T;
-};
-
 /* What arithmetic on a T is done in. */
 template <class T> struct Widened : TypeIs<T> {};
 template <> struct Widened<f16> : TypeIs<float> {};

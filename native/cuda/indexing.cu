@@ -41,8 +41,7 @@ __global__ void sum_places(GRID_CONSTANT Picks picks, int64_t *places) {
 constexpr int FEW_PICKS = 16;
 
 struct LastWriters {
-    static constexpr int FILL = 0x80; /* each byte of an empty entry, so that it is very negative */
-    static constexpr unsigned long long EMPTY = 0x8080808080808080;
+    static constexpr unsigned long long EMPTY = uint64_t(NOWHERE);
     struct Entry {
         unsigned long long place;
         long long pick;
@@ -58,6 +57,10 @@ struct LastWriters {
         }
     }
 };
+
+__global__ void clear_table(LastWriters table) {
+    FOR_EACH_ITEM (i, INT64_C(1) << table.bits) table.entries[i] = {LastWriters::EMPTY, -1};
+}
 
 __global__ void find_last_writers(GRID_CONSTANT Picks picks, LastWriters last_writers) {
     FOR_EACH_ITEM (pick, picks.nest.volume) {
@@ -151,9 +154,7 @@ static int build_table(LastWriters &table, Scratch<LastWriters::Entry> &entries,
     while (INT64_C(1) << table.bits < 2 * picks.nest.volume) table.bits++;
     NDV_TRY(entries.allocate(INT64_C(1) << table.bits));
     table.entries = entries.data;
-    CUDA_TRY(cudaMemsetAsync(entries.data, LastWriters::FILL,
-                             sizeof(LastWriters::Entry) << table.bits, queue->stream),
-             "clearing a table");
+    NDV_TRY(launch(queue, thread_per_item(INT64_C(1) << table.bits), clear_table, table));
     return launch(queue, thread_per_item(picks.nest.volume), find_last_writers, picks, table);
 }
 

@@ -23,6 +23,10 @@ constexpr int WARP = 32;
 constexpr int BLOCK = 256;                  /* threads, unless a kernel chooses otherwise */
 constexpr int MOST_SHARED_BYTES = 48 << 10; /* what every card gives a block without being asked */
 
+template <class T> struct TypeIs {
+    using type = T;
+};
+
 template <class T> HOST_DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> HOST_DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
@@ -69,17 +73,27 @@ template <class Kernel> int allow_shared_memory(const ndv_queue *queue, Grid gri
                          "asking for shared memory");
 }
 
-template <class... Parameters, class... Arguments>
+/* In a graph, each kernel follows the one before, as on a stream. */
+inline cudaError_t launch_or_record(const ndv_queue *queue, const cudaKernelNodeParams &node) {
+    ndv_plan *plan = queue->plan;
+    if (!plan || !plan->graph)
+        return cudaLaunchKernel(node.func, node.gridDim, node.blockDim, node.kernelParams,
+                                node.sharedMemBytes, queue->stream);
+    const cudaGraphNode_t before = plan->last;
+    return cudaGraphAddKernelNode(&plan->last, plan->graph, before ? &before : nullptr,
+                                  before ? 1 : 0, &node);
+}
+
+template <class... Parameters>
 int launch(const ndv_queue *queue, Grid grid, void (*kernel)(Parameters...),
-           const Arguments &...arguments) {
+           const typename TypeIs<Parameters>::type &...arguments) {
     if (grid.tasks == 0) return NDV_OK;
     NDV_TRY(allow_shared_memory(queue, grid, kernel));
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(unsigned(min64(grid.tasks, queue->facts->most_blocks)));
-    config.blockDim = dim3(grid.threads);
-    config.dynamicSmemBytes = grid.shared_bytes;
-    config.stream = queue->stream;
-    return ndv_gpu_check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+    void *addresses[] = {(void *)&arguments...};
+    const cudaKernelNodeParams node = {
+        decltype(node.func)(kernel), unsigned(min64(grid.tasks, queue->facts->most_blocks)),
+        unsigned(grid.threads), unsigned(grid.shared_bytes), addresses};
+    return ndv_gpu_check(launch_or_record(queue, node), "launching a kernel");
 }
 
 /* How many of the grid's blocks the device runs at once. If CUDA cannot say, the launch will fail
@@ -102,17 +116,20 @@ template <class Kernel> int64_t parts_to_fill(const ndv_queue *queue, Grid grid,
 /* Device memory for the kernels that are launched while it is in scope. */
 template <class T> class Scratch {
   public:
-    explicit Scratch(const ndv_queue *queue) : stream(queue->stream) {}
+    explicit Scratch(const ndv_queue *queue) : queue(queue) {}
     Scratch(const Scratch &) = delete;
-    ~Scratch() { ndv_gpu_free(data, stream); }
+    ~Scratch() { ndv_gpu_free(own, queue->stream); }
     int allocate(int64_t count) {
-        return ndv_gpu_malloc((void **)&data, count * sizeof(T), stream);
+        if ((data = (T *)ndv_gpu_planned_scratch(queue, count * sizeof(T)))) return NDV_OK;
+        NDV_TRY(ndv_gpu_malloc(&own, count * sizeof(T), queue->stream));
+        return data = (T *)own, NDV_OK;
     }
 
     T *data = nullptr;
 
   private:
-    cudaStream_t stream;
+    const ndv_queue *queue;
+    void *own = nullptr;
 };
 
 /* An array of any length as a kernel's argument. Up to ROOM values travel in the launch itself, and
@@ -128,7 +145,7 @@ template <int ROOM> struct Int64Array {
         if (count <= ROOM) return memcpy(carried, words, count * sizeof *words), NDV_OK;
         NDV_TRY(room.allocate(count));
         uploaded = room.data;
-        return ndv_gpu_send(room.data, words, count * sizeof *words, queue->stream);
+        return ndv_gpu_send(room.data, words, count * sizeof *words, ndv_gpu_stream(queue));
     }
 };
 

@@ -69,7 +69,7 @@ static int offer_to_blas(const ndv_instruction *in, const Product &p, const ndv_
                                       p.batch.volume, matrix(OUT), matrix(A), matrix(B),
                                       &alpha_bits,    &beta_bits};
     const void *handle;
-    NDV_TRY(ndv_blas_find_handle(&product, queue->stream, &handle));
+    NDV_TRY(ndv_blas_find_handle(&product, ndv_gpu_stream(queue), &handle));
     if (!handle) return NDV_OK;
     if (in->count > C) {
         ndv_tensor sides[] = {in->operands[OUT], in->operands[C]};

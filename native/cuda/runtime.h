@@ -131,22 +131,64 @@ int ndv_blas_find_handle(const ndv_blas_product *product, cudaStream_t stream, c
 /* cuBLAS may still turn out to have no kernel for it, and then nothing has been written. */
 int ndv_blas_multiply(const void *handle, const ndv_blas_product *product, bool *done);
 
+/* graphs.c */
+
+/* Stands between the drivers of several instructions and the stream. It hands out their scratch
+ * from one block, and takes their launches into a graph if it has one. */
+typedef struct {
+    char *scratch;
+    int64_t scratch_bytes;
+    int64_t used, most_used; /* of scratch, by this instruction and by any */
+    bool needs_stream;       /* a driver has queued something that is not a kernel */
+    cudaGraph_t graph;
+    cudaGraphNode_t last;
+} ndv_plan;
+
 /* What a driver needs to launch its kernels. core/ops.def lists the drivers. */
 struct ndv_queue {
-    cudaStream_t stream;
+    cudaStream_t stream; /* a driver may have it only from ndv_gpu_stream */
     const ndv_gpu_facts *facts;
     ndv_fault *fault;
+    ndv_plan *plan; /* null for a lone instruction */
 };
+
+/* The stream, for work that is not a kernel. The instructions around it then never become a graph.
+ */
+static inline cudaStream_t ndv_gpu_stream(const ndv_queue *queue) {
+    if (queue->plan) queue->plan->needs_stream = true;
+    return queue->stream;
+}
+
+/* Scratch for the present instruction, or null if none has been planned. */
+void *ndv_gpu_planned_scratch(const ndv_queue *queue, int64_t bytes);
+
+/* Checked instructions that are bound to device memory, written out with everything that decides
+ * their launches. So if two scripts have the same words, one graph serves both. */
+typedef struct {
+    int64_t *words;
+    int64_t length, instructions;
+} ndv_script;
+
+/* Runs a script, as a graph if it has come up before. */
+int ndv_gpu_replay(const ndv_script *script, ndv_queue queue);
+void ndv_gpu_forget_graphs(void);
 
 /* device.c */
 
 /* Checks what ndv_execute has not, which is alignment and the indices on the host. */
 int ndv_gpu_prepare(const ndv_instruction *in, cudaStream_t stream, ndv_queue *queue);
 
+/* Whether a driver takes an operand where it is, with no upload. */
+bool ndv_gpu_takes_as_it_is(const ndv_instruction *in, const ndv_tensor *x);
+int ndv_gpu_drive(const ndv_instruction *in, const ndv_queue *queue);
+
 /* programs.c */
 
 int ndv_gpu_run(const int64_t *program, void *const *pointers, ndv_buffer *const *buffers,
                 const ndv_stream *stream);
+
+/* Calls the drivers of a script's instructions. */
+int ndv_gpu_drive_script(const ndv_script *script, const ndv_queue *queue);
 
 /* weights_few_rows.cu */
 

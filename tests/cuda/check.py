@@ -30,7 +30,7 @@ PYTHON = [sys.executable, "-P"]  # so that PYTHONPATH alone says which ndview it
 CORES = len(os.sched_getaffinity(0))
 
 KERNEL_TESTS = ["tests/cuda/test_kernels.py", "tests/cuda/test_every_op.py"]
-MODEL_TESTS = ["tests/cuda/test_generator.py", "tests/cuda/test_encoders.py"]
+MODEL_TESTS = [f"tests/cuda/test_{x}.py" for x in ("graphs", "generator", "encoders", "families")]
 ALL_TESTS = ["tests/cuda", "tests/ops", "tests/rope", "tests/expressions"]
 #: These run only where a peer is installed, so nothing has rehearsed them.
 PEER_TESTS = ["--ignore-glob=*transformers*", "--ignore-glob=*onnx*"]

@@ -22,12 +22,28 @@ $(EMULATED)/libndview.so: $(EMULATED_OBJECTS) $(filter-out $(CUDA_OBJECTS),$(OBJ
 emulated: $(EMULATED)/libndview.so
 	@$(call link_package,$<)
 
-GPU_TESTS := -q --device cuda tests/cuda tests/ops tests/rope tests/expressions \
+GPU_TESTS := tests/cuda tests/ops tests/rope tests/expressions \
     --ignore-glob="*transformers*" --ignore-glob="*onnx*"
 
 # -p imports the emulated package, before pytest puts the checkout first on the path.
+ON_EMULATOR = $(BIN)/pytest -q --device cuda -o pythonpath=$(EMULATED) -p ndview
+
 test-emulated: emulated $(VENV)/has-test
-	$(BIN)/pytest $(GPU_TESTS) -o pythonpath=$(EMULATED) -p ndview $(ARGS)
+	$(ON_EMULATOR) $(GPU_TESTS) $(ARGS)
+
+# Compiles every kernel for each default architecture, where a spill is an error, and then runs
+# against_nvidia.py. It needs nvcc, and takes CUTLASS and a disassembler from PyPI.
+NVIDIA := build/nvidia
+
+$(NVIDIA)/packages: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ nvidia-cutlass==4.2.0.0 nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+
+$(NVIDIA)/cutlass: tests/cuda/cutlass.cu native/cuda/ptx.cuh | $(NVIDIA)/packages
+	$(NVCC) -std=c++17 -arch=sm_80 -w -Inative -I$(NVIDIA)/packages/cutlass_library/source/include $< -o $@
+
+test-nvidia: emulated $(NVIDIA)/cutlass $(VENV)/has-test
+	+$(MAKE) CUDA=1 WERROR=1 BUILD=$(NVIDIA)/native $(CUDA_SOURCES:native/%=$(NVIDIA)/native/%.o)
+	$(ON_EMULATOR) tests/cuda/against_nvidia.py $(ARGS)
 
 # On a real GPU, with the Python packages that are there already; see check.py.
 gpu-check:
@@ -36,4 +52,4 @@ gpu-check:
 
 -include $(EMULATED_OBJECTS:.o=.d)
 
-.PHONY: emulated test-emulated gpu-check
+.PHONY: emulated test-emulated test-nvidia gpu-check

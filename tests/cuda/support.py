@@ -62,8 +62,8 @@ def _symbols():
 def journal():
     """Gives a list that says, once the block ends, what the emulator was asked to do in it.
 
-    Each entry is a kernel's name, "upload", "pageable_upload", "download" or "cublas". On a real
-    GPU the list stays empty.
+    Each entry is a kernel's name, "upload", "pageable_upload", "download", "cublas" or "graph".
+    On a real GPU the list stays empty.
     """
     entries = []
     if not EMULATED:

@@ -23,6 +23,7 @@ PROGRAMS_WITH_BARRIERS = {
     "matmul_tiles.cu": ["small tiles"],
     "thread_group.cuh": ["long rows"],
     "topk.cu": ["topk"],
+    "weights_experts.cu": ["experts"],
     "weights_few_rows.cu": ["one integer row", "a norm and a product"],
     "weights_int8_tiles.cu": ["tiles of short groups"],
     "weights_tiles.cuh": ["split integer tiles"],

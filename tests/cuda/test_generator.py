@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ndview as nd
 from ndview.models import Generator
 from ndview.models._generation import stores
 
@@ -41,8 +42,9 @@ def test_the_uploads_downloads_and_launches_of_a_token(tmp_path, format, for_eac
     write_folder(tmp_path, config_of("llama", **SMALL, head_dim=8))
     with Generator(tmp_path, format=format, device="cuda", speculate=False) as gpu:
         gpu.generate([5], max_tokens=1)
+        nd.cuda.empty_cache()  # which forgets graphs
         with journal() as entries:
-            gpu.generate([6], max_tokens=3, ignore_eos=True)
-    assert (entries.count("upload"), entries.count("download")) == (3, 3)
-    launches = (len(entries) - 6) / 3
-    assert launches == for_each_layer * SMALL["num_hidden_layers"] + 4, entries
+            gpu.generate([6], max_tokens=8, ignore_eos=True)
+    first, last = entries[: entries.index("download")], entries[-4:]
+    assert len(first) == 1 + for_each_layer * SMALL["num_hidden_layers"] + 4, entries
+    assert (last[0], *last[2:]) == ("upload", "graph", "download"), entries

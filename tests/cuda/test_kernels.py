@@ -105,6 +105,11 @@ def packed(format, m, n, k):
     return program
 
 
+def routed(new):
+    weight = random_weight(np.random.default_rng(0), (3, 40, 512), "q4_0").to(new.device)
+    return nd.linear(new(2, 512), weight, experts=new.of([2, 0]))
+
+
 # For each path through the kernels: a program that takes it, and how many of the emulator's journal
 # entries must contain each text. That shows that the program did take the path.
 VARIANTS = {
@@ -145,6 +150,7 @@ VARIANTS = {
     "integer tiles": (packed("q4_k", 33, 25 * MANY, 512), {"Int8Tiles<32, true>": 1}),
     "tiles of short groups": (packed("q6_k", 9, 33, 512), {"Int8Tiles<16, false>": 1}),
     "tiles of short groups with minimums": (packed("q2_k", 9, 33, 256), {"Int8Tiles<16, true>": 1}),
+    "experts": (routed, {"linear_by_experts": 1}),
     "split mean": (lambda new: (new(20_001) + 5).mean(), {"Mean": 2}),
     "short rows": (lambda new: new(9 * MANY, 64).softmax(), {"Softmax": 1}),
     "long rows": (lambda new: new(MANY, 1100).softmax(), {"Softmax": 1}),
@@ -183,6 +189,14 @@ VARIANTS = {
     "halves in many sequences": (
         lambda new: nd.attention(*new(3, MANY, 1, 33, 8, dtype=bf16)),
         {"to_halves": 1},
+    ),
+    "halves with sinks": (
+        lambda new: nd.attention(new(2, 9, 8), *new(2, 1, 70, 8, dtype=f16), sinks=new(2)),
+        {"to_halves": 1},
+    ),
+    "delta rule": (
+        lambda new: nd.gated_delta_rule(*new(3, 5, MANY, 8) / 4, *nd.sigmoid(new(2, 5, MANY))),
+        {"recur<float, true>": 1},
     ),
     "halves on pages": (prefill_from_pages, {"to_halves": 1}),
     "one query": (attend(1, 600, 8, 12), {"one_query<float>": 1, "join_parts": 1}),

@@ -5,8 +5,8 @@
 __global__ void clear_vector(uint4 *vector) { *vector = {}; }
 
 EXPORTED int emulator_clear_vector(uint4 *vector) {
-    const cudaLaunchConfig_t one_thread = {};
-    return cudaLaunchKernelEx(&one_thread, clear_vector, vector);
+    void *arguments[] = {&vector};
+    return cudaLaunchKernel(Kernel(clear_vector), 1, 1, arguments, 0, nullptr);
 }
 
 EXPORTED int emulator_clear_vector_from_peer(uint4 *vector) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <tuple>
+#include <utility>
 
 #include "cuda_runtime_api.h"
 
@@ -67,26 +67,39 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
     return picked;
 }
 
-struct cudaLaunchConfig_t {
-    dim3 gridDim, blockDim;
-    size_t dynamicSmemBytes;
-    cudaStream_t stream;
+/* CUDA takes a kernel's plain address, and looks up its parameters. Here they come from its type.
+ */
+struct Kernel {
+    uintptr_t address;
+    void (*call)(uintptr_t address, void *const *arguments);
+    const size_t *sizes; /* of the parameters, and then 0 */
+
+    template <class... Parameters>
+    explicit Kernel(void (*kernel)(Parameters...)) : address(uintptr_t(kernel)) {
+        static_assert((sizeof(Parameters) + ...) <= 4096, "a kernel's parameters are too large");
+        static const size_t own_sizes[] = {sizeof(Parameters)..., 0};
+        sizes = own_sizes;
+        call = [](uintptr_t address, void *const *arguments) {
+            apply((void (*)(Parameters...))address, arguments,
+                  std::index_sequence_for<Parameters...>());
+        };
+    }
+
+    template <class... Parameters, size_t... I>
+    static void apply(void (*kernel)(Parameters...), void *const *arguments,
+                      std::index_sequence<I...>) {
+        kernel(*(const Parameters *)arguments[I]...);
+    }
 };
 
-/* Copies `call`, which `run` is later given on each thread. */
-cudaError_t enqueue_kernel(const cudaLaunchConfig_t &, uintptr_t address, void (*run)(const void *),
-                           const void *call, size_t bytes);
+struct cudaKernelNodeParams {
+    Kernel func;
+    dim3 gridDim, blockDim;
+    unsigned sharedMemBytes;
+    void **kernelParams;
+};
 
-template <class... Parameters, class... Arguments>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
-                               const Arguments &...arguments) {
-    static_assert((sizeof(Parameters) + ...) <= 4096, "a kernel's parameters are too large");
-    struct Call {
-        void (*kernel)(Parameters...);
-        std::tuple<Parameters...> arguments;
-    } call = {kernel, {arguments...}};
-    auto run = [](const void *copy) {
-        std::apply(((const Call *)copy)->kernel, ((const Call *)copy)->arguments);
-    };
-    return enqueue_kernel(*config, uintptr_t(kernel), run, &call, sizeof call);
-}
+cudaError_t cudaLaunchKernel(Kernel, dim3 grid, dim3 block, void **, size_t shared_bytes,
+                             cudaStream_t);
+cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t *, cudaGraph_t, const cudaGraphNode_t *, size_t,
+                                   const cudaKernelNodeParams *);

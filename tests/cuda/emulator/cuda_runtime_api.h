@@ -27,6 +27,9 @@ typedef enum {
 typedef struct Stream *cudaStream_t;
 typedef struct Event *cudaEvent_t;
 typedef struct Pool *cudaMemPool_t;
+typedef struct Graph *cudaGraph_t;
+typedef struct GraphNode *cudaGraphNode_t;
+typedef struct GraphExec *cudaGraphExec_t;
 
 enum { cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventDisableTiming = 2 };
 enum { cudaHostAllocPortable = 1, cudaHostAllocMapped = 2 };
@@ -83,6 +86,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *, unsigned),
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *, unsigned), cudaEventDestroy(cudaEvent_t),
     cudaEventRecord(cudaEvent_t, cudaStream_t), cudaEventSynchronize(cudaEvent_t),
     cudaEventQuery(cudaEvent_t), cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t);
+
+cudaError_t cudaGraphCreate(cudaGraph_t *, unsigned), cudaGraphDestroy(cudaGraph_t),
+    cudaGraphInstantiate(cudaGraphExec_t *, cudaGraph_t, unsigned long long),
+    cudaGraphLaunch(cudaGraphExec_t, cudaStream_t), cudaGraphExecDestroy(cudaGraphExec_t);
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t *, const struct cudaMemPoolProps *),
     cudaMemPoolSetAttribute(cudaMemPool_t, enum cudaMemPoolAttr, void *),

@@ -2,12 +2,14 @@
  * this folder, and they run here under checks that hardware does not make.
  *
  *   streams.cpp       queues work, and runs it only when something waits, so a missing wait shows
+ *   graphs.cpp        runs a graph's kernels in the worst order that its edges allow
  *   threads.cpp       runs each thread of a block on a stack of its own, with barriers and shuffles
  *   checks.cpp        sees every load and store of a kernel, and checks alignment, bounds and races
  *   tensor_cores.cpp  models mma, ldmatrix and cp.async
  *   memory.cpp        allocates device memory, filled with NaNs, and knows when a stream may use it
  *   halves.cpp        converts to and from float16 and bfloat16
  *   cublas.cpp        stands in for cuBLAS, and enforces its rules for arguments
+ *   probes.cu         runs single tensor-core instructions, so that tests can see their layouts
  *   careless.cu       can be made to break the rules, so that tests can see the checks work */
 #pragma once
 
@@ -40,8 +42,13 @@ void fail(cudaError_t error, const std::string &cause);
 /* Adds a line to the journal, a list of launches and copies that a test can ask for. */
 void note(const std::string &line);
 
-/* Queues `work`, which is later called with the number of its device. */
-cudaError_t enqueue(cudaStream_t stream, std::function<void(int)> work);
+/* Work is queued, and later called with the number of its device. */
+using Work = std::function<void(int)>;
+cudaError_t enqueue(cudaStream_t stream, Work work);
+
+/* A kernel with a copy of its arguments, or null if CUDA would refuse the launch. */
+Work bind_kernel(const cudaKernelNodeParams &launch);
+
 void finish_all_work(int device);
 
 /* The live allocation that `device` can reach at `address`, or an empty one. */

@@ -1,7 +1,9 @@
 /* Device memory, which is host memory with a record of who may touch it. Memory from a pool is live
- * only from when its stream reaches the allocation until it reaches the free. */
+ * only from when its stream reaches the allocation until it reaches the free. As on hardware,
+ * the stream that frees a block can have it again at once. */
 #include <algorithm>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "emulator.h"
@@ -15,6 +17,7 @@ struct Allocation {
     size_t bytes;
     int device;
     bool live;
+    int users; /* of a pool's block: the allocations whose free has not yet run */
 };
 
 static auto &allocations = *new std::map<uintptr_t, Allocation>;
@@ -67,15 +70,49 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *value)
 cudaError_t cudaMemPoolSetAccess(cudaMemPool_t, const cudaMemAccessDesc *access, size_t) {
     return reaches_pool[access->location.id] = access->flags, cudaSuccess;
 }
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
+/* Freed blocks, by stream and size. Only small ones are kept, and only so many. */
+constexpr size_t LARGEST_SPARE = 1 << 20, MOST_SPARES = 1000;
+static auto &spares = *new std::set<std::tuple<cudaStream_t, size_t, void *>>;
 
-cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes, cudaMemPool_t, cudaStream_t stream) {
-    if (cudaError_t error = allocate(data, {bytes, 0, false})) return error;
-    return enqueue(stream, [start = uintptr_t(*data)](int) { allocations.at(start).live = true; });
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) {
+    EXCLUSIVELY;
+    for (auto spare = spares.begin(); spare != spares.end();) {
+        void *data = std::get<void *>(*spare);
+        const bool is_idle = allocations.at(uintptr_t(data)).users == 0;
+        if (is_idle) allocations.erase(uintptr_t(data)), free(data);
+        spare = is_idle ? spares.erase(spare) : std::next(spare);
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void **data, size_t bytes, cudaMemPool_t pool,
+                                    cudaStream_t stream) {
+    EXCLUSIVELY;
+    if (spares.size() > MOST_SPARES) cudaMemPoolTrimTo(pool, 0);
+    const auto spare = spares.lower_bound({stream, bytes, nullptr});
+    if (spare != spares.end() && std::get<0>(*spare) == stream && std::get<1>(*spare) == bytes)
+        *data = std::get<void *>(spares.extract(spare).value()), bytes_in_use += bytes;
+    else if (cudaError_t error = allocate(data, {bytes, 0, false}))
+        return error;
+    Allocation &block = allocations.at(uintptr_t(*data));
+    block.users++;
+    return enqueue(stream, [&block, data = *data](int) {
+        if (block.bytes <= LARGEST_SPARE) memset(data, POISON, block.bytes);
+        block.live = true;
+    });
 }
 
 cudaError_t cudaFreeAsync(void *data, cudaStream_t stream) {
-    return enqueue(stream, [data](int) { release(data); });
+    EXCLUSIVELY;
+    const auto found = allocations.find(uintptr_t(data));
+    if (found == allocations.end() || found->second.bytes > LARGEST_SPARE)
+        return enqueue(stream, [data](int) { release(data); });
+    Allocation &block = found->second;
+    spares.insert({stream, block.bytes, data});
+    return enqueue(stream, [&block](int) {
+        if (!std::exchange(block.live, false)) return fail(cudaErrorIllegalAddress, "a bad free");
+        block.users--, bytes_in_use -= block.bytes;
+    });
 }
 
 cudaError_t cudaMalloc(void **data, size_t bytes) {

@@ -14,7 +14,7 @@ thread_local int current_device;
 
 struct Stream {
     int device;
-    std::deque<std::function<void(int)>> pending;
+    std::deque<Work> pending;
     uint64_t queued = 0;
 
     bool has_reached(uint64_t step) const { return queued - pending.size() >= step; }
@@ -78,7 +78,7 @@ static Stream &find(cudaStream_t stream) {
     return stream ? *stream : *std::next(streams.rbegin(), current_device);
 }
 
-cudaError_t enqueue(cudaStream_t handle, std::function<void(int)> work) {
+cudaError_t enqueue(cudaStream_t handle, Work work) {
     EXCLUSIVELY;
     Stream &stream = find(handle);
     if (stream.device != current_device) return cudaErrorInvalidResourceHandle;

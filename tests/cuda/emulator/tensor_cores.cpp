@@ -1,4 +1,4 @@
-/* mma, ldmatrix and cp.async, as the PTX manual defines them. tests/cuda/nvidia checks the layouts
+/* mma, ldmatrix and cp.async, as the PTX manual defines them. `make test-nvidia` checks the layouts
  * against CUTLASS's. The manual calls lane / 4 a group. */
 #include <algorithm>
 #include <cmath>

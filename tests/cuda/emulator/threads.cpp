@@ -167,21 +167,37 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const voi
     return cudaSuccess;
 }
 
-cudaError_t enqueue_kernel(const cudaLaunchConfig_t &config, uintptr_t address,
-                           void (*run)(const void *), const void *call, size_t bytes) {
+Work bind_kernel(const cudaKernelNodeParams &launch) {
     auto fits = [](dim3 size, unsigned most) { return size.x - 1 < most && size.y * size.z == 1; };
-    if (!fits(config.gridDim, MOST_BLOCKS) || !fits(config.blockDim, MOST_THREADS) ||
-        config.dynamicSmemBytes > shared_limit(address))
-        return cudaErrorInvalidConfiguration;
-    note(std::to_string(address - uintptr_t(__ehdr_start)));
-    std::vector<char> copy((const char *)call, (const char *)call + bytes);
-    return enqueue(config.stream, [=](int device) {
+    if (!fits(launch.gridDim, MOST_BLOCKS) || !fits(launch.blockDim, MOST_THREADS) ||
+        launch.sharedMemBytes > shared_limit(launch.func.address))
+        return nullptr;
+    std::vector<uint4> copy;
+    std::vector<size_t> places;
+    for (size_t i = 0, bytes; (bytes = launch.func.sizes[i]); i++) {
+        places.push_back(copy.size());
+        copy.resize(copy.size() + (bytes + sizeof(uint4) - 1) / sizeof(uint4));
+        memcpy(&copy[places[i]], launch.kernelParams[i], bytes);
+    }
+    return [=](int device) mutable {
         static const Region stacks = create_fibers();
-        const uintptr_t start = uintptr_t(copy.data());
-        kernel = [&] { run(copy.data()); };
-        gridDim = config.gridDim, blockDim = config.blockDim;
-        start_checking(device, stacks, {start, start + bytes}, config.dynamicSmemBytes);
+        kernel = [&] {
+            void *arguments[32];
+            for (size_t i = 0; i < places.size(); i++) arguments[i] = &copy[places[i]];
+            launch.func.call(launch.func.address, arguments);
+        };
+        gridDim = launch.gridDim, blockDim = launch.blockDim;
+        const Region parameters = {uintptr_t(copy.data()), uintptr_t(copy.data() + copy.size())};
+        start_checking(device, stacks, parameters, launch.sharedMemBytes);
         run_grid();
         stop_checking();
-    });
+    };
+}
+
+cudaError_t cudaLaunchKernel(Kernel kernel, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+    const Work work = bind_kernel({kernel, grid, block, unsigned(shared_bytes), arguments});
+    if (!work) return cudaErrorInvalidConfiguration;
+    note(std::to_string(kernel.address - uintptr_t(__ehdr_start)));
+    return enqueue(stream, work);
 }
