@@ -109,6 +109,13 @@ class Checkpoint:
         values: nd.View = (view.astype(nd.float32) + plus).to(self.device).freeze()
         return values
 
+    def row(self, role: str, size: int) -> Linear:
+        """A float32 layer with one output, which some files store as a vector."""
+        stored = self._tensors.get(self._naming(role, self._layer) + ".weight")
+        shape = (size,) if stored is not None and len(stored.shape) == 1 else (1, size)
+        matrix = self.floats(role, shape).to("cpu").reshape(1, size)
+        return Linear((Projection(nd.pack(matrix, "float32").to(self.device), None),))
+
     def weight(self, role: str, shape: tuple[int, int]) -> nd.Weight:
         return self._pack([self.take(role, shape)])
 

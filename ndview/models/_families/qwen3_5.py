@@ -8,7 +8,6 @@ from .._blocks.attention import Attention, GatedAttention
 from .._blocks.delta_net import GatedDeltaNet
 from .._blocks.experts import WithSharedExpert
 from .._blocks.feed_forward import GatedFeedForward
-from .._blocks.linear import Linear, Projection
 from .._blocks.network import Block, Residual
 from .._blocks.norms import RmsNorm
 from .._checkpoint import Checkpoint
@@ -169,10 +168,9 @@ class Qwen35Moe(Qwen35, SparseDecoder, model_types=["qwen3_5_moe_text"], gguf="q
         width, inner = self.width, self.config.count("shared_expert_intermediate_size", 512)
         gate_up = tensors.linear({"ffn_gate_shexp": inner, "ffn_up_shexp": inner}, width)
         down = tensors.linear({"ffn_down_shexp": width}, inner)
-        row = tensors.floats("ffn_gate_inp_shexp", (width,) if self.is_gguf else (1, width))
-        gate = nd.pack(row.to("cpu").reshape(1, width), "float32").to(tensors.device)
+        gate = tensors.row("ffn_gate_inp_shexp", width)
         shared = GatedFeedForward(gate_up, self.activation, down)
-        return WithSharedExpert(self.experts(tensors), shared, Linear((Projection(gate, None),)))
+        return WithSharedExpert(self.experts(tensors), shared, gate)
 
 
 def _for_text(config: Settings) -> Settings:

@@ -16,6 +16,7 @@ peer = pytest.importorskip("sentence_transformers")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 EMBEDDERS = [
     MINILM,
     "sentence-transformers/all-mpnet-base-v2",
@@ -55,6 +56,26 @@ def test_vectors(name):
     np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
     quantised = Embedder(name, format="q8_0").encode(TEXTS, normalize=True, truncate=True)
     assert (quantised * unit(expected)).sum(1).min() >= 0.999
+
+
+@pytest.mark.parametrize("name", [MODERNBERT, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_the_vectors_of_models_with_long_contexts(name):
+    embedder, texts = Embedder(name), TEXTS[:-1]
+    options = {"device": "cpu", "model_kwargs": {"dtype": "float32"}}
+    theirs = peer.SentenceTransformer(folder_of(name), **options)
+    found, expected = embedder.encode(texts), theirs.encode(texts, batch_size=1)
+    assert embedder.max_tokens == theirs.max_seq_length
+    np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [paragraphs(4), pytest.param(["no"], marks=pytest.mark.xfail(reason="its cosine is 0.985"))],
+    ids=["paragraphs", "one word"],
+)
+def test_modernbert_in_q8_0(texts):
+    exact, quantised = (Embedder(MODERNBERT, format=x).encode(texts) for x in (None, "q8_0"))
+    assert (unit(exact) * unit(quantised)).sum(1).min() >= 0.999
 
 
 def test_scores():
