@@ -61,7 +61,7 @@ DEVICE float chain_of(XRow x, const char *panel, int row, int64_t start, int64_t
 
 /* A bad index gives zeros, as it does in a gather. */
 template <ndv_format_code CODE>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 2)
     linear_by_experts(GRID_CONSTANT Experts job, int64_t tasks) {
     FOR_EACH_TASK (task, tasks) {
         const auto start = job.rows.offsets(task / job.strips);

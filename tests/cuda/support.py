@@ -78,6 +78,11 @@ def journal():
         entries += [_symbols().get(line, line) for line in lines]
 
 
+def assert_took(entries, *paths):
+    """Each of the texts is in some entry of a journal."""
+    assert not EMULATED or not [x for x in paths if not any(x in entry for entry in entries)]
+
+
 def needs_two_gpus():
     if nd.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
