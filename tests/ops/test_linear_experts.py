@@ -26,9 +26,10 @@ from ..weights import FORMATS, block_elements, random_weight
 def one_by_one(x, members, bias, ids):
     x = np.broadcast_to(x, (*ids.shape, x.shape[-1]))
     expected = np.empty((*ids.shape, len(members[0])), f32)
-    for expert in np.unique(ids):
+    # Row by row, since on a GPU a float product of many rows has other last bits.
+    for place, expert in np.ndenumerate(ids):
         own = None if bias is None else bias[expert]
-        expected[ids == expert] = nd.linear(x[ids == expert].astype(f32), members[expert], own)
+        expected[place] = nd.linear(x[place].astype(f32), members[expert], own)
     return expected
 
 
