@@ -36,7 +36,7 @@ class Reply(NamedTuple):
 
 
 class Client:
-    """As light as can be, since it shares the cores with the server. It keeps its connection."""
+    """As light as can be, since it shares the cores with the server."""
 
     def __init__(self, url: str) -> None:
         self._connection = http.client.HTTPConnection(url.removeprefix("http://"))
@@ -49,6 +49,7 @@ class Client:
         return response
 
     def chat(self, messages: list[Any], tokens: int, streams: bool) -> Reply:
+        self._connection.close()  # llama-server drops one that is idle, or has streamed
         start, body = time.perf_counter(), {"max_tokens": tokens, "temperature": 0}
         body |= {"stream": True, "stream_options": {"include_usage": True}} if streams else {}
         response = self._post("/v1/chat/completions", messages=messages, **body)
