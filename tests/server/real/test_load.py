@@ -81,6 +81,15 @@ class Client:
         return self.statuses
 
 
+def trace_every_size(client):
+    """An encoder keeps a program for each size of batch. Chance would take long to meet all."""
+    for count in range(1, 129):
+        client.send("embeddings", {"model": "embed", "input": ["a" * 14] * count}).read()
+        client.send(
+            "rerank", {"model": "rank", "query": "a", "documents": ["a" * 12] * count}
+        ).read()
+
+
 def slowest_health(server, is_over):
     slowest = 0
     with contextlib.closing(Client(server).connection) as connection:
@@ -94,9 +103,11 @@ def slowest_health(server, is_over):
 
 def test_load(named):
     statuses, megabytes, is_over = collections.Counter(), [], threading.Event()
-    with serving(*named, "--max-requests", 100) as server, ThreadPoolExecutor(CLIENTS + 1) as pool:
+    options = "--max-requests", 100, "--context", 2048  # which bounds the reciter's cache
+    with serving(*named, *options) as server, ThreadPoolExecutor(CLIENTS + 1) as pool:
         with contextlib.closing((alone := Client(server)).connection):
             solo = [(question, essence(alone.send(*question).read())) for question in questions()]
+            trace_every_size(alone)
         health = pool.submit(slowest_health, server, is_over)
         try:
             for first in range(0, PHASES * CLIENTS, CLIENTS):
