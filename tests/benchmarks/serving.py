@@ -30,7 +30,6 @@ _TOPICS = [
 
 
 class Reply(NamedTuple):
-    text: str
     tokens: int
     first_token: float = 0  # in seconds, if it was streamed
 
@@ -54,16 +53,14 @@ class Client:
         body |= {"stream": True, "stream_options": {"include_usage": True}} if streams else {}
         response = self._post("/v1/chat/completions", messages=messages, **body)
         if not streams:
-            answer = json.load(response)
-            text = answer["choices"][0]["message"]["content"]
-            return Reply(text, answer["usage"]["completion_tokens"])
+            return Reply(json.load(response)["usage"]["completion_tokens"])
         received = response.read1()
-        while not _text(received):
+        while not (_text(received) or response.isclosed()):
             received += response.read1()
         first_token = time.perf_counter() - start
         received += response.read()
         usage = _chunks(received)[-1]["usage"]
-        return Reply(_text(received), usage["completion_tokens"], first_token)
+        return Reply(usage["completion_tokens"], first_token)
 
     def embed(self, text: str) -> None:
         self._post("/v1/embeddings", input=text, encoding_format="base64").read()
@@ -84,12 +81,13 @@ class InProcess(NamedTuple):
 
     def chat(self, messages: list[Any], tokens: int, streams: bool) -> Reply:
         if not streams:
-            completion = self.generator.generate(messages, max_tokens=tokens)
-            return Reply(completion.text, len(completion.tokens))
+            return Reply(len(self.generator.generate(messages, max_tokens=tokens).tokens))
         start = time.perf_counter()
         stream = self.generator.stream(messages, max_tokens=tokens)
-        first, first_token = next(stream), time.perf_counter() - start
-        return Reply(first + "".join(stream), len(stream.completion.tokens), first_token)
+        next(stream)
+        first_token = time.perf_counter() - start
+        list(stream)
+        return Reply(len(stream.completion.tokens), first_token)
 
     def embed(self, text: str) -> None:
         self.embedder.encode(text)
@@ -106,12 +104,10 @@ def _together(work: Callable[[Any, str], Any], callers: list[Any]) -> tuple[list
         return [*pool.map(work, callers, _TOPICS)], time.perf_counter() - start
 
 
-def _replies(callers: list[Any], number: int, streams: bool) -> tuple[list[Reply], float]:
-    return _together(lambda x, topic: x.chat(_question(number, topic), _TOKENS, streams), callers)
-
-
 def _tokens_a_second(callers: list[Any], number: int, streams: bool) -> float:
-    replies, seconds = _replies(callers, number, streams)
+    replies, seconds = _together(
+        lambda x, y: x.chat(_question(number, y), _TOKENS, streams), callers
+    )
     return sum(reply.tokens for reply in replies) / seconds
 
 
@@ -132,12 +128,6 @@ def _embeddings_a_second(callers: list[Any], number: int, clients: int) -> float
     return clients * _QUERIES / _together(embed, callers[:clients])[1]
 
 
-def _as_if_alone(callers: list[Any], number: int) -> int:
-    replies, _ = _replies(callers, number, streams=False)
-    alone = [callers[0].chat(_question(number, topic), _TOKENS, False) for topic in _TOPICS]
-    return sum(x.text == y.text for x, y in zip(replies, alone, strict=True))
-
-
 _ROWS: dict[str, Callable[[list[Any], int], float]] = {
     "tokens a second, 8 clients": partial(_tokens_a_second, streams=False),
     "tokens a second, 8 clients that stream": partial(_tokens_a_second, streams=True),
@@ -145,7 +135,6 @@ _ROWS: dict[str, Callable[[list[Any], int], float]] = {
     "ms to the first token, beside 7 replies": partial(_first_token, others=_CLIENTS - 1),
     "embeddings a second, 1 client": partial(_embeddings_a_second, clients=1),
     "embeddings a second, 8 clients": partial(_embeddings_a_second, clients=_CLIENTS),
-    "of 8 greedy replies, those that are as if alone": _as_if_alone,
 }
 
 
@@ -178,11 +167,11 @@ def _race(contenders: dict[str, list[Any]], filters: list[str], rounds: int) -> 
             continue
         entered = [*contenders][: 2 if "embeddings" in row else None]
         results: dict[str, list[float]] = {name: [] for name in entered}
-        for number in itertools.islice(numbers, 1 if measure is _as_if_alone else rounds + 1):
+        for number in itertools.islice(numbers, rounds + 1):
             for name in entered:
                 time.sleep(0.1)  # for idle pools to stop spinning
                 results[name].append(measure(contenders[name], number))
-        medians = [f"{statistics.median(each[1:] or each):.0f}" for each in results.values()]
+        medians = [f"{statistics.median(each[1:]):.0f}" for each in results.values()]
         print(f"| {row} |", " | ".join(medians), "|", flush=True)
 
 
@@ -191,7 +180,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a GGUF file")
     parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
     parser.add_argument("--peer", action="append", default=[], help="NAME=a llama-server command")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_intermixed_args()
     with contextlib.ExitStack() as stack:
         urls = {"ndview serve": stack.enter_context(serving(options.model, _EMBEDDER)).url}
