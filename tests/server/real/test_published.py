@@ -31,7 +31,7 @@ def url():
 @pytest.fixture
 def chat(url):
     with httpx.Client(timeout=120) as http:
-        yield ChatOpenAI(base_url=url, api_key="none", temperature=0, http_client=http)
+        yield ChatOpenAI(model="any", base_url=url, api_key="none", temperature=0, http_client=http)
 
 
 def test_llm_comply(url):
