@@ -8,6 +8,7 @@ import json
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -142,7 +143,16 @@ _ROWS: dict[str, Callable[[list[Any], int], float]] = {
 def _llama_server(command: str, model: Path) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = ["-m", model, "-t", get_num_threads(), "-np", _CLIENTS, "-c", _CLIENTS * 512]
+    options = [
+        "-m",
+        model.absolute(),
+        "-t",
+        get_num_threads(),
+        "-np",
+        _CLIENTS,
+        "-c",
+        _CLIENTS * 512,
+    ]
     options += ["-fa", "on", "--port", port]
 
     def is_ready() -> bool:
@@ -153,7 +163,11 @@ def _llama_server(command: str, model: Path) -> Iterator[str]:
         return False
 
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with running([*command.split(), *options], **quiet):
+    program, *flags = command.split()
+    with (
+        tempfile.TemporaryDirectory() as folder,  # for the log that ik_llama.cpp writes
+        running([Path(program).absolute(), *flags, *options], cwd=folder, **quiet),
+    ):
         eventually(is_ready)
         yield f"http://127.0.0.1:{port}"
 
@@ -179,7 +193,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.serving", description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file")
     parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
-    parser.add_argument("--peer", action="append", default=[], help="NAME=a llama-server command")
+    parser.add_argument("--peer", action="append", default=[], help="NAME=PATH of a llama-server")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_intermixed_args()
     with contextlib.ExitStack() as stack:
