@@ -142,8 +142,9 @@ def main() -> None:
     model, draft = (gguf_file(options.models, name) for name in (_MODEL, _DRAFT))
     opened = partial(Generator, model, context=_CONTEXT)
     ours = {"plain": opened(speculate=False), "default": opened(), "draft": opened(draft=draft)}
-    for each, text in itertools.product(ours.values(), TASKS.values()):
-        _our_speed(each, text)  # which traces the sizes of step that the rounds will use
+    for (name, each), text in itertools.product(ours.items(), TASKS.values()):
+        # This traces the sizes of step that the rounds will use.
+        _our_speed(each, text, max_tokens=2 if name == "plain" else _REPLY // 2)
     setups = _DEFAULT_SETUPS | (_DRAFTING_SETUPS if options.peer_drafts else {})
     turns = defaultdict(lambda: defaultdict(list))
     print(f"{_MODEL} on {get_num_threads()} threads of {report.cpu_name()}")
