@@ -39,8 +39,9 @@ typedef struct {
     ndv_prefetching prefetching;
     const void *x; /* int8 or float blocks: the first block of every row, then the second, ... */
     int64_t rows, cols, k;
-    ndv_rows out, bias; /* float32; bias.data may be null */
-    char *scratch;      /* aligned, and of NDV_PANEL_SCRATCH_BYTES */
+    ndv_rows out, bias;         /* float32; bias.data may be null */
+    const int64_t *out_offsets; /* null, or the place of each row of out, which are then uneven */
+    char *scratch;              /* aligned, and of NDV_PANEL_SCRATCH_BYTES */
 } ndv_panel_product;
 
 /* A kernel may read x's blocks in whole units of this many rows, and ignores the extra ones. */

@@ -169,6 +169,10 @@ typedef struct {
     int64_t done, share; /* in rows */
 } output_fetcher;
 
+INLINE char *row_of_out(const ndv_panel_product *p, int64_t row) {
+    return p->out.data + (p->out_offsets ? p->out_offsets[row] : row * p->out.row);
+}
+
 INLINE output_fetcher start_fetching_outputs(const ndv_panel_product *p, int64_t shares) {
     return (output_fetcher){0, ceil_div(p->rows, max64(shares, 1))};
 }
@@ -177,7 +181,7 @@ INLINE void fetch_outputs(output_fetcher *fetcher, const ndv_panel_product *p) {
     const int64_t end = min64(fetcher->done + fetcher->share, p->rows);
     NO_UNROLL for (; fetcher->done < end; fetcher->done++) {
         UNROLL for (int at = 0; at < NDV_PANEL_ROW_BYTES; at += NDV_CACHE_LINE) {
-            __builtin_prefetch(p->out.data + fetcher->done * p->out.row + at, 1, 2);
+            __builtin_prefetch(row_of_out(p, fetcher->done) + at, 1, 2);
             if (p->bias.row)
                 __builtin_prefetch(p->bias.data + fetcher->done * p->bias.row + at, 0, 2);
         }
@@ -189,15 +193,16 @@ enum { PANEL_VECTORS = NDV_PANEL_ROWS / LANES };
 typedef vec panel_sums[PANEL_VECTORS];
 
 static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
-    const ndv_rows out = p->out, bias = p->bias;
+    const ndv_rows bias = p->bias;
     const int64_t rows = p->rows, cols = p->cols;
     for (int64_t r = 0; r < rows; r++) {
+        char *out = row_of_out(p, r);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             const int64_t count = cols - v * LANES, at = v * VECTOR_BYTES;
             if (count <= 0) break;
             vec sum = sums[r][v];
             if (bias.data) sum += get_some(bias.data + r * bias.row + at, count);
-            put_some(out.data + r * out.row + at, sum, count);
+            put_some(out + at, sum, count);
         }
     }
 }

@@ -13,8 +13,7 @@
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/settings.h"
 
-/* A band's results go to their scattered rows this many columns at a time. */
-enum { STRIP = 4 * NDV_PANEL_ROWS };
+enum { MOST_PREFETCHED_BYTES = 4096 }; /* of a row, after which the hardware has caught on */
 
 /* One row of the product. Its places are byte offsets. */
 typedef struct {
@@ -36,7 +35,8 @@ typedef struct {
 
 typedef struct {
     ndv_band_scratch shared;
-    float out[NDV_MOST_BAND_ROWS][STRIP], bias[STRIP];
+    float out[NDV_MOST_BAND_ROWS][NDV_PANEL_ROWS], bias[NDV_PANEL_ROWS];
+    int64_t out_offsets[NDV_MOST_BAND_ROWS];
     char band[];
 } workspace;
 
@@ -45,15 +45,21 @@ static ndv_matrix row_of(const ndv_tensor *t, int64_t offset, int64_t left) {
     return (ndv_matrix){t->data + offset + left * step, 0, step, t->dtype};
 }
 
+/* The hardware cannot foresee which row of x comes next. */
 static void fill_band(const experts_job *job, workspace *work, expert_band band) {
-    for (int64_t i = 0; i < band.count; i++)
+    const int64_t row_bytes = min64(job->how.k * job->x->item_size, MOST_PREFETCHED_BYTES);
+    for (int64_t i = 0; i < band.count; i++) {
+        for (int64_t at = 0; i + 1 < band.count && at < row_bytes; at += NDV_CACHE_LINE)
+            __builtin_prefetch(job->x->data + band.rows[i + 1].x + at);
         ndv_fill_band(&job->how, &work->shared, work->band, band.count, i, 0,
                       row_of(job->x, band.rows[i].x, 0), 1, job->how.k);
+        work->out_offsets[i] = band.rows[i].out;
+    }
 }
 
 /* Multiplies by the stack's rows from `top`, where a panel starts, up to `end`. Two experts may
  * share a panel, and then the other's results are dropped. */
-static void multiply_strip(const experts_job *job, workspace *work, expert_band band,
+static void multiply_panel(const experts_job *job, workspace *work, expert_band band,
                            ndv_panel_product *p, int64_t top, int64_t end) {
     const int64_t expert = band.rows->expert, skipped = max64(expert * job->n - top, 0);
     const int64_t left = top + skipped - expert * job->n, cols = end - top - skipped;
@@ -61,15 +67,15 @@ static void multiply_strip(const experts_job *job, workspace *work, expert_band 
         const ndv_matrix bias = row_of(job->bias, expert * job->bias->strides[0], left);
         memset(work->bias, 0, skipped * sizeof(float));
         job->how.floats->load((ndv_rows){(char *)(work->bias + skipped)}, &bias, 1, cols);
+        p->bias = (ndv_rows){(char *)work->bias};
     }
-    for (int64_t at = 0; top + at < end; at += NDV_PANEL_ROWS) {
-        p->panel = job->weight->data + (top + at) / NDV_PANEL_ROWS * job->weight->strides[0];
-        p->cols = min64(NDV_PANEL_ROWS, end - top - at);
-        p->out = (ndv_rows){(char *)&work->out[0][at], sizeof *work->out};
-        if (job->bias) p->bias = (ndv_rows){(char *)&work->bias[at]};
-        job->how.kernels->multiply[job->how.code](p);
-    }
-    for (int64_t i = 0; i < band.count; i++) {
+    const ndv_matrix first = row_of(job->out, 0, left);
+    const bool is_direct = skipped == 0 && ndv_is_rows(job->how.floats, &first);
+    p->panel = job->weight->data + top / NDV_PANEL_ROWS * job->weight->strides[0];
+    p->cols = end - top, p->out_offsets = is_direct ? work->out_offsets : NULL;
+    p->out = (ndv_rows){is_direct ? first.data : (char *)work->out, sizeof *work->out};
+    job->how.kernels->multiply[job->how.code](p);
+    for (int64_t i = 0; !is_direct && i < band.count; i++) {
         const ndv_matrix out = row_of(job->out, band.rows[i].out, left);
         job->how.floats->store(&out, (ndv_rows){(char *)&work->out[i][skipped]}, 1, cols);
     }
@@ -99,8 +105,8 @@ static void run_task(const void *context, int64_t task, char *scratch) {
 
     ndv_saved_state saved;
     const bool entered = kernels->enter && kernels->enter(job->how.code, band.count, &saved);
-    for (int64_t top = (first_panel + from) * NDV_PANEL_ROWS; top < end; top += STRIP)
-        multiply_strip(job, work, band, &p, top, min64(top + STRIP, end));
+    for (int64_t top = (first_panel + from) * NDV_PANEL_ROWS; top < end; top += NDV_PANEL_ROWS)
+        multiply_panel(job, work, band, &p, top, min64(top + NDV_PANEL_ROWS, end));
     if (entered) kernels->leave(&saved);
 }
 
