@@ -8,7 +8,7 @@ import transformers
 from ndview.models import Generator
 
 from ...benchmarks.gguf_files import GRANITE, gguf_file
-from ...support import ROOT
+from ...support import ROOT, python_output
 from ..generation.templates import TOOLS
 from .llama_cpp_peer import LlamaCpp
 from .test_generator import MESSAGES, PROSE, mean_kl_divergence
@@ -46,3 +46,16 @@ def test_a_quantised_file_is_as_close_to_float32_as_in_llama_cpp(model):
         assert quantised.tokenize(PROSE) == tokens
         ours = mean_kl_divergence(exact, quantised.logits(tokens))
     assert ours < 1.2 * mean_kl_divergence(exact, LlamaCpp(path).logits(tokens))
+
+
+def test_the_experts_are_never_held_twice():
+    """So a model opens even if it is larger than half of the memory."""
+    path = gguf_file(ROOT / "build/models", "granite-q4_k_m")
+    peak = python_output(f"""
+        import re
+        from ndview.models import Generator
+        Generator({str(path)!r}).generate({PROSE * 2!r}, max_tokens=20)
+        print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    """)
+    cache = 600 * 24 * 16 * 64 * 2  # tokens, layers, heads of keys and values, head_dim, float16
+    assert int(peak) * 1024 < 1.25 * path.stat().st_size + cache + 150e6
