@@ -14,7 +14,8 @@ TEXTS = [
     "cafe\u0301 caf\u00e9 \U0001f600 \u4f60\u597d",
     "",
 ]
-KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "tekken", "gpt-4o", "sentencepiece", "gemma"]
+_BYTE_LEVEL_KINDS = ["gpt-2", "smollm", "llama-bpe", "qwen2", "tekken", "gpt-4o"]
+KINDS = [*_BYTE_LEVEL_KINDS, "sentencepiece", "gemma"]
 
 _SPECIAL, _USER_DEFINED = ["<unk>", "<s>", "</s>", "<|im_end|>"], ["<think>", "</think>"]
 _WORDS = (
@@ -95,7 +96,7 @@ def _sentencepiece(adds_space):
 @functools.cache
 def tokenizer_of(kind):
     tokenizers = pytest.importorskip("tokenizers")
-    is_byte_level = kind in KINDS[:5]
+    is_byte_level = kind in _BYTE_LEVEL_KINDS
     tokenizer = _byte_level(kind) if is_byte_level else _sentencepiece(kind == "sentencepiece")
     tokenizer.add_special_tokens(_SPECIAL)
     tokenizer.add_tokens([tokenizers.AddedToken(x, normalized=False) for x in _USER_DEFINED])
@@ -118,7 +119,7 @@ def gguf_keys(kind, size=0):
     tokens += [f"[PAD{id}]" for id in range(len(tokens), size)]
     keys = {"tokens": tokens, "token_type": types}
     keys |= {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    if kind in KINDS[:5]:
+    if kind in _BYTE_LEVEL_KINDS:
         keys |= {"model": "gpt2", "pre": kind, "merges": list(map(" ".join, model["merges"]))}
     else:
         keys |= {"model": "llama", "scores": [-float(id) for id in range(len(tokens))]}
