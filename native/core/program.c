@@ -7,7 +7,8 @@
 /* Long enough for most ops to finish, short enough that Ctrl-C feels prompt. */
 static const double LOCK_WAIT_SECONDS = 0.02;
 
-/* The first word of an instruction. All but the opcode is zero until ndv_prepare notes it. */
+/* The first word of an instruction. All but the opcode is zero until ndv_prepare notes it. The
+ * notes are about the CPU's drivers, so a run with a placement ignores them. */
 typedef struct {
     uint16_t opcode;
     bool is_checked;      /* it needs no check and no copy, whatever the pointers */
@@ -85,7 +86,7 @@ static int run_instruction(reader *r) {
     ndv_tensor operands[NDV_MAX_OPERANDS];
     ndv_instruction in;
     NDV_TRY(read_instruction(r, &in, operands));
-    if (notes_of(start)->is_checked) return launch_checked(r, start, &in);
+    if (!r->placement && notes_of(start)->is_checked) return launch_checked(r, start, &in);
 
     bool all_on_host = true;
     for (int i = 0; i < in.count; i++) {
@@ -114,7 +115,7 @@ int ndv_run_placed(const int64_t *program, void *const *pointers, const ndv_plac
     int status = NDV_OK;
     ndv_begin_jobs();
     for (int64_t left = program[NDV_INSTRUCTIONS]; left > 0 && status == NDV_OK;) {
-        left -= 1 + notes_of(r.next)->has_epilogue;
+        left -= 1 + (!placement && notes_of(r.next)->has_epilogue);
         status = run_instruction(&r);
     }
     ndv_end_jobs();

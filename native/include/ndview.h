@@ -12,7 +12,8 @@
  * - An output may overlap an input in any way; the result is as if the inputs were read first. An
  *   output that overlaps itself or another output is refused.
  * - The result is an ndv_status. A refused call writes nothing, and ndv_last_error() says why.
- * - Half types are computed on in float32, and rounded once.
+ * - Half types are computed on in float32, and rounded once. Attention on a GPU also rounds the
+ *   softmax's weights to them.
  * - On a GPU, a call enqueues the work on `stream`, a cudaStream_t, and returns. It runs on the
  *   calling thread's current device, to which the memory and the stream must belong. Addresses and
  *   strides must be multiples of the element's size. Without CUDA it returns NDV_ERROR_DEVICE.
