@@ -29,6 +29,8 @@ def softmax(x: Tensor, axis: int = -1, *, out: Tensor | None = None) -> Any:
 def log_softmax(x: Tensor, axis: int = -1, *, out: Tensor | None = None) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows.
 
+    Next to 0 it is accurate only absolutely: in float32, -3e-8 comes out as 0, as in PyTorch.
+
     >>> nd.log_softmax(nd.asarray([0.0, -1000.0])).tolist()
     [0.0, -1000.0]
     """

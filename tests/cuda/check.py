@@ -2,6 +2,11 @@
 
 It installs nothing and needs no network. It imports only the standard library, so that it can say
 what else is missing. `make gpu-check` runs it, and so does `python3 tests/cuda/check.py`.
+
+After the build, `kernels` takes each way through each kernel and gives the first verdict. `tests`
+is the rest of `make test-emulated`, `memcheck` and `racecheck` run under compute-sanitizer, and
+`benchmark` checks each result before it times it. Each step gets a share of the time that is left.
+After an illegal access, the remaining tests run in a new process.
 """
 
 import argparse

@@ -1,7 +1,9 @@
 # Tests for builds that Python cannot load. Each target builds the library another way and links it
 # into a program, the twin (tests/native/twin.c). The op tests then run as usual, while twin.py sends
 # each native call to the twin too and compares the bits. Emulators are slow, so calls on more than a
-# few hundred kilobytes are left out; TWIN_KB raises that limit.
+# few hundred kilobytes are left out; TWIN_KB raises that limit. NEON runs under QEMU, and AVX-512
+# over SIMDe. The sanitized build has AddressSanitizer throughout and UBSan outside the kernels, and
+# also takes random calls of the C interface.
 
 twin_build = $(MAKE) CUDA=0 BUILD=build/$1 $2 build/$1/twin
 twin_test = $(BIN)/pytest -q tests/ops tests/rope tests/expressions -k "not portable" --ignore-glob "*transformers*" --twin "$2 build/$1/twin" --twin-isa $3 \

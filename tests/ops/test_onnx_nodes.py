@@ -198,7 +198,7 @@ OPERATORS = {
     "AveragePool": pool(nd.avg_pool2d, 0),
 }
 
-#: With onnx 1.24, as docs/interop.md states them.
+#: With onnx 1.24: how many pass, and how many need each thing that ndview lacks.
 OUTCOMES = {
     "MatMul": {"passed": 7},
     "Gemm": {"passed": 22},
@@ -330,6 +330,6 @@ def test_generated_cases_of_elementwise_operators():
     outcomes = collections.Counter()
     for operator, f in ELEMENTWISE.items():
         outcomes += outcomes_of(operator, lambda _, *x, f=f, **options: [f(*x, **options)])
-    if onnx.__version__.startswith("1.24."):  # as docs/interop.md states them
+    if onnx.__version__.startswith("1.24."):
         lacking = {"rounding toward zero": 7, "mixed dtypes": 6, "strings": 2}
         assert outcomes == {"passed": 293, **lacking}
