@@ -95,7 +95,9 @@ def _decode(path: Path) -> Contest:
     prompt, reply = [1000], replier(ours)
     expected = ours.logits(prompt + reply(prompt)[:-1]).argmax(1)
     rivals = gguf_peers.one_sequence(path, 0, REPLY, _repeats(path))
-    return Contest(partial(reply, prompt), rivals, expected, 0, REPLY * path.stat().st_size)
+    reads_all = "granite" not in path.name  # a token reads only some of the experts
+    bytes_read = REPLY * path.stat().st_size * reads_all
+    return Contest(partial(reply, prompt), rivals, expected, 0, bytes_read)
 
 
 def _decode_after_long_prompt(path: Path) -> Contest:
