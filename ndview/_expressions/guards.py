@@ -15,8 +15,8 @@ over the checks would cost more than a small op does. For a method that reads `s
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
+import inspect
 import itertools
 import operator
 import sys
@@ -30,6 +30,7 @@ import numpy as np
 
 from .._core.handle import Array
 from .._errors import TraceError
+from .coverage import run_noting_code
 from .reach import Names, Reach, has_memory, loads_of, merge, reads_any_attribute
 from .settings import setting_key
 
@@ -61,25 +62,12 @@ class Observer:
         self._name = name
         self._roots = [function, *settings]
         self.reach = Reach(self._roots)
-        self._ran: set[int] | None = None  # the `id` of each code object, if that is known
+        self._ran: set[int] = set()  # the `id` of each code object; empty if that is not known
         self.also_ran: set[int] = set()  # code for which an earlier trace stood in
         self._checksums: list[tuple[Array, int]] = []
 
     def run(self, function: Callable[..., T], /, *positional: Any, **named: Any) -> T:
-        """Also notes which code runs, so that the guard can ignore what only other code reads."""
-        # Not sys.settrace: its hook would be Python code, in which a Ctrl-C could be lost.
-        import cProfile
-
-        if _is_being_profiled():
-            return function(*positional, **named)
-        profile = cProfile.Profile(builtins=False)
-        try:
-            with contextlib.suppress(ValueError):  # another thread has just started one
-                profile.enable()
-            return function(*positional, **named)
-        finally:
-            profile.disable()
-            self._ran = {id(entry.code) for entry in profile.getstats()} or None
+        return run_noting_code(functools.partial(function, *positional, **named), self._ran)
 
     def asks_for_types(self) -> bool:
         """Whether some code calls `type`, which no stand-in for a number could answer rightly."""
@@ -109,14 +97,9 @@ class Observer:
             for key in list(self.reach.contents):
                 if np.may_share_memory(array, self.reach.objects[key]):
                     del self.reach.contents[key]
-        guard = _GuardWriter(self.reach, self._ran and self._ran | self.also_ran).guard(self._roots)
+        ran = self._ran | self.also_ran if self._ran else None
+        guard = _GuardWriter(self.reach, ran).guard(self._roots)
         return guard if guard.holds(self._roots[0], self._roots[1:]) else None
-
-
-def _is_being_profiled() -> bool:
-    """By the user, or by an outer trace. From Python 3.12 on, a profiler takes a tool's place."""
-    monitoring = getattr(sys, "monitoring", None)
-    return bool(sys.getprofile() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID)))
 
 
 def _checksum(array: Array) -> int:
@@ -183,11 +166,14 @@ class _GuardWriter:
         while self._unopened:
             self._open(*self._unopened.pop())
         body = "".join(f"        {line}\n" for line in [*self._lines, "return True"])
-        # Compiled first, since a Ctrl-C in `exec` of a string spoils the process's exit status.
-        exec(compile(_GUARD.format(body), "<guard>", "exec"), self._constants)
+        module = compile(_GUARD.format(body), "<guard>", "exec")
+        code = next(x for x in module.co_consts if isinstance(x, types.CodeType))
+        # Free-threaded Python frees a function and its constants at once only if it is nested.
+        code = code.replace(co_flags=code.co_flags | inspect.CO_NESTED)
+        holds = types.FunctionType(code, self._constants)
         tensors = {key for key, x in self._reach.objects.items() if has_memory(x)}
         called = itertools.filterfalse(self._is_idle, self._reach.functions.values())
-        return Guard(self._constants.pop("guard"), tensors, {id(x.__code__) for x in called})
+        return Guard(holds, tensors, {id(x.__code__) for x in called})
 
     def _is_idle(self, x: Any) -> bool:
         """Whether it is a user's function that the trace is known not to have called."""
