@@ -41,6 +41,8 @@ class Composer:
         is_reasoning = False
         if reasoning:
             reasoning, is_reasoning = self._reasoning_after(tokens, reasoning, controls)
+        if calls and (controls.is_constrained or controls.has_strict_calls):
+            calls = calls._replace(other_start="")  # after which no schema would hold
         markup = Markup(reasoning, calls if controls.has_calls else None)
         constraint = None
         if controls.is_constrained or controls.has_strict_calls:

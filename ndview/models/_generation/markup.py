@@ -43,6 +43,7 @@ class Calls(NamedTuple):
     is_bare: bool = False  # whether a reply that is a JSON object needs no marker
     fields: Fields | None = None  # unless the arguments are a JSON object
     whole: re.Pattern[str] = WHOLE_JSON
+    other_start: str = ""  # what some of these models write, whatever their template asks for
 
 
 class Markup(NamedTuple):
@@ -52,7 +53,7 @@ class Markup(NamedTuple):
     def markers(self) -> list[str]:
         markers = [*self.reasoning[:3], *self.reasoning.wrappers] if self.reasoning else []
         if calls := self.calls:
-            markers += [*calls[:3], calls.fields.quote if calls.fields else ""]
+            markers += [*calls[:3], calls.other_start, calls.fields.quote if calls.fields else ""]
         return markers
 
 
@@ -102,7 +103,9 @@ _CALLS = {
     "[ARGS]": Calls(_MISTRAL, "", f"{_MISTRAL}NAME([CALL_ID]ID)[ARGS]ARGUMENTS", _read_named),
     _MISTRAL: Calls(_MISTRAL, "", f'{_MISTRAL}( )[{{{_FIELDS}(, "id": "ID")}}]', _read_json),
     # Granite 3
-    "<|tool_call|>": Calls("<|tool_call|>", "", f"<|tool_call|>[{{{_FIELDS}}}]", _read_json),
+    "<|tool_call|>": Calls(
+        "<|tool_call|>", "", f"<|tool_call|>[{{{_FIELDS}}}]", _read_json, other_start="<tool_call>"
+    ),
     # Gemma 4
     "<|tool_call>": Calls(
         "<|tool_call>",

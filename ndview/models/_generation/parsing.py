@@ -49,7 +49,9 @@ class ReplyParser:
         fields = self._calls.fields if self._calls else None
         self._quote = (write(fields.quote), fields.quote) if fields else ("", "")
         self._needs_types = fields and not fields.quote
-        self._markers = [self._call] if self._calls else []
+        starts = [self._call, write(self._calls.other_start)] if self._calls else []
+        self._starts = [*filter(None, starts)]
+        self._markers = [*self._starts]
         self._state = self._in_reasoning if is_reasoning else self._at_start
         self._held, self._parts, self._is_last = "", Parts(), False
         self._skips_space = is_reasoning
@@ -89,10 +91,10 @@ class ReplyParser:
     def _in_content(self) -> bool:
         text, found, space = self._take_until(self._markers)
         self._say(text)
-        if found and found == self._call:
+        if found in self._starts:
             self._space = space or self._space
             self._opener, self._state = found, self._in_call
-        self._skips_space |= bool(found) and found != self._call
+        self._skips_space |= bool(found) and found not in self._starts
         return bool(found)
 
     def _in_call(self) -> bool:

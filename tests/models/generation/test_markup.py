@@ -73,6 +73,7 @@ REPLIES = [
         [NOTE, ADD],
     ),
     ("granite", f"<|tool_call|>[{ADD_JSON}]", "", "", [ADD]),
+    ("granite", f"<tool_call>[{ADD_JSON}]", "", "", [ADD]),
     ("granite", "<think>a</think><response>b c</response>", "a", "b c", []),
     ("granite", "a <response>", "", None, []),
     ("qwen3.5", f"<think>a</think>b\n{tagged('add', a=1, b=2)}", "a", "b", [ADD]),
