@@ -1,5 +1,6 @@
 """Ctrl-C at a chosen moment."""
 
+import gc
 import signal
 
 
@@ -8,11 +9,14 @@ class Alarm:
 
     def __enter__(self):
         self._previous_handler = signal.signal(signal.SIGALRM, self._ring)
+        # Hypothesis leaves one, and Python drops an exception that is raised in it.
+        self._gc_callbacks, gc.callbacks[:] = gc.callbacks[:], []
         return self
 
     def __exit__(self, *_):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, self._previous_handler)
+        gc.callbacks[:] = self._gc_callbacks
 
     def interrupt(self, call, seconds):
         """Repeats the call until the alarm rings. It returns only if the interrupt was lost.
