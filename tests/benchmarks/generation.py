@@ -19,7 +19,7 @@ from . import gguf_peers, peers
 from .contest import Contest, Row
 from .gguf_files import gguf_file
 
-_FOLDER = "build/models"  # where the files are made, once
+FOLDER = "build/models"  # where the files are made, once
 _MODELS = {
     "SmolLM2-135M": "smollm2",
     "SmolLM2-360M": "smollm2_360m",
@@ -37,7 +37,7 @@ def model_file(model: str, file_type: str) -> Path:
     if not all(map(peers.find, ["gguf", "tokenizers", "huggingface_hub"])):
         raise Error("needs gguf and the models extra")
     try:
-        return gguf_file(_FOLDER, f"{_MODELS[model]}-{file_type.lower()}", gguf_peers.quantiser())
+        return gguf_file(FOLDER, f"{_MODELS[model]}-{file_type.lower()}", gguf_peers.quantiser())
     except OSError as error:
         raise Error(f"cannot fetch the model ({type(error).__name__})") from None
 
@@ -46,7 +46,8 @@ def model_file(model: str, file_type: str) -> Path:
 def _check_logits(path: Path) -> None:
     """Against the same weights, unpacked."""
     with Generator(path) as ours, Generator(path, format="float16") as unpacked:
-        tokens = ours.tokenize("The quick brown fox jumps over the lazy dog.")
+        text = "The quick brown fox jumps over the lazy dog."
+        tokens = ours.tokenize(text) if ours.has_chat_template else _random_tokens(10)
         expected = unpacked.logits(tokens)
         off = np.linalg.norm(ours.logits(tokens) - expected) / np.linalg.norm(expected)
     if not off <= _MOST_ERROR:
@@ -115,7 +116,7 @@ def _many_callers(path: Path) -> Contest:
 
 
 _DECODE, _MANY = f"reply of {REPLY}", f"{CALLERS} replies of {REPLY}"
-_WORK: dict[str, Callable[[Path], Contest]] = {
+WORK: dict[str, Callable[[Path], Contest]] = {
     **{f"prompt of {length}": partial(_prompt, length) for length in (256, 512, _LONG)},
     _DECODE: _decode,
     f"reply after {_LONG}": _decode_after_long_prompt,
@@ -127,7 +128,7 @@ def _rows(model: str, work: str, **targets: float) -> list[Row]:
     """A row for each file type."""
 
     def prepare(file_type: str) -> Contest:
-        return _WORK[work](model_file(model, file_type))
+        return WORK[work](model_file(model, file_type))
 
     return [
         Row(f"{model} {file_type}, {work}", target, partial(prepare, file_type))
