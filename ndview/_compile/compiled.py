@@ -38,7 +38,8 @@ class _Traces:
     def call(
         self, function: Callable[..., R], positional: tuple[Any, ...], named: dict[str, Any]
     ) -> R:
-        if this_thread.recorder or this_thread.trace:  # it becomes part of the outer function
+        thread = this_thread.__dict__
+        if thread["recorder"] or thread["trace"]:  # it becomes part of the outer function
             return function(*positional, **named)
         signature = Signature(self.name, positional, named, self._pinned)
         traced = self.cache.get(tuple(signature.key), function, signature.settings)

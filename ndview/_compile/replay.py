@@ -6,13 +6,11 @@ included. So a call costs no more for closing over hundreds of frozen weights.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.cuda.devices import Device
 from .._core.handle import (
     Constant,
     Handle,
@@ -37,6 +35,7 @@ from .ops import BYTE, SHIFT, Access, Buffer, Role, live_ops
 from .recorder import Recorder
 
 _AN_ARRAY = np.empty(0)
+_new, _NULL = ffi.new, ffi.NULL
 _POINTERS = ffi.typeof("void *[]")
 _BYTES = ffi.typeof("char[]")
 _SHIFTS = ffi.typeof("int64_t[]")
@@ -136,8 +135,13 @@ class Replay:
         for slot, low, high in self._reaches:
             _require_inside(arguments[slot], low, high)
 
-        made = list(itertools.starmap(_allocate, self._allocations))
-        shifts = ffi.new(_SHIFTS, self._shift_count) if self._shift_count else ffi.NULL
+        made = []
+        for nbytes, device in self._allocations:
+            is_small = device is None and nbytes <= _UNALIGNED_BYTES
+            made.append(
+                Storage(_new(_BYTES, nbytes), nbytes) if is_small else new_storage(nbytes, device)
+            )
+        shifts = _new(_SHIFTS, self._shift_count) if self._shift_count else _NULL
         operands = arguments + numbers if numbers else arguments
         if self._program.device is None:
             self._run_on_cpu(operands, made, shifts)
@@ -207,12 +211,6 @@ class Replay:
                 result = buffer.source if is_whole else _view_of(buffer.source, layout, offset)
             results.append(result)
         return results
-
-
-def _allocate(nbytes: int, device: Device) -> Storage:
-    if device is None and nbytes <= _UNALIGNED_BYTES:
-        return Storage(ffi.new(_BYTES, nbytes), nbytes)
-    return new_storage(nbytes, device)
 
 
 def _whole_of(captured: Buffer) -> Access:

@@ -255,6 +255,11 @@ def entry_of(layout: Layout) -> Layout:
 
 
 @_cached
+def element_of(layout: Layout) -> Layout:
+    return layout.with_axes([])
+
+
+@_cached
 def transposed(op: str, layout: Layout, axes: Shape | None = None) -> Layout:
     """With the axes in the given order, or reversed."""
     if axes is None:

@@ -30,7 +30,7 @@ from .._core.handle import (
     new_storage,
     this_thread,
 )
-from .._core.layout import Layout
+from .._core.layout import Layout, element_of
 from .._core.locks import Hold, hold_storages
 from .._core.program import SMALL_RESULT_BYTES, Plan, Rule, written_flags
 from .._core.storage import FROZEN, LOCAL, SHARED, VALUE, Storage, TracedStorage, allocate, new_lock
@@ -223,12 +223,13 @@ def _new_result(
     return view
 
 
-def value_at(view: H, layout: Layout, offset: int) -> H | None:
-    """The 0-d `layout` that is `offset` bytes into a view, as a value; None if that takes an op."""
+def value_at(view: H, offset: int) -> H | None:
+    """The element that is `offset` bytes into a view, as a value; None if that takes an op."""
     thread, storage = this_thread.__dict__, view._storage
     is_plain = view._owner is thread["token"] and storage.is_host_memory and storage.lock is None
     if not is_plain or thread["recorder"] or thread["trace"]:
         return None
+    layout = element_of(view._layout)
     value: H = _new_result(layout, type(view), view._owner, [])
     _copy_bytes(value._pointer, view._pointer + offset, layout.nbytes)
     value._storage.read_only = VALUE

@@ -52,6 +52,18 @@ def select(layout: Layout, index: Any) -> tuple[Layout, int, list[Shift]]:
     return selected, offset if selected.size else 0, shifts
 
 
+def element_offset(layout: Layout, index: tuple[Any, ...]) -> int | None:
+    """In bytes, if the index is an int within range for each axis."""
+    shape, offset = layout.shape, 0
+    if len(index) != len(shape):
+        return None
+    for axis, item in enumerate(index):
+        if type(item) is not int or not -shape[axis] <= item < shape[axis]:
+            return None
+        offset += item % shape[axis] * layout.strides[axis]
+    return offset
+
+
 def _is_tensor(item: Any) -> bool:
     """Whether it indexes by picking elements. As in PyTorch, a 0-d integer acts as an int."""
     if isinstance(item, Handle):

@@ -41,19 +41,23 @@ class Floats:
         self, floats: list[float], wanted: Iterable[Constant]
     ) -> list[Constant] | None:
         """What a call passes in place of the `wanted` operands. None if it needs another trace."""
-        numbers = floats.copy()
-
-        def evaluate(formula: _Formula) -> Any:
-            compute, arguments = formula
-            return compute([x if place is None else numbers[place] for place, x in arguments])
-
+        numbers, operands = floats.copy(), []
         try:
             for formula in self.derived:
-                numbers.append(evaluate(formula))
+                numbers.append(_evaluate(formula, numbers))
         except ArithmeticError:  # which the function may catch
             return None
-        operands = [evaluate(self.operands[x]) for x in wanted]
+        for each in wanted:  # a comprehension would cost a call
+            operands.append(_evaluate(self.operands[each], numbers))
         return operands if all(operands) else None
+
+
+def _evaluate(formula: _Formula, numbers: list[Any]) -> Any:
+    compute, sources = formula
+    arguments = []
+    for place, fixed in sources:
+        arguments.append(fixed if place is None else numbers[place])
+    return compute(arguments)
 
 
 def _formula(compute: Compute, numbers: Sequence[Any]) -> _Formula:

@@ -49,6 +49,7 @@ def apply(
     return execute(op, _plan, operands, (), out, for_arrays)
 
 
+@functools.cache
 def as_operator(op: str) -> Operator:
     """`view <op> other`. It gives what `apply` would, in fewer steps for a view or a number."""
 

@@ -73,8 +73,9 @@ class Fused:
         return reduce_decorated(self, fuse, protocol)
 
     def __call__(self, *positional: Any, out: Any = None, **named: Any) -> Any:
-        name, arguments = self.__name__, [*positional, *named.values()]
-        if this_thread.trace and any(isinstance(x, Symbol) for x in arguments):
+        name, thread = self.__name__, this_thread.__dict__
+        arguments = [*positional, *named.values()] if named else [*positional]
+        if thread["trace"] and any(isinstance(x, Symbol) for x in arguments):
             return self._inline(positional, named, out)
         signature: list[object] = []
         settings: list[Any] = []
@@ -82,7 +83,7 @@ class Fused:
         for place, x in enumerate(arguments):
             if isinstance(x, Handle):
                 signature.append((x._layout.dtype,))
-            elif _is_number_argument(x):
+            elif type(x) is float or _is_number_argument(x):
                 if type(x) is TracedFloat:
                     numbers = numbers or [y if is_scalar(y) else None for y in arguments]
                     arguments[place] = x = example_of(x) if this_thread.recorder else value_of(x)
@@ -96,8 +97,11 @@ class Fused:
                 signature.append(setting_key(name, x))
                 settings.append(x)
 
-        body, values = self._body_for((*signature, *named), arguments, named, settings)
-        if outer := this_thread.trace or this_thread.recorder:
+        key, values = (*signature, *named) if named else tuple(signature), arguments
+        body = self._bodies.get(key, self._function, settings)
+        if body is None or body.derived:
+            body, values = self._body_for(key, arguments, named, settings)
+        if outer := thread["trace"] or thread["recorder"]:
             outer.observer.also_ran |= body.codes
         inputs, attributes = body.operands(values)
         for at in body.number_inputs if numbers else ():

@@ -11,12 +11,18 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from .._core.handle import Handle, Tensor, running_eagerly, this_thread
-from .._core.layout import entry_of
+from .._core.layout import element_of, entry_of
 from .._core.storage import FROZEN, SHARED, VALUE, TracedStorage
 from .._dispatch.execute import execute, holding, value_at
-from .._dispatch.indexing import as_index_tensor, holds_tensors, select, split_off_tensors
+from .._dispatch.indexing import (
+    as_index_tensor,
+    element_offset,
+    holds_tensors,
+    select,
+    split_off_tensors,
+)
 from .._dtypes import REALS, require_dtype
-from .._errors import DTypeError
+from .._errors import ArgumentError, DTypeError
 from .._expressions.operators import Operators
 from .._native import lib
 from .._ops import gather
@@ -26,6 +32,7 @@ from .readable import Readable
 V = TypeVar("V", bound=Handle)
 
 _ELLIPSIS = type(...)
+_NO_TENSORS: dict[int, Tensor] = {}
 _ONE_PICK = np.zeros((), np.int64)
 
 
@@ -33,19 +40,23 @@ class Indexed(Readable, Operators):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> Self:
-        layout = self._layout
-        extent = layout.shape[0] if layout.shape and layout.size else 0
-        if type(index) is int and -extent <= index < extent:  # shortcuts, for one entry
-            entry, offset = entry_of(layout), index % extent * layout.strides[0]
-            if entry.shape:
-                return self._with_layout(entry, offset)
-            if (value := value_at(self, entry, offset)) is not None:
-                return value
+        layout, tensors = self._layout, _NO_TENSORS
+        if type(index) is int and layout.size and layout.shape:  # shortcuts, for plain integers
+            extent = layout.shape[0]
+            offset = index % extent * layout.strides[0] if -extent <= index < extent else None
+            if offset is not None and len(layout.shape) > 1:
+                return self._with_layout(entry_of(layout), offset)
+        else:
+            offset = element_offset(layout, index) if type(index) is tuple else None
 
-        if holds_tensors(index):
+        if offset is not None:
+            if (value := value_at(self, offset)) is not None:
+                return value
+            view = self._with_layout(element_of(layout), offset)
+        elif holds_tensors(index):
             view, tensors = self._split_index(index)
         else:
-            view, tensors = self._selected(index), {}
+            view = self._selected(index)
             if view._layout.shape or not _names_an_element(index):
                 return view
         if self._storage.state is SHARED and _is_reading_for_an_update(sys._getframe(1)):
@@ -57,8 +68,10 @@ class Indexed(Readable, Operators):
             return
         if holds_tensors(index):
             gather.scatter("assignment", *self._split_index(index), value)
-        else:
-            assign("assignment", self._selected(index), value)
+            return
+        if isinstance(value, Indexed) and value._storage is self._storage and value.ndim:
+            _refuse_shuffle(sys._getframe(1))
+        assign("assignment", self._selected(index), value)
 
     def _add_at(self, index: Any, values: Any) -> None:
         op = "add_at"
@@ -75,7 +88,7 @@ class Indexed(Readable, Operators):
         if tensors:
             picked = gather.gather("indexing", self, tensors, None, self._local_class)
             return picked
-        if (value := value_at(self, self._layout, 0)) is not None:
+        if (value := value_at(self, 0)) is not None:
             return value
         if this_thread.trace and this_thread.trace.only_reads(self):
             return self
@@ -146,6 +159,20 @@ def _names_an_element(index: Any) -> bool:
     if not isinstance(index, tuple):
         return index is not ... and not isinstance(index, str)
     return _ELLIPSIS not in map(type, index)
+
+
+def _refuse_shuffle(caller: FrameType) -> None:
+    """A shuffle swaps rows by `x[i], x[j] = x[j], x[i]`, which loses one, since rows are views.
+
+    Python's is in the caller's frame. NumPy's has no frame, so the caller is in a call of it.
+    """
+    code = caller.f_code
+    is_assigning = dis.opname[code.co_code[caller.f_lasti]].startswith("STORE_")
+    if code.co_qualname == "Random.shuffle" or ("shuffle" in code.co_names and not is_assigning):
+        raise ArgumentError(
+            "shuffle: rows are views, so swapping them would lose some; use "
+            "v[...] = v[rng.permutation(len(v))]"
+        )
 
 
 # Python runs `shared[index] += x` as a read, an `__iadd__` on what was read, and a write. Where the

@@ -211,8 +211,8 @@ class View(Indexed, Foreign):
             return elementwise.apply(op, operands, None, LocalView)
         if not self._is_value():
             return elementwise.apply(op, operands, self)
-        result = elementwise.apply(op, operands, None, LocalView)
-        return result if result.ndim else as_value(result)
+        result: Any = elementwise.as_operator(op)(*operands)
+        return result if result is NotImplemented or result._layout.shape else as_value(result)
 
     # The commonest operators go straight to their ops.
     __add__ = elementwise.as_operator("add")

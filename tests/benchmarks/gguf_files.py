@@ -17,7 +17,7 @@ import numpy as np
 
 import ndview as nd
 
-from ..models.generation import experts
+from ..models.generation import experts, tiny
 from ..weights import BLOCKS, set_scales
 from .timing import Array
 
@@ -160,17 +160,9 @@ def _write_llama(
     writer = gguf.GGUFWriter(path, config.get("model_type", "llama"))
     writer.add_name(title)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    tiny.add_config(writer, config)
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     writer.add_vocab_size(config["vocab_size"])
-    experts.add_config(writer, config)
     _add_tokenizer(writer, config["vocab_size"], repo)
     for name, values in tensors:
         if values.ndim == 1 or "gate_inp" in name:

@@ -32,6 +32,18 @@ def test_shuffles_are_numpys(handle):
     assert sorted(view.tolist()) == list(range(10))
 
 
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("source", [random.Random, np.random.default_rng, np.random.RandomState])
+def test_a_shuffle_of_rows_is_refused_before_it_loses_one(handle, source):
+    rows = np.arange(12).reshape(6, 2)
+    view = handle(rows.copy())
+    with pytest.raises(nd.Error, match="permutation"):
+        source(0).shuffle(view)
+    assert view.tolist() == rows.tolist()
+    view[0] = view[1]
+    assert view[0].tolist() == [2, 3]
+
+
 def test_a_value_does_not_follow_its_element(handle):
     view, seen = handle([0, 0]), []
     for _ in range(3):

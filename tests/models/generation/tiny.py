@@ -133,7 +133,7 @@ def write_gguf(path, config, keys=None, extra_tensors=None, type_of=lambda name:
     gguf = pytest.importorskip("gguf")
     family = _GGUF_NAMES.get(config["model_type"], config["model_type"])
     writer = gguf.GGUFWriter(path, family)
-    _add_config(writer, config)
+    add_config(writer, config)
     for key, value in (keys or {}).items():
         types = gguf.GGUFValueType
         writer.add_key_value(
@@ -160,7 +160,7 @@ def write_gguf(path, config, keys=None, extra_tensors=None, type_of=lambda name:
     return path
 
 
-def _add_config(writer, config):
+def add_config(writer, config):
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
