@@ -71,10 +71,10 @@ def _method(function: Callable[..., Any], reflected: bool = False, pins: bool = 
         operands, floats = [*others, self] if reflected else [self, *others], self._floats
         is_followed = all(type(x) in (int, float) or self._is_beside(x) for x in others)
         if not pins and is_followed and this_thread.recorder:
+            sources = [x._sources for x in operands if type(x) is TracedFloat]
             with contextlib.suppress(ArithmeticError):
                 example = function(*map(example_of, operands))
                 floats.derived.append(_formula(lambda numbers: function(*numbers), operands))
-                sources = [x._sources for x in operands if type(x) is TracedFloat]
                 place = floats.count + len(floats.derived) - 1
                 return TracedFloat(floats, frozenset().union(*sources), place, example)
         return function(*map(value_of, operands), **options)

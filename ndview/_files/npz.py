@@ -50,6 +50,8 @@ def read(reader: Reader) -> dict[str, Member]:
 def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
     if any(name.rpartition("/")[2] == "data.pkl" for name in archive.namelist()):
         raise FormatError("it is a PyTorch pickle, and ndview never unpickles; use safetensors")
+    if len({info.header_offset for info in archive.infolist()}) < len(archive.infolist()):
+        raise FormatError("two members start at one place, so one overlaps another")
     members = {}
     unclaimed_bytes = whole.size
     for info in archive.infolist():

@@ -95,16 +95,19 @@ class _Answer:
 
 
 async def _read(request: Request) -> bytes:
-    body = bytearray()
+    async def whole() -> bytes:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limits.MOST_BODY_BYTES:
+                raise ApiError(413, f"the body has over {limits.MOST_BODY_BYTES:,} bytes")
+        return bytes(body)
+
     try:
         async with asyncio.timeout(limits.STALL_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limits.MOST_BODY_BYTES:
-                    raise ApiError(413, f"the body has over {limits.MOST_BODY_BYTES:,} bytes")
+            return await whole()
     except TimeoutError:
         raise ApiError(408, f"the body took over {limits.STALL_SECONDS} s to come") from None
-    return bytes(body)
 
 
 async def _race(*runners: Awaitable[object]) -> None:

@@ -5,6 +5,7 @@ Ours time whole calls of `Generator`, so scheduling, sampling and text count.
 
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -96,7 +97,9 @@ def _decode(path: Path) -> Contest:
     prompt, reply = [1000], replier(ours)
     expected = ours.logits(prompt + reply(prompt)[:-1]).argmax(1)
     rivals = gguf_peers.one_sequence(path, 0, REPLY, _repeats(path))
-    reads_all = "granite" not in path.name  # a token reads only some of the experts
+    reads_all = not re.search(
+        "granite|gpt_oss", path.name
+    )  # a token reads only some of the experts
     bytes_read = REPLY * path.stat().st_size * reads_all
     return Contest(partial(reply, prompt), rivals, expected, 0, bytes_read)
 
@@ -137,7 +140,7 @@ def _rows(model: str, work: str, **targets: float) -> list[Row]:
 
 
 _SMALL_PROMPT = 2.0 if peers.has_vnni() else 1.3
-_CODED = ["IQ3_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "MXFP4"]
+_CODED = ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M", "MXFP4"]
 
 ROWS = [
     *_rows("SmolLM2-1.7B", "prompt of 512", Q4_K_M=1.7, Q8_0=1.8),

@@ -44,7 +44,12 @@ _WIDE = {
     "rope_theta": 10000.0,
 }
 #: llama.cpp quantises to most of these only with calibration data, so their blocks are random.
-_RANDOM_SCALES = {"iq3_s": 1e-4, "iq2_xs": 4e-4, "iq2_xxs": 4e-4, "iq1_s": 3e-3, "mxfp4": 4e-3}
+_RANDOM_SCALES = {
+    **dict.fromkeys(["iq3_s", "iq3_xxs"], 1e-4),
+    **dict.fromkeys(["iq2_s", "iq2_xs", "iq2_xxs"], 4e-4),
+    **dict.fromkeys(["iq1_s", "iq1_m"], 3e-3),
+    "mxfp4": 4e-3,
+}
 
 
 def gguf_file(folder: str | os.PathLike[str], name: str, quantiser: Path | None = None) -> Path:

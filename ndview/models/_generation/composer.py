@@ -41,11 +41,12 @@ class Composer:
         is_reasoning = False
         if reasoning:
             reasoning, is_reasoning = self._reasoning_after(tokens, reasoning, controls)
-        if calls and (controls.is_constrained or controls.has_strict_calls):
+        is_constrained = controls.is_constrained or controls.has_strict_calls
+        if calls and is_constrained:
             calls = calls._replace(other_start="")  # after which no schema would hold
         markup = Markup(reasoning, calls if controls.has_calls else None)
         constraint = None
-        if controls.is_constrained or controls.has_strict_calls:
+        if is_constrained:
             constraint = self._grammars.constraint(controls, markup, is_reasoning, ends)
         rules = Rules(self._context, ends, markup, is_reasoning, constraint)
         return Reply(tokens, controls, self._tokenizer, rules, streams)

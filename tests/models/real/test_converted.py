@@ -1,5 +1,6 @@
 """Files from llama.cpp's own converter, and its own copies of published vocabularies."""
 
+import copy
 import re
 import unicodedata
 from pathlib import Path
@@ -12,6 +13,7 @@ from ndview.models import Generator
 from ndview.models._loading.gguf_tokenizer import GgufVocabulary
 
 from .. import saved
+from ..generation import tiny, vocabularies
 from ..generation.dictation import composer_of, dictate
 from ..generation.templates import TOOLS, USER
 from ..generation.tiny import random_tokens
@@ -24,10 +26,20 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("name", ["qwen3_5", "qwen3_5_moe", "gemma4_shared", "gemma4_experts"])
+_SAVED = ["qwen3_5", "qwen3_5_moe", "gemma4_shared", "gemma4_experts"]
+_WRITTEN = ["granite", "granitemoe", "qwen3_moe", "gpt_oss"]
+
+
+@pytest.mark.parametrize("name", _SAVED + _WRITTEN)
 def test_a_file_gives_the_logits_of_its_folder_and_of_llama_cpp(tmp_path, name):
-    saved.save(tmp_path, saved.config_of(name))
-    path = convert(tmp_path, tmp_path / "x.gguf", "f32", *["--no-mtp"] * ("qwen" in name))
+    if name in _SAVED:
+        saved.save(tmp_path, saved.config_of(name))
+    else:
+        config = copy.deepcopy(tiny.config_of(name))
+        if name == "gpt_oss":  # llama.cpp always truncates YaRN's range
+            config["rope_scaling"]["truncate"] = True
+        saved.save(tmp_path, pytest.importorskip("transformers").AutoConfig.for_model(**config))
+    path = convert(tmp_path, tmp_path / "x.gguf", "f32", *["--no-mtp"] * ("qwen3_5" in name))
     tokens = random_tokens(70)
     logits = Generator(path).logits(tokens)
     np.testing.assert_allclose(logits, Generator(tmp_path).logits(tokens), rtol=0, atol=1e-4)
@@ -76,3 +88,20 @@ def test_a_call_that_the_published_template_writes_is_read_back(name, template, 
             _, reply = dictate(composer, [USER], tokens, tool_choice=choice, **options)
             assert (reply.reasoning, reply.content) == ("so", "")
             assert [each[:2] for each in reply.tool_calls] == [call]
+
+
+def test_a_call_that_gpt_oss_s_published_template_writes_is_read_back():
+    plain = vocabularies.tokenizer_of("gpt-4o")
+    backend = type(plain).from_str(plain.to_str())
+    markers = "start channel constrain message end call return"
+    backend.add_special_tokens([f"<|{x}|>" for x in markers.split()])
+    source = Path(SOURCE, "models/templates/openai-gpt-oss-120b.jinja").read_text()
+    composer = composer_of(backend, source, [backend.token_to_id("<|call|>")])
+    tools = [x | {"function": {"description": "A tool."} | x["function"]} for x in TOOLS]
+    function = {"name": "add", "arguments": {"a": 1, "b": 2}}
+    turn = {"role": "assistant", "thinking": "so", "tool_calls": [{"function": function}]}
+    prompt, whole = (composer._prompts.encode(x, {"tools": tools}) for x in ([USER], [USER, turn]))
+    assert whole[: len(prompt)] == prompt
+    _, reply = dictate(composer, [USER], whole[len(prompt) :], tools=tools)
+    assert (reply.reasoning, reply.content) == ("so", "")
+    assert [each[:2] for each in reply.tool_calls] == [("add", {"a": 1, "b": 2})]

@@ -1,4 +1,4 @@
-"""A few random layers of Qwen3.5 and of Gemma 4, as wide as their 2B models', beside llama.cpp."""
+"""A few random layers of Qwen3.5, Gemma 4 and gpt-oss, as wide as their 2B, E2B and 20B models."""
 
 import subprocess
 import tempfile
@@ -34,13 +34,21 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "use_double_wide_mlp": True,
         "vocab_size_per_layer_input": 4096,
     },
+    "gpt-oss": {
+        "model_type": "gpt_oss",
+        "hidden_size": 2880,
+        "intermediate_size": 2880,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 64,
+        "num_local_experts": 32,
+    },
 }
+_FILE_TYPES = {"Qwen3.5": "Q4_K_M", "Gemma 4": "Q4_K_M", "gpt-oss": "MXFP4_MOE"}
 
 
 def model_file(name: str) -> Path:
-    """As Q4_K_M."""
-    config = _COMMON | _CONFIGS[name]
-    path = Path(FOLDER, f"random_{config['model_type']}-q4_k_m.gguf")
+    config, file_type = _COMMON | _CONFIGS[name], _FILE_TYPES[name].lower()
+    path = Path(FOLDER, f"random_{config['model_type']}-{file_type}.gguf")
     if path.exists():
         return path
     if not (converter.SOURCE and (transformers := peers.find("transformers"))):
@@ -49,10 +57,14 @@ def model_file(name: str) -> Path:
     transformers.set_seed(0)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         folder, stated = Path(scratch), transformers.AutoConfig.for_model(**config)
-        transformers.AutoModelForCausalLM.from_config(stated).half().save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_config(stated, dtype="float16")
+        for key, values in model.state_dict().items():
+            if name == "Gemma 4" and "q_norm" in key:  # it has no other scale for its scores
+                values *= len(values) ** -0.5
+        model.save_pretrained(folder)
         options = ["--no-mtp"] * (name == "Qwen3.5")
         halves = converter.convert(folder, folder / "f16.gguf", "f16", *options)
-        command = [gguf_peers.quantiser(), halves, folder / path.name, "q4_k_m"]
+        command = [gguf_peers.quantiser(), halves, folder / path.name, file_type]
         subprocess.run(command, check=True, capture_output=True)
         return (folder / path.name).replace(path)
 
@@ -62,7 +74,7 @@ def _contest(name: str, work: str) -> Contest:
 
 
 ROWS = [
-    Row(f"{name} layers Q4_K_M, {work}", target, partial(_contest, name, work))
-    for name in _CONFIGS
+    Row(f"{name} layers {file_type}, {work}", target, partial(_contest, name, work))
+    for name, file_type in _FILE_TYPES.items()
     for work, target in [("prompt of 512", 1.3), (f"reply of {REPLY}", 1.1)]
 ]
