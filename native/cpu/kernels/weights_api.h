@@ -29,6 +29,7 @@ enum { NDV_PREFETCH_STREAMS = 4 };
 typedef struct {
     int64_t window; /* in bytes, a power of two, or 0 to go in order */
     int64_t ahead;  /* bytes in front of the kernel's reads, or 0 to leave it all to the hardware */
+    bool is_non_temporal; /* with a window: the weight then displaces nothing from L2 and L3 */
 } ndv_prefetching;
 
 /* out (rows x cols) = x (rows x k) times the first `cols` rows of one panel, transposed, + bias. */

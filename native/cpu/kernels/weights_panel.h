@@ -129,14 +129,20 @@ typedef struct {
     uint64_t done, due; /* bytes of it that have been fetched, and that should have been by now */
     int64_t share;
     uint64_t window;
+    bool is_non_temporal;
 } weight_fetcher;
 
 /* For a kernel that takes `shares` steps to use up `bytes` of the weight. */
 INLINE weight_fetcher start_fetching(const ndv_panel_product *p, int64_t bytes, int64_t shares) {
     const ndv_prefetching how = p->prefetching;
     const uint64_t read = p->panel - p->range, due = read + how.ahead;
-    return (weight_fetcher){p->range, how.ahead ? p->range_bytes : 0, read ? due & -FETCH_UNIT : 0,
-                            due,      ceil_div(bytes, shares),        how.window};
+    return (weight_fetcher){p->range,
+                            how.ahead ? p->range_bytes : 0,
+                            read ? due & -FETCH_UNIT : 0,
+                            due,
+                            ceil_div(bytes, shares),
+                            how.window,
+                            how.is_non_temporal};
 }
 
 INLINE void fetch_in_order(const weight_fetcher *fetcher) {
@@ -146,12 +152,15 @@ INLINE void fetch_in_order(const weight_fetcher *fetcher) {
         __builtin_prefetch(from + at);
 }
 
-INLINE void fetch_as_streams(weight_fetcher *fetcher) {
+INLINE void fetch_as_streams(weight_fetcher *fetcher, bool is_non_temporal) {
     NO_UNROLL for (; fetcher->done < fetcher->due; fetcher->done += FETCH_UNIT) {
         const uint64_t within = fetcher->done & (fetcher->window - 1);
         uint64_t line = fetcher->done - within + within / NDV_PREFETCH_STREAMS;
         UNROLL for (int i = 0; i < NDV_PREFETCH_STREAMS; i++) {
-            if (line < fetcher->bytes) __builtin_prefetch(fetcher->start + line, 0, 2);
+            if (line < fetcher->bytes && is_non_temporal)
+                __builtin_prefetch(fetcher->start + line, 0, 0);
+            else if (line < fetcher->bytes)
+                __builtin_prefetch(fetcher->start + line, 0, 2);
             line += fetcher->window / NDV_PREFETCH_STREAMS;
         }
     }
@@ -160,7 +169,9 @@ INLINE void fetch_as_streams(weight_fetcher *fetcher) {
 INLINE void fetch_share(weight_fetcher *fetcher) {
     if (!fetcher->window) fetch_in_order(fetcher);
     fetcher->due += fetcher->share;
-    if (fetcher->window) fetch_as_streams(fetcher);
+    if (fetcher->window)
+        fetcher->is_non_temporal ? fetch_as_streams(fetcher, true)
+                                 : fetch_as_streams(fetcher, false);
 }
 
 /* The same goes for the places of the panel's outputs, and for a bias with a row for each of x's.

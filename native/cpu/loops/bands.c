@@ -51,17 +51,18 @@ void ndv_fill_band(const ndv_banding *how, ndv_band_scratch *scratch, char *band
 
 /* An Intel core reads memory half as fast again from four pages at once as from one. AMD's read
  * best in order. Up to Zen 4, the hardware's prefetcher keeps more reads in flight than ours can,
- * and ours disturbs it, but it follows only a kernel that reads at an even pace. With one row,
- * decoding on a Zen 5 is 5 to 14% quicker with the smallest window than with none. */
+ * and ours disturbs it, but it follows only a kernel that reads at an even pace. On a Zen 5,
+ * decoding is 5 to 14% quicker with the smallest window than with none, and 5% more if the weight
+ * leaves the rest of the step in the caches. */
 ndv_prefetching ndv_choose_prefetching(const ndv_banding *how, int64_t rows) {
-    enum { PAGE = 4096, MOST_EVEN_ROWS = 4 };
-    const int window = rows == 1 ? NDV_PREFETCH_STREAMS * NDV_CACHE_LINE : 0;
+    enum { PAGE = 4096, FEW_ROWS = 4, SMALLEST_WINDOW = NDV_PREFETCH_STREAMS * NDV_CACHE_LINE };
     const int family = ndv_amd_family();
+    const bool are_few = rows <= FEW_ROWS;
     if (!family) return (ndv_prefetching){NDV_PREFETCH_STREAMS * PAGE, 7 * PAGE};
-    if (family >= NDV_ZEN_5) return (ndv_prefetching){window, 2 * PAGE};
-    const bool is_even =
-        !ndv_is_quantised(how) || (how->code == NDV_FORMAT_q8_0 && rows <= MOST_EVEN_ROWS);
-    return (ndv_prefetching){window, is_even ? 0 : PAGE};
+    if (family >= NDV_ZEN_5)
+        return (ndv_prefetching){are_few ? SMALLEST_WINDOW : 0, 2 * PAGE, are_few};
+    const bool is_even = !ndv_is_quantised(how) || (how->code == NDV_FORMAT_q8_0 && are_few);
+    return (ndv_prefetching){rows == 1 ? SMALLEST_WINDOW : 0, is_even ? 0 : PAGE};
 }
 
 /* A model's weights come from memory, at 8 bytes a cycle. A cycle does two vectors of float32
