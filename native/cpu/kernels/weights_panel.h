@@ -203,17 +203,23 @@ INLINE void fetch_outputs(output_fetcher *fetcher, const ndv_panel_product *p) {
 enum { PANEL_VECTORS = NDV_PANEL_ROWS / LANES };
 typedef vec panel_sums[PANEL_VECTORS];
 
-static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
-    const ndv_rows bias = p->bias;
-    const int64_t rows = p->rows, cols = p->cols;
-    for (int64_t r = 0; r < rows; r++) {
-        char *out = row_of_out(p, r);
+INLINE void write_columns(const ndv_panel_product *p, const panel_sums *sums, int64_t cols) {
+    const ndv_panel_product own = *p; /* or each store would make it read the fields again */
+    for (int64_t r = 0; r < own.rows; r++) {
+        char *out = row_of_out(&own, r);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             const int64_t count = cols - v * LANES, at = v * VECTOR_BYTES;
             if (count <= 0) break;
             vec sum = sums[r][v];
-            if (bias.data) sum += get_some(bias.data + r * bias.row + at, count);
+            if (own.bias.data) sum += get_some(own.bias.data + r * own.bias.row + at, count);
             put_some(out + at, sum, count);
         }
     }
+}
+
+static void write_outputs(const ndv_panel_product *p, const panel_sums *sums) {
+    if (p->cols == NDV_PANEL_ROWS)
+        write_columns(p, sums, NDV_PANEL_ROWS);
+    else
+        write_columns(p, sums, p->cols);
 }
