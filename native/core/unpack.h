@@ -10,6 +10,7 @@
  *   read_u8(block, offset)     one byte, in a word
  *   read_half(block, offset)   a float16, as a real
  *   shift_down(word, bits)     word >> bits
+ *   times(word, factor)        word * factor
  *   to_real(word)              converts, taking the word as signed
  *   as_real(word)              the float with those bits
  *   half_as_real(word)         the float16 with the low 16 of them
@@ -221,16 +222,16 @@ INLINE void take_levels(unpacked_group *group, int q, word entries, int each) {
 /* Bit i of `signs` moves element i to the upper half of the table. */
 INLINE void take_signs(unpacked_group *group, int quads, word signs, const int8_t codes[16]) {
     UNROLL for (int q = 0; q < quads; q++) {
-        const word spread = (signs >> 4 * q & 15) * 0x01020408u & 0x08080808u;
+        const word spread = times(signs >> 4 * q & 15, 0x01020408u) & 0x08080808u;
         group->quads[q] = look_up(codes, group->quads[q] | spread);
     }
 }
 
 /* Each byte has seven signs, and gets the eighth that makes the number of negatives even. */
 INLINE word with_eighth_signs(word signs) {
-    word parity = signs ^ signs >> 4;
-    parity ^= parity >> 2, parity ^= parity >> 1;
-    return signs | (parity << 7 & 0x80808080u);
+    static const int8_t parities[16] = {0,    -128, -128, 0,    -128, 0,    0,    -128,
+                                        -128, 0,    0,    -128, 0,    -128, -128, 0};
+    return signs | look_up(parities, (signs ^ signs >> 4) & 0x0f0f0f0fu);
 }
 
 /* The same, from four fields of seven bits. */
@@ -300,7 +301,7 @@ UNPACK(iq2_xxs) {
 INLINE void move_levels(unpacked_group *group, int first_quad, int quads, word bits) {
     static const int8_t eighths[16] = {9, 17, 25, 0, 0, 0, 0, 0, 7, 15, 23};
     UNROLL for (int q = first_quad; q < first_quad + quads; q++) {
-        group->quads[q] = look_up(eighths, group->quads[q] | (bits & 8) * 0x01010101u);
+        group->quads[q] = look_up(eighths, group->quads[q] | times(bits & 8, 0x01010101u));
     }
 }
 

@@ -51,6 +51,7 @@ DEVICE real read_half(block_in_panel block, size_t offset) {
 }
 
 DEVICE word shift_down(word x, size_t bits) { return x >> bits; }
+DEVICE word times(word x, word factor) { return x * factor; }
 DEVICE real to_real(word x) { return real(int32_t(x)); }
 DEVICE real as_real(word x) { return same_bits<real>(x); }
 DEVICE real half_as_real(word x) { return widen(same_bits<f16>(uint16_t(x))); }

@@ -62,7 +62,7 @@ def model_file(name: str) -> Path:
             if name == "Gemma 4" and "q_norm" in key:  # it has no other scale for its scores
                 values *= len(values) ** -0.5
         model.save_pretrained(folder)
-        options = ["--no-mtp"] * (name == "Qwen3.5")
+        options = ["--no-mtp", "--no-merging"] * (name == "Qwen3.5")
         halves = converter.convert(folder, folder / "f16.gguf", "f16", *options)
         command = [gguf_peers.quantiser(), halves, folder / path.name, file_type]
         subprocess.run(command, check=True, capture_output=True)

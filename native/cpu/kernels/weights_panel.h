@@ -42,6 +42,11 @@ INLINE word shift_down(word x, uint32_t bits) {
     return x >> bits;
 }
 
+INLINE word times(word x, uint32_t factor) {
+    __asm__("" : "+r"(factor)); /* or GCC makes five shifts and additions of it */
+    return x * factor;
+}
+
 INLINE real to_real(word x) { return __builtin_convertvector((i32v)x, real); }
 INLINE real as_real(word x) { return (real)x; }
 

@@ -13,8 +13,15 @@ from pathlib import Path
 SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
 
 _SCRIPT = """
+import sys
+
 import convert_hf_to_gguf
 from conversion.base import TextModel
+from conversion.qwen import Qwen3_5TextModel
+
+if "--no-merging" in sys.argv:  # our own option: ik_llama.cpp reads only the older, separate tensors
+    sys.argv.remove("--no-merging")
+    Qwen3_5TextModel._SHARED_INPUT_MERGES = ()
 
 def prepare(self, vocab_only, usual=TextModel.prepare_metadata):
     self.set_vocab = lambda: None
