@@ -1,7 +1,6 @@
 /* Attention. */
 #include "core/attention.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "api/call.h"
@@ -49,12 +48,6 @@ int ndv_attention(const ndv_view *out, const ndv_view *q, const ndv_view *k, con
     NDV_TRY(BEGIN(&call, __func__, OUTPUT(out), INPUT(q), INPUT(k), INPUT(v)));
     ndv_attention_options options = {0};
     NDV_TRY(ndv_read_options(__func__, &options, sizeof options, given));
-    NDV_TRY(ndv_require_finite(__func__, "scale", options.scale, -DBL_MAX));
-    NDV_TRY(ndv_require_finite(__func__, "softcap", options.softcap, 0));
-    if (fabs(options.scale) > FLT_MAX && out->dtype != NDV_FLOAT64)
-        return ndv_refuse(__func__, NDV_ERROR_ARGUMENT, "scale %g overflows float32",
-                          options.scale);
-
     ndv_attention_attributes how = {options.scale ?: default_scale(q), options.softcap};
     NDV_TRY(read_side(&call, options.window, 0, &how.left));
     NDV_TRY(read_side(&call, options.window, 1, &how.right));

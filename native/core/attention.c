@@ -1,6 +1,8 @@
 /* Holds an attention instruction, and the indices in it, to the contract in attention.h. */
 #include "core/attention.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "core/attributes.h"
@@ -190,6 +192,19 @@ static int check_host_indices(const ndv_attention_call *call) {
 
 /* ---- Attributes, dtypes and shapes ---- */
 
+static int check_reals(const ndv_attention_attributes *options, ndv_dtype dtype) {
+    if (!isfinite(options->scale))
+        return ndv_fail(NDV_ERROR_ARGUMENT, "scale must be finite, not %g", options->scale);
+    if (fabs(options->scale) > FLT_MAX && dtype != NDV_FLOAT64)
+        return ndv_fail(NDV_ERROR_ARGUMENT, "scale %g overflows float32; use float64 operands",
+                        options->scale);
+    if (!(isfinite(options->softcap) && options->softcap >= 0))
+        return ndv_fail(NDV_ERROR_ARGUMENT,
+                        "softcap must be positive and finite, or 0 for none, not %g",
+                        options->softcap);
+    return NDV_OK;
+}
+
 static int check_attributes(const ndv_instruction *in) {
     NDV_TRY(require_attributes(in->attribute_count == NDV_WORDS(ndv_attention_attributes)));
     const ndv_attention_attributes *options = (const ndv_attention_attributes *)in->attributes;
@@ -201,10 +216,13 @@ static int check_attributes(const ndv_instruction *in) {
         within(options->left, 0, NDV_UNBOUNDED) && within(options->right, 0, NDV_UNBOUNDED)));
     NDV_TRY(require(packed_keys + slots + pages <= 1, NDV_ERROR_ARGUMENT,
                     "give at most one of cu_seqlens_k, cache_batch_idx and block_table"));
-    NDV_TRY(require(lengths ? !packed_keys : !pages, NDV_ERROR_ARGUMENT,
-                    "block_table needs kv_len, and cu_seqlens_k cannot have it"));
+    NDV_TRY(require(!(packed_keys && lengths), NDV_ERROR_ARGUMENT,
+                    "cu_seqlens_k and kv_len cannot be given together"));
+    NDV_TRY(require(lengths || !pages, NDV_ERROR_ARGUMENT,
+                    "block_table needs kv_len, each sequence's number of keys"));
     const int count = NDV_MASK + __builtin_popcountll(options->optional);
-    return require_operands(in, count, count);
+    NDV_TRY(require_operands(in, count, count));
+    return check_reals(options, in->operands->dtype);
 }
 
 static int check_ranks_and_dtypes(const ndv_instruction *in) {
@@ -215,12 +233,12 @@ static int check_ranks_and_dtypes(const ndv_instruction *in) {
         packed_q || packed_k || operands[NDV_CACHE_BATCH_IDX] || operands[NDV_BLOCK_TABLE];
     const int batch = indexed ? 1 : out->rank - 3;
     const int q_rank = packed_q ? 3 : batch + 3, k_rank = packed_k ? 3 : batch + 3;
-    const int ranks[NDV_ATTENTION_ROLES] = {q_rank, q_rank, k_rank, k_rank, batch + 3, batch,
-                                            1,      1,      1,      2,      1};
+    const int ranks[NDV_ATTENTION_ROLES] = {q_rank, q_rank, k_rank, k_rank, batch + 3,
+                                            batch,  1,      1,      1,      2};
     for (int role = 0; role < NDV_ATTENTION_ROLES; role++) {
         const ndv_tensor *x = operands[role];
         if (!x) continue;
-        NDV_TRY(require_shapes(batch >= 0 && x->rank == ranks[role]));
+        NDV_TRY(require_shapes(batch >= 0 && (x->rank == ranks[role] || role == NDV_SINKS)));
         const bool is_index = within(role, NDV_KV_LEN, NDV_BLOCK_TABLE);
         NDV_TRY(require_dtypes(is_index ? ndv_is_integer(x->dtype)
                                         : widens_to(x->dtype, out->dtype) ||
@@ -242,15 +260,25 @@ static bool batches_agree(const ndv_attention_call *call) {
     return call->sequences >= 0 && (!cu_k || cu_k->shape[0] == call->sequences + 1);
 }
 
-static bool matrices_agree(const ndv_attention_call *call) {
+static int check_matrices(const ndv_attention_call *call) {
     const ndv_tensor *const *x = call->operands;
     const ndv_tensor *q = x[NDV_QUERIES], *k = x[NDV_KEYS], *v = x[NDV_VALUES];
-    return ndv_same_extents(q, x[NDV_ATTENTION_OUT], q->rank - 1) &&
-           ndv_same_extents(k, v, k->rank - 1) && extent_from_end(q, 1) == call->dim &&
-           extent_from_end(v, 1) == call->value_dim &&
-           (call->kv_heads > 0 ? call->heads % call->kv_heads == 0 : call->heads == 0) &&
-           (!x[NDV_SINKS] || x[NDV_SINKS]->shape[0] == call->heads) &&
-           (!x[NDV_BLOCK_TABLE] || call->key_rows % NDV_PAGE_MULTIPLE == 0);
+    const long long heads = call->heads, kv_heads = call->kv_heads;
+    NDV_TRY(require(extent_from_end(q, 1) == call->dim, NDV_ERROR_SHAPE,
+                    "q and k must have the same dim"));
+    NDV_TRY(require(ndv_same_extents(k, v, k->rank - 1), NDV_ERROR_SHAPE,
+                    "k and v must have the same heads and length"));
+    NDV_TRY(require_shapes(ndv_same_extents(q, x[NDV_ATTENTION_OUT], q->rank - 1) &&
+                           extent_from_end(v, 1) == call->value_dim));
+    if (kv_heads ? heads % kv_heads : heads)
+        return ndv_fail(NDV_ERROR_SHAPE, "the %lld heads of q must be a multiple of the %lld of k",
+                        heads, kv_heads);
+    if (x[NDV_SINKS] && !(x[NDV_SINKS]->rank == 1 && x[NDV_SINKS]->shape[0] == heads))
+        return ndv_fail(NDV_ERROR_SHAPE, "sinks must have shape (%lld,), as q's heads", heads);
+    if (x[NDV_BLOCK_TABLE] && call->key_rows % NDV_PAGE_MULTIPLE)
+        return ndv_fail(NDV_ERROR_SHAPE, "the page size must be a multiple of %d",
+                        NDV_PAGE_MULTIPLE);
+    return NDV_OK;
 }
 
 /* Lengths that an index operand gives are compared with the mask when they are read. */
@@ -266,7 +294,8 @@ int ndv_check_attention(const ndv_instruction *in) {
     NDV_TRY(check_attributes(in));
     NDV_TRY(check_ranks_and_dtypes(in));
     const ndv_attention_call call = ndv_describe_attention(in);
-    NDV_TRY(require_shapes(batches_agree(&call) && matrices_agree(&call) && mask_agrees(&call)));
+    NDV_TRY(check_matrices(&call));
+    NDV_TRY(require_shapes(batches_agree(&call) && mask_agrees(&call)));
     const bool runs_on_gpu = !in->operands->on_host && ndv_element_count(in->operands) > 0;
     return runs_on_gpu ? check_host_indices(&call) : NDV_OK;
 }

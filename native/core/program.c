@@ -1,5 +1,5 @@
 /* Binds the packed instructions of ndv_run to pointers. ndview_private.h gives the format. */
-#include "core/instruction.h"
+#include "core/ops.h"
 #include "core/weights.h"
 #include "cpu/ops/epilogue.h"
 #include "cpu/runtime/pool.h"
@@ -167,6 +167,16 @@ static int take_notes(reader *r, int64_t count) {
         previous = notes;
     }
     return NDV_OK;
+}
+
+int ndv_check(const int64_t *program) {
+    void *const nowhere[NDV_MAX_OPERANDS] = {0};
+    if (!within(program[NDV_SLOTS], 1, NDV_MAX_OPERANDS)) return malformed("header");
+    reader r = {program + NDV_WRITTEN + program[NDV_SLOTS], nowhere, program[NDV_SLOTS]};
+    ndv_tensor operands[NDV_MAX_OPERANDS];
+    ndv_instruction in;
+    NDV_TRY(read_instruction(&r, &in, operands));
+    return ndv_ops[in.opcode].check(&in);
 }
 
 int ndv_prepare(int64_t *program, int64_t first_own, int64_t own) {

@@ -250,6 +250,9 @@ typedef struct {
     int writes_in_part;
 } ndv_op_traits;
 
+/* Holds the first instruction of a program to its contract, before there is any memory. */
+NDV_API int ndv_check(const int64_t *program);
+
 /* Does once, for a compiled program on the CPU, what need not be done at each run. It makes the
  * checks that no pointer can change, and finds the elementwise instructions that can run inside the
  * product before them. It keeps notes in the upper bytes of the opcodes' words. The `own` slots

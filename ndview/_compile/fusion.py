@@ -31,7 +31,7 @@ from .ops import Access, Buffer, Op, Role
 _MOST_INPUTS = 24
 _MOST_STEPS = 256
 
-_PRODUCTS = lib.NDV_OP_LINEAR, lib.NDV_OP_CONV  # whose drivers take an epilogue
+_PRODUCTS = lib.NDV_OP_MATMUL, lib.NDV_OP_LINEAR, lib.NDV_OP_CONV  # which take an epilogue
 
 _NEVER = sys.maxsize
 

@@ -1,4 +1,8 @@
-"""Scaled dot-product attention. native/core/attention.h has the instruction's contract."""
+"""Scaled dot-product attention.
+
+This broadcasts the operands into the shapes of native/core/attention.h. The native check of that
+contract then judges the rest, for Python and C alike.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +15,15 @@ from .._core.layout import Layout, Shape, broadcast_shapes
 from .._core.program import Plan, result_layout, single, variadic_rule
 from .._dispatch.execute import execute
 from .._dispatch.scalars import as_scalar, is_scalar, scalar_operand
-from .._dtypes import FLOATS, DType, bool_, common_dtype, float64, int64, require_dtype
+from .._dtypes import FLOATS, DType, bool_, common_dtype, int64, require_dtype
 from .._errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from .._native import lib
+from .._native import check, last_error, lib
 from .._typing import of_several
 from .reals import as_real, real_word
 
 Window: TypeAlias = int | tuple[int | None, int | None]
 
 _UNBOUNDED = 1 << 60  # NDV_UNBOUNDED, for a side of the window that has no limit
-_PAGE_MULTIPLE = 16  # NDV_PAGE_MULTIPLE
-_GREATEST_FLOAT32 = (2 - 2**-23) * 2**127
 
 
 @of_several
@@ -171,22 +173,6 @@ def _mismatch(op: str, x: _Operands, reason: str) -> ShapeError:
     )
 
 
-def _require_matching(op: str, x: _Operands) -> None:
-    if min(x.q.ndim, x.k.ndim, x.v.ndim) < 2:
-        raise _mismatch(op, x, "operands must be (..., heads, length, dim)")
-    if x.q.shape[-1] != x.k.shape[-1]:
-        raise _mismatch(op, x, "q and k must have the same dim")
-    heads, kv_heads = (_with_heads(each).shape[-3] for each in (x.q, x.k))
-    if (kv_heads, x.k.shape[-2]) != _with_heads(x.v).shape[-3:-1]:
-        raise _mismatch(op, x, "k and v must have the same heads and length")
-    if heads % kv_heads if kv_heads else heads:
-        raise _mismatch(op, x, f"the {heads} heads of q must be a multiple of the {kv_heads} of k")
-    if x.sinks is not None and x.sinks.shape != (heads,):
-        raise ShapeError(
-            f"{op}: sinks must have shape ({heads},), as q's heads, not {x.sinks.shape}"
-        )
-
-
 def _result_dtype(op: str, x: _Operands) -> DType:
     dtypes = [x.q.dtype, x.k.dtype, x.v.dtype, *([] if x.sinks is None else [x.sinks.dtype])]
     for dtype in dtypes:
@@ -223,9 +209,6 @@ def _count_sequences(op: str, indices: dict[str, Layout]) -> int:
 def _require_key_layout(op: str, x: _Operands) -> None:
     """Checks k and v against whichever operand says where each sequence's keys are."""
     names = list(x.present(*_KEY_AXES))
-    if len(names) > 1 or (x.cu_seqlens_k is not None and x.kv_len is not None):
-        first, second, *_ = *names, "kv_len"
-        raise ArgumentError(f"{op}: {first} and {second} cannot be given together")
     if not names:
         if max(x.k.ndim, x.v.ndim) != 4:
             reason = "cu_seqlens_q needs cu_seqlens_k, or a cache (slots, heads, capacity, dim)"
@@ -234,11 +217,6 @@ def _require_key_layout(op: str, x: _Operands) -> None:
     axes = _KEY_AXES[names[0]]
     if _with_heads(x.k).ndim != len(axes) or x.k.shape[:-3] != x.v.shape[:-3]:
         raise _mismatch(op, x, f"with {names[0]}, k and v must be ({', '.join(axes)})")
-    if x.block_table is not None:
-        if x.kv_len is None:
-            raise ArgumentError(f"{op}: block_table needs kv_len, each sequence's number of keys")
-        if x.k.shape[-2] % _PAGE_MULTIPLE:
-            raise _mismatch(op, x, f"the page size must be a multiple of {_PAGE_MULTIPLE}")
 
 
 def _batch_shape(op: str, x: _Operands) -> Shape:
@@ -309,7 +287,8 @@ def _plan(
     softcap: float,
 ) -> Plan:
     x = _Operands.of(inputs, given)
-    _require_matching(op, x)
+    if min(x.q.ndim, x.k.ndim, x.v.ndim) < 2:
+        raise _mismatch(op, x, "operands must be (..., heads, length, dim)")
     dtype = _result_dtype(op, x)
     exact = _broadcast(op, x)
     rank = max(x.q.ndim, x.k.ndim, x.v.ndim) if x.cu_seqlens_q is None else x.q.ndim
@@ -317,10 +296,10 @@ def _plan(
 
     if scale is None:
         scale = 1 / math.sqrt(x.q.shape[-1] or 1)
-    if abs(scale) > _GREATEST_FLOAT32 and dtype != float64:
-        raise ArgumentError(f"{op}: scale {scale} overflows float32; use float64 operands")
-    if softcap < 0:
-        raise ArgumentError(f"{op}: softcap must be positive, or 0 or None for none, not {softcap}")
     attributes = real_word(scale), real_word(softcap), left, right, given
     operands = [each for each in exact if each is not None]
-    return single(lib.NDV_OP_ATTENTION, result, operands, attributes, seen_as=_with_heads(result))
+    plan = single(lib.NDV_OP_ATTENTION, result, operands, attributes, seen_as=_with_heads(result))
+    if (status := lib.ndv_check(plan.program)) == lib.NDV_ERROR_SHAPE:
+        raise _mismatch(op, x, last_error())
+    check(status, op)
+    return plan

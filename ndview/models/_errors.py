@@ -7,6 +7,10 @@ class ModelError(nd.Error, ValueError):
     """A model's files are inconsistent, or ask for something that is not implemented."""
 
 
+class LogitError(ModelError, FloatingPointError):
+    """A model gave a NaN or an infinity, which is no fault of the request's."""
+
+
 class ModelNotFoundError(nd.Error, FileNotFoundError):
     """A model, or one of its files, is neither on disk nor to be fetched."""
 

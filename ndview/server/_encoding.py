@@ -1,7 +1,4 @@
-"""The endpoints of an `Embedder` and a `Reranker`.
-
-Their answers are written in a thread, since counting and printing thousands of rows takes long.
-"""
+"""The endpoints of an `Embedder` and a `Reranker`."""
 
 import asyncio
 import base64
@@ -20,6 +17,9 @@ from ._requests import EmbeddingBody, RerankBody
 from ._responses import Embedding, Embeddings, Encoded, ModelCard, Rank, Ranking, json_response
 
 router = APIRouter(prefix="/v1")
+
+#: Answers are written in a thread, as counting and printing takes long, except for one short text.
+_FEW_CHARACTERS = 1000
 
 
 @router.post("/embeddings", response_model=Embeddings)
@@ -41,7 +41,8 @@ async def embed(body: EmbeddingBody, context: Current) -> Response:
         answer: Embeddings = {**_account(context, card, tokens), "data": data}
         return json_response(answer)
 
-    return await asyncio.to_thread(render)
+    is_short = len(body.input) == 1 and len(body.input[0]) <= _FEW_CHARACTERS
+    return render() if is_short else await asyncio.to_thread(render)
 
 
 @router.post("/rerank", response_model=Ranking)

@@ -52,6 +52,8 @@ def explained(error: Exception) -> ApiError:
             return _invalid(error)
         case MemoryError():
             return ApiError(503, "the server is out of memory; try again later")
+        case FloatingPointError() if isinstance(error, nd.Error):
+            return ApiError(500, str(error))
         case ValueError() | TypeError() if isinstance(error, nd.Error):
             is_too_long = str(error).startswith("the prompt has")
             return ApiError(

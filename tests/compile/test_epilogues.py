@@ -46,6 +46,26 @@ def test_after_a_linear(format, rows, dtype):
 
 
 @pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((150, 300), (300, 777)),
+        ((3, 23, 64), (64, 100)),
+        ((3, 1, 64), (64, 100)),
+        ((3, 23, 64), (3, 64, 100)),  # a batch that does not merge
+        ((23, 64), (3, 64, 1)),  # one that merges into the columns
+        ((200, 64), (64, 2)),  # transposed
+        ((2, 9000), (9000, 40)),  # split along k
+        ((9, 1, 64), (9, 64, 1)),  # dot products
+        ((5, 0), (0, 7)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [f32, f16])
+def test_after_a_matmul(a, b, dtype):
+    a, b = values(*a, dtype=dtype), values(*b, dtype=dtype)
+    check(lambda a, b, c: nd.tanh(nd.matmul(a, b) + c), a, b, values(*(a @ b).shape, dtype=dtype))
+
+
+@pytest.mark.parametrize(
     ("shape", "groups"), [((2, 6, 19, 23), 1), ((1, 6, 3, 2500), 2), ((1, 18, 70, 70), 18)]
 )
 def test_after_a_convolution(shape, groups):

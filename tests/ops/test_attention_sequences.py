@@ -272,7 +272,7 @@ def test_a_stray_index_on_a_gpu_is_reported_later(arguments):
         (SLOTS | {"v": CACHE[:2]}, nd.ShapeError, r"\(slots, heads, capacity, dim\)"),
         (SLOTS | {"kv_len": [1, 2, 3]}, nd.ShapeError, r"kv_len has shape \(3,\)"),
         (SLOTS | {"kv_len": None, "mask": np.ones(15, bool)}, nd.ShapeError, "mask"),
-        (SLOTS | PAGES, ValueError, "cache_batch_idx and block_table cannot be given together"),
+        (SLOTS | PAGES, ValueError, "at most one of cu_seqlens_k, cache_batch_idx and block"),
         (PAGES | {"kv_len": None}, ValueError, "block_table needs kv_len"),
         (PAGES | {"block_table": [0, 1]}, nd.ShapeError, r"must be \(n, most pages\)"),
         (PAGES | {"k": CACHE[:, :, :8], "v": CACHE[:, :, :8]}, nd.ShapeError, "multiple of 16"),

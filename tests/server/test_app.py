@@ -14,6 +14,7 @@ import ndview.server
 from ndview.models import Generator
 from ndview.server import _limits, create_app
 
+from ..models.generation import tiny
 from ..test_interface import described, public
 from .processes import Server, bearer, eventually
 from .test_guards import ENDLESS, asking
@@ -54,6 +55,16 @@ def test_it_can_be_mounted(models):
             assert http.post(f"/llm/v1/{path}", json=body, headers=bearer("key")).is_success
         paths = http.get("/llm/openapi.json", headers=bearer("key")).json()["paths"]
         assert paths.keys() > {f"/v1/{path}" for path in BODIES}
+
+
+def test_a_damaged_model_is_the_server_s_fault(tmp_path):
+    config = tiny.config_of("llama")
+    tensors = tiny.tensors_of(config)
+    tensors["lm_head.weight"][7] = float("nan")
+    model = Generator(tiny.write_folder(tmp_path, config, tensors))
+    with hosting(create_app({"chat": model})) as (http, _):
+        answer = http.post("/v1/completions", json={"model": "chat", "prompt": [3, 4]})
+    assert answer.status_code == 500 and "damaged" in answer.json()["error"]["message"]
 
 
 def test_cors_is_for_the_origins_that_are_named(models):

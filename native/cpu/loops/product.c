@@ -132,7 +132,7 @@ static void multiply_tile(const plan *plan, const ndv_product *p, int64_t top, i
     const ndv_kernels *kernels = p->kernels;
     int64_t rows = min64(plan->tile_rows, p->m - top), cols = min64(plan->tile_cols, p->n - left);
     int64_t packed = packed_cols(plan, cols);
-    bool in_bands = plan->convert_a || p->alpha || !plan->sum_in_place;
+    bool in_bands = plan->convert_a || p->alpha || p->epilogue || !plan->sum_in_place;
     int64_t band = !in_bands ? rows : p->k <= SHALLOW ? SHALLOW_BAND_ROWS : BAND_ROWS;
 
     /* With k = 0 this still takes one turn, to write the zeros. */
@@ -141,7 +141,7 @@ static void multiply_tile(const plan *plan, const ndv_product *p, int64_t top, i
         ndv_matrix b = ndv_matrix_at(p->b, start, left), tail = ndv_matrix_at(b, 0, cols - packed);
         if (packed) kernels->pack(scratch, &tail, depth, packed);
 
-        for (int64_t i = 0; i < rows; i += band) {
+        for (int64_t i = 0, finished = 0; i < rows; i += band) {
             int64_t height = min64(band, rows - i);
             ndv_matrix a = ndv_matrix_at(p->a, top + i, start);
             if (plan->convert_a) {
@@ -158,7 +158,12 @@ static void multiply_tile(const plan *plan, const ndv_product *p, int64_t top, i
             }
             ndv_block block = {a, b, 0, sums, height, cols, depth, .add = start > 0, scratch};
             multiply_block(plan, &block, packed, scratch);
-            if (start + depth == p->k) ndv_finish_product(p, sums, top + i, left, height, cols);
+            if (start + depth < p->k) continue;
+            ndv_finish_product(p, sums, top + i, left, height, cols);
+            const int64_t waiting = i + height - finished;
+            if (p->epilogue && (i + height == rows || waiting * cols >= NDV_EPILOGUE_ELEMENTS))
+                ndv_run_epilogue(p->epilogue, top + finished, left, waiting, cols),
+                    finished += waiting;
         }
     }
 }

@@ -3,6 +3,7 @@
 
 #include "core/axes.h"
 #include "cpu/kernels/api.h"
+#include "cpu/ops/epilogue.h"
 
 /* out = alpha * a @ b + beta * c */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     int64_t m, n, k;
     const void *alpha, *beta; /* scalars; null if there is nothing to scale or add */
     bool transposed;          /* a and b have changed places */
+    ndv_epilogue *epilogue;   /* if not null, ndv_multiply_tiles runs it */
 } ndv_product;
 
 /* The operands of a batch, as they were before any transposing. */

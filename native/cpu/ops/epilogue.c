@@ -4,9 +4,10 @@
 
 enum { MOST_OPERANDS = 8 }; /* which bounds the stack of a task */
 
-/* A linear's matrix is rows by features, and a convolution's is filters by pixels. -1 for none. */
+/* A product's matrix is rows by columns, and a convolution's is filters by pixels. -1 for none. */
 static int first_column_axis(const ndv_instruction *product) {
-    if (product->opcode == NDV_OP_LINEAR) return product->operands->rank - 1;
+    if (product->opcode == NDV_OP_LINEAR || product->opcode == NDV_OP_MATMUL)
+        return product->operands->rank - 1;
     return product->opcode == NDV_OP_CONV ? 2 : -1;
 }
 

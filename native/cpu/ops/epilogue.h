@@ -6,6 +6,9 @@
 
 #include "core/instruction.h"
 
+/* A block of so many repays starting the instruction, and stays in L2. */
+enum { NDV_EPILOGUE_ELEMENTS = 16384 };
+
 /* It sees the result as a matrix, whose columns are the axes from `first_column_axis` on. */
 struct ndv_epilogue {
     const ndv_instruction *elementwise;

@@ -13,10 +13,7 @@
 
 enum { OUT = NDV_LINEAR_OUT, X = NDV_LINEAR_X, WEIGHT = NDV_LINEAR_WEIGHT, BIAS = NDV_LINEAR_BIAS };
 
-enum {
-    CYCLES_PER_TASK = 40000,   /* at least, as a stolen one finds nothing in its core's cache */
-    EPILOGUE_ELEMENTS = 16384, /* enough to repay starting it, and few enough to stay in L2 */
-};
+enum { CYCLES_PER_TASK = 40000 }; /* at least, as a stolen one finds nothing in its core's cache */
 
 static const double CYCLES_TO_FILL = 0.4; /* an element of a band, from another core's cache */
 static const double CYCLES_PER_JOB = 10000;
@@ -138,7 +135,7 @@ static void multiply_band(const linear_job *job, workspace *work, int64_t band, 
         if (!out.data) transfer(job, OUT, p.out, top, left, rows, p.cols);
 
         const int64_t cols = left + p.cols - finished;
-        if (job->epilogue && (panel == end - 1 || rows * cols >= EPILOGUE_ELEMENTS))
+        if (job->epilogue && (panel == end - 1 || rows * cols >= NDV_EPILOGUE_ELEMENTS))
             ndv_run_epilogue(job->epilogue, top, finished, rows, cols), finished += cols;
     }
     if (entered) job->how.kernels->leave(&saved);

@@ -31,7 +31,7 @@ enum {
 };
 
 static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int count,
-                    const void *alpha, const void *beta);
+                    const void *alpha, const void *beta, ndv_epilogue *epilogue);
 
 /* An axis of one element may have any stride, so it gets the one that the kernels like. */
 static ndv_matrix last_two_axes(const ndv_tensor *t) {
@@ -94,7 +94,7 @@ static int multiply_chains(const ndv_product *p, char *results, int64_t start, i
         {ndv_matrix_at(p->b, start, 0).data, p->b.dtype, 3, ndv_dtype_size(p->b.dtype),
          (int64_t[]){count, length, p->n}, (int64_t[]){length * p->b.row, p->b.row, p->b.col}},
     };
-    return multiply(p->kernels, operands, NDV_LENGTH(operands), NULL, NULL);
+    return multiply(p->kernels, operands, NDV_LENGTH(operands), NULL, NULL, NULL);
 }
 
 /* A small output with a long k has no tiles to share out, but its chains are independent. They
@@ -141,7 +141,7 @@ static int multiply_each_split_k(const ndv_product *first, const ndv_axes *batch
 }
 
 static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int count,
-                    const void *alpha, const void *beta) {
+                    const void *alpha, const void *beta, ndv_epilogue *epilogue) {
     int row = operands[OUT].rank - 2, col = row + 1;
     ndv_product p = {kernels,
                      last_two_axes(&operands[OUT]),
@@ -166,14 +166,23 @@ static int multiply(const ndv_kernels *kernels, const ndv_tensor *operands, int 
     if (is_better_transposed(&p)) transpose(&p);
 
     int64_t products = ndv_axes_volume(&batch);
-    if (should_split_k(&p, products)) return multiply_each_split_k(&p, &batch);
-    if (p.m * p.n == 1 && p.k > 0 && products >= FEWEST_DOTS) return ndv_multiply_dots(&p, &batch);
-    return ndv_multiply_tiles(&p, &batch);
+    if (should_split_k(&p, products)) {
+        NDV_TRY(multiply_each_split_k(&p, &batch));
+    } else if (p.m * p.n == 1 && p.k > 0 && products >= FEWEST_DOTS) {
+        NDV_TRY(ndv_multiply_dots(&p, &batch));
+    } else {
+        /* An epilogue counts rows and columns as they lie in `out`. */
+        if (products == 1 && !p.transposed && p.n == operands[OUT].shape[col])
+            p.epilogue = epilogue;
+        NDV_TRY(ndv_multiply_tiles(&p, &batch));
+    }
+    return epilogue && !p.epilogue ? ndv_cpu_elementwise(epilogue->elementwise) : NDV_OK;
 }
 
 int ndv_cpu_matmul(const ndv_instruction *in) {
     const ndv_kernels *kernels =
         ndv_current_kernels()[ndv_arithmetic_type(in->operands[OUT].dtype)];
-    if (in->attribute_count == 0) return multiply(kernels, in->operands, in->count, NULL, NULL);
-    return multiply(kernels, in->operands, in->count, &in->attributes[0], &in->attributes[1]);
+    const int64_t *alpha = in->attribute_count ? in->attributes : NULL;
+    return multiply(kernels, in->operands, in->count, alpha, alpha ? alpha + 1 : NULL,
+                    in->epilogue);
 }

@@ -130,7 +130,7 @@ class Embedder(EncodingModel):
         steps += self._cut + [unit_length] * bool(normalize)
         tokens = self._fitter.texts(prompt, listed, truncate)
         head = Modules(self._pooling, skipped, tuple(steps))
-        return Call(tokens, head, (len(listed), self._dim), progress)
+        return Call(tokens, head, (len(listed), self._dim), progress, sum(map(len, listed)))
 
     def __repr__(self) -> str:
         return f"<Embedder of {self._files.name!r}: {self.dim} dimensions>"

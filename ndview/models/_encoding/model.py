@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +20,16 @@ from .batches import Batcher, Head, Texts, batches
 from .encoder import Encoder
 from .pipeline import Pipeline
 
+#: So few take less time to tokenize than to hand to another thread.
+_FEW_CHARACTERS, _FEW_TEXTS = 1000, 4
+
 
 class Call(NamedTuple):
     texts: Iterator[Tokens]  # which are tokenized as they are needed
     head: Head
     shape: tuple[int, int]  # of the result
     progress: bool
+    characters: int  # in all the texts
 
 
 class EncodingModel(Model):
@@ -77,11 +82,13 @@ class EncodingModel(Model):
         return result
 
     async def _afill(self, call: Call, store: Callable[[Any], None]) -> None:
-        """The loop's executor tokenizes, so that the loop is never held up."""
+        """The loop's executor tokenizes all but the shortest calls, so as not to hold it up."""
         import asyncio
 
+        is_short = call.characters <= _FEW_CHARACTERS and call.shape[0] <= _FEW_TEXTS
         requests = (self._request(batch, call.head) for batch in batches(call.texts))
-        while request := await asyncio.to_thread(next, requests, None):
+        take = partial(next, requests, None)
+        while request := take() if is_short else await asyncio.to_thread(take):
             store((await self._worker.arun([request]))[0])
 
     def _request(self, texts: Sequence[Tokens], head: Head) -> Texts:

@@ -110,7 +110,8 @@ class Reranker(EncodingModel):
         tokens = self._fitter.pairs(self._prompt(None), query, listed, truncate)
         if self._padding:
             tokens = (_without_padding(pair, self._padding) for pair in tokens)
-        return Call(tokens, self._head, (len(listed), 1), progress)
+        characters = len(query) * len(listed) + sum(map(len, listed))
+        return Call(tokens, self._head, (len(listed), 1), progress, characters)
 
     def __repr__(self) -> str:
         return f"<Reranker of {self._files.name!r}>"

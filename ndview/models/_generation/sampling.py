@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 import ndview as nd
 
-from .._errors import ModelError
+from .._errors import LogitError
 from .options import Controls
 
 Floats: TypeAlias = "NDArray[np.float32]"
@@ -124,7 +124,7 @@ class Sampler:
 
     def choose(self, row: Row) -> int:
         if not math.isfinite(greatest := float(row.logits[row.best])):
-            raise ModelError(
+            raise LogitError(
                 f"the model gave a logit of {greatest}: its weights are damaged, or its keys and "
                 "values need cache_dtype=nd.float32"
             )

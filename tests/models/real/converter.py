@@ -19,7 +19,7 @@ import convert_hf_to_gguf
 from conversion.base import TextModel
 from conversion.qwen import Qwen3_5TextModel
 
-if "--no-merging" in sys.argv:  # our own option: ik_llama.cpp reads only the older, separate tensors
+if "--no-merging" in sys.argv:  # our own option, as ik_llama.cpp reads only separate tensors
     sys.argv.remove("--no-merging")
     Qwen3_5TextModel._SHARED_INPUT_MERGES = ()
 
