@@ -1,12 +1,7 @@
-/* The elementary functions that models seldom use, built from the parts of exp, log and sin.
- *
- * None is inlined into a loop, and the long parts that they share are called, so that together they
- * add little to the library and to the time that it takes to compile. */
+/* The elementary functions that models seldom use, built from the parts of exp, log and sin. */
 #pragma once
 
 #include "cpu/kernels/trigonometry.h"
-
-#define CALLED static __attribute__((noinline))
 
 /* From here on, 1 is too small to matter beside x^2, so the square root of x^2 +- 1 is x. */
 static const scalar BEYOND_ONE = 0x1p28;
@@ -27,7 +22,7 @@ INLINE double_word quotient_of(double_word a, double_word b) {
 /* ---- Logarithms ---- */
 
 /* log(high + low) is log(high) + low / high, as the next term is too small to matter. */
-CALLED double_word log_of(double_word x) {
+INLINE double_word log_of(double_word x) {
     double_word log = double_word_log(x.high);
     return (double_word){log.high, log.low + x.low / x.high};
 }
@@ -35,7 +30,7 @@ CALLED double_word log_of(double_word x) {
 INLINE double_word log_of_one_plus(vec x) { return log_of(exact_sum(splat(1), x)); }
 
 /* log(x * 2^doublings) to only a scalar's precision, in a third of the time. */
-CALLED vec rounded_log_of(double_word x, vec doublings) {
+INLINE vec rounded_log_of(double_word x, vec doublings) {
     const vec tiny = x.low / x.high;
     return log_plus(x.high, &doublings, &tiny);
 }
@@ -62,14 +57,14 @@ INLINE vec vector_log1p(vec x) {
 /* Beyond +-FAR, either exp(x) or 1 is too small to matter beside the other. */
 static const scalar FAR = 40;
 
-CALLED vec exp_of(double_word x) {
+INLINE vec exp_of(double_word x) {
     vec low = (vec)((mask)x.low & (magnitude(x.high) < -EXP_UNDERFLOW)); /* NaN if high is inf */
     return exp_of_sum(x.high, &low);
 }
 
 /* With x = n ln 2 + r, this is (2^n - 1) + 2^n r + 2^n (exp(r) - 1 - r). The first two terms can
  * nearly cancel, so they are added exactly, and r keeps its rounding error. */
-CALLED vec vector_expm1(vec x) {
+INLINE vec vector_expm1(vec x) {
     vec near = lesser(splat(FAR), greater(splat(-FAR), x));
     vec shifted = multiply_add(near, splat(LOG2_OF_E[0]), splat(ROUNDER)), n = shifted - ROUNDER;
     vec scale = power_of_two((bits)shifted << FRACTION_BITS, 0);
@@ -127,10 +122,12 @@ INLINE vec vector_acosh(vec x) {
     return blend(x < 1, splat(NAN), acosh);
 }
 
-/* (log(1 + x) - log(1 - x)) / 2. The logarithms have opposite signs, so nothing cancels. */
+/* log(1 + 2x / (1 - x)) / 2, with the quotient as a double word. */
 INLINE vec vector_atanh(vec x) {
-    double_word twice = double_word_sum(log_of_one_plus(x), negated(log_of_one_plus(-x)));
-    return blend(x == 0, x, rounded(twice) * (scalar)0.5);
+    vec size = magnitude(x);
+    double_word excess = double_word_quotient(size + size, exact_sum(splat(1), -size));
+    vec twice = rounded_log_of(double_word_sum(widen(splat(1)), excess), splat(0));
+    return with_sign_of(blend(size == 1, splat(INFINITY), twice * (scalar)0.5), x);
 }
 
 /* ---- Tangents, and the inverse trigonometric functions ---- */
@@ -154,7 +151,7 @@ INLINE vec vector_tan(vec x) {
  *   q > tan(pi/8)   atan(q) = pi/4 + atan((q - 1) / (q + 1))
  *   |y| > |x|       the angle is pi/2 less that
  *   x is negative   the angle is pi less that */
-CALLED vec vector_atan2(vec y, vec x) {
+INLINE vec vector_atan2(vec y, vec x) {
     vec across = magnitude(x), up = magnitude(y);
     /* 0 / 0 counts as 0, and inf / inf as 1. */
     vec q = blend(across == up, blend(up == 0, up, splat(1)),

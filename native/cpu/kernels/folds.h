@@ -236,6 +236,11 @@ INLINE void fold_vertical(ndv_fold_kind kind, const ndv_fold *f, const ndv_segme
 
 INLINE bool is_nan(scalar x) { return __builtin_isnan((double)x); }
 
+/* A later value wins only if it is strictly better, or if it is the line's first NaN. */
+INLINE bool beats(bool least, scalar later, scalar best) {
+    return !is_nan(best) && !(least ? later >= best : later <= best);
+}
+
 INLINE mask matches(vec x, vec wanted) {
 #if SCALAR_IS_FLOAT
     return (x == wanted) | (x != x);
@@ -245,8 +250,12 @@ INLINE mask matches(vec x, vec wanted) {
 }
 
 /* Finds where each line of a block first has the value that it folded to. If a line holds a
- * NaN, that is its value, so any NaN matches. */
-static void find_positions(const ndv_segment *block, const char *values, char *positions) {
+ * NaN, that is its value, so any NaN matches.
+ *
+ * Few blocks beat those `before` them, if that is not null. The rest need no search, and pass on
+ * the earlier value, with which they cannot win the merge. */
+static void find_positions(bool least, const ndv_segment *block, const char *before, char *values,
+                           char *positions) {
     const ndv_rows x = block->x;
     if (block->vertical) {
         /* Going backwards leaves the earliest match. */
@@ -262,6 +271,10 @@ static void find_positions(const ndv_segment *block, const char *values, char *p
     for (int64_t i = 0; i < block->lines; i++) {
         const char *line = x.data + i * x.row;
         scalar wanted = get_scalar(values + i * SCALAR_SIZE), seen;
+        if (before && !beats(least, wanted, seen = get_scalar(before + i * SCALAR_SIZE))) {
+            put_scalar(values + i * SCALAR_SIZE, seen);
+            continue;
+        }
         int64_t j = 0, last = block->length - 1;
         while (j + LANES <= last && !any(matches(get(line + j * SCALAR_SIZE), splat(wanted))))
             j += LANES;
@@ -291,14 +304,17 @@ INLINE void fold_as(ndv_fold_kind kind, ndv_fold f, ndv_segment block, ndv_folde
                     char *partials) {
     const bool single = block.lines == 1 && !block.vertical && kind != NDV_FOLD_EXP_SUM;
     int64_t folded = single ? fold_in_quarters(kind, &f, &block, to) : 0;
+    const char *before = NULL;
     for (int64_t left = block.length; left > 0; left -= NDV_SUM_BLOCK, folded--) {
         block.length = min64(left, NDV_SUM_BLOCK);
         if (block.vertical)
             fold_vertical(kind, &f, &block, to.values, partials);
         else if (folded <= 0)
             fold_horizontal(kind, &f, &block, to.values);
-        if (seeks_position(f.kind)) find_positions(&block, to.values, to.positions);
+        if (seeks_position(f.kind))
+            find_positions(seeks_least(kind), &block, before, to.values, to.positions);
 
+        before = to.values;
         to.values += to.row, to.positions += to.row;
         block.x.data += NDV_SUM_BLOCK * (block.vertical ? block.x.row : SCALAR_SIZE);
         if (f.exps.data) f.exps.data += NDV_SUM_BLOCK * (block.vertical ? f.exps.row : SCALAR_SIZE);
@@ -331,13 +347,11 @@ static void fold(const ndv_fold *f, const ndv_segment *segment, ndv_folded to, c
         fold_as(NDV_FOLD_MAX, *f, *segment, to, partials);
 }
 
-/* A later block wins only if it is strictly better, or if it has the line's first NaN. */
 static void merge_positions(bool least, ndv_folded from, int64_t start, int64_t lines, scalar *best,
                             int64_t *indices) {
     for (int64_t j = 0; j < lines; j++) {
         scalar value = get_scalar(from.values + j * SCALAR_SIZE);
-        bool beats = !is_nan(best[j]) && !(least ? value >= best[j] : value <= best[j]);
-        if (start > 0 && !beats) continue;
+        if (start > 0 && !beats(least, value, best[j])) continue;
         best[j] = value;
         indices[j] = start + ((mask)(vec){get_scalar(from.positions + j * SCALAR_SIZE)})[0];
     }

@@ -156,27 +156,37 @@ INLINE void fetch_ahead(ndv_matrix x, ndv_matrix out, int64_t j, bool nontempora
     }
 FOR_EACH_STEP(DEFINE_STEP)
 
-/* The one loop of all the plain steps. It takes any tile, and always makes ordinary stores. */
+/* The one loop of all the plain steps. It takes any tile, and always makes ordinary stores.
+ * `evaluate` replaces a batch of its first operand. */
 static __attribute__((noinline)) void plain_loop(const ndv_step_tile *t,
-                                                 vec (*evaluate)(vec, vec, ndv_dtype)) {
+                                                 void (*evaluate)(vec *, const vec *, ndv_dtype)) {
     const int64_t cols = t->cols;
     for (int64_t i = 0; i < t->rows; i++) {
         const ndv_matrix out = ndv_matrix_at(t->out, i, 0), x = ndv_matrix_at(t->sources[0], i, 0),
                          y = ndv_matrix_at(t->sources[1], i, 0);
-        for (int64_t j = 0; j < cols; j += LANES) {
-            vec a, b;
-            read_source(1, &a, x, j, cols - j);
-            read_source(1, &b, y, j, cols - j);
-            a = evaluate(a, b, t->dtype);
-            write_results(1, &a, out, j, cols - j);
+        vec a[BATCH] = {0}, b[BATCH] = {0};
+        int64_t j = 0;
+        for (; j + STEP_BATCH <= cols; j += STEP_BATCH) {
+            read_source(BATCH, a, x, j, LANES), read_source(BATCH, b, y, j, LANES);
+            evaluate(a, b, t->dtype);
+            write_results(BATCH, a, out, j, LANES);
         }
+        if (j == cols) continue;
+        for (int64_t v = 0, at = j; at < cols; v++, at += LANES)
+            read_source(1, a + v, x, at, cols - at), read_source(1, b + v, y, at, cols - at);
+        evaluate(a, b, t->dtype);
+        for (int64_t v = 0, at = j; at < cols; v++, at += LANES)
+            write_results(1, a + v, out, at, cols - at);
     }
 }
 
 #define DEFINE_PLAIN(step, expression)                                                             \
-    static vec evaluate_##step(vec a, vec b, ndv_dtype dtype) {                                    \
-        (void)b, (void)dtype;                                                                      \
-        return expression;                                                                         \
+    static void evaluate_##step(vec *as, const vec *bs, ndv_dtype dtype) {                         \
+        NO_UNROLL for (int v = 0; v < BATCH; v++) {                                                \
+            const vec a = as[v], b = bs[v];                                                        \
+            (void)b, (void)dtype;                                                                  \
+            as[v] = expression;                                                                    \
+        }                                                                                          \
     }                                                                                              \
     static void step(const ndv_step_tile *t) { plain_loop(t, evaluate_##step); }
 #define DEFINE_PLAIN_STEP(name, expression) DEFINE_PLAIN(step_##name, expression)

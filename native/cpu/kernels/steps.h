@@ -1,7 +1,7 @@
 /* The steps of the elementwise bytecode. Each is an expression of the vectors a, b and c.
  *
  * The steps that models spend their time in get loops of their own. The others, the *plain* steps,
- * share one loop, which calls them for each vector; see step_loops.h. */
+ * share one loop, which calls them for each batch of vectors; see step_loops.h. */
 #pragma once
 
 #include "cpu/kernels/arithmetic.h"

@@ -5,8 +5,6 @@
 #include "cpu/kernels/weights_api.h"
 #include NDV_INT8_HEADER
 
-#define NO_UNROLL _Pragma("GCC unroll 1")
-
 typedef u32v word;
 typedef f32v real;
 

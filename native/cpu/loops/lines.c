@@ -272,14 +272,18 @@ static void visit_groups(const void *context, int64_t task, char *scratch) {
 
 /* Chooses the axis along which lines are grouped. That is the one with the least stride in x,
  * unless another is contiguous in `out` and stays within a cache line in x: scattered writes
- * cost more than scattered reads. */
-static int choose_across(const ndv_axes *outer, int64_t item_size) {
+ * cost more than scattered reads. An op that vectorises only across lines needs enough of them. */
+static int choose_across(const ndv_axes *outer, const ndv_line_job *job) {
     const int closest = outer->rank - 1;
+    const int64_t item_size = job->out->item_size;
+    const bool needs_more =
+        job->prefers_vertical && ndv_axis_at(outer, closest)->extent < FEWEST_VERTICAL_LINES;
     for (int position = 0; position < closest; position++) {
         const ndv_axis *axis = ndv_axis_at(outer, position);
         if (axis->strides[OUT] == item_size && axis->extent >= WIDEST_VECTOR &&
             abs64(axis->strides[X]) <= NDV_CACHE_LINE)
             return position;
+        if (needs_more && axis->extent >= WIDEST_VECTOR) return position;
     }
     return closest;
 }
@@ -382,7 +386,7 @@ int ndv_for_each_group(const ndv_line_job *job) {
     p.length = ndv_axes_volume(&p.along);
     p.threads = ndv_threads_for((double)ndv_axes_volume(&p.outer) *
                                 (double)(p.length + LINE_OVERHEAD) * job->cycles_per_element);
-    p.across = ndv_take_axis(&p.outer, choose_across(&p.outer, job->out->item_size));
+    p.across = ndv_take_axis(&p.outer, choose_across(&p.outer, job));
     p.inner = *ndv_axis_at(&p.along, p.along.rank - 1);
     p.vertical = should_be_vertical(&p);
     size_groups(&p);

@@ -122,9 +122,12 @@ int ndv_products(const ndv_line_group *group) {
     }
     double *products = group->totals[PRODUCTS];
     int64_t *exponents = group->totals[EXPONENTS];
-    for (int64_t j = 0; j < group->lines; j++) products[j] = 1, exponents[j] = 0;
+    const int64_t lines = group->lines;
+    for (int64_t j = 0; j < lines; j++) products[j] = 1, exponents[j] = 0;
     NDV_TRY(ndv_for_each_segment(group, multiply_segment, NULL));
-    for (int64_t j = 0; j < group->lines; j++)
+    int64_t any_scaled = 0; /* unlike the loop after it, this one vectorises */
+    for (int64_t j = 0; j < lines; j++) any_scaled |= exponents[j];
+    for (int64_t j = 0; any_scaled && j < lines; j++)
         if (exponents[j] != 0) products[j] = scalbln(products[j], exponents[j]);
     return NDV_OK;
 }
