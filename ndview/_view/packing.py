@@ -15,7 +15,6 @@ import numpy as np
 from .._core.formats import PANEL_ROWS, Format
 from .._core.handle import new_handle, running_eagerly
 from .._core.layout import Shape, contiguous
-from .._core.storage import FileStorage
 from .._core.weight import WeightHandle, is_in_panels
 from .._dtypes import float32
 from .._ops import weights
@@ -35,12 +34,6 @@ def _chunks_of_rows(rows: int, row_bytes: int) -> Iterator[range]:
     return (range(top, min(top + step, rows)) for top in range(0, rows if row_bytes else 0, step))
 
 
-def _release(view: View) -> None:
-    """Lets go of a mapped view's pages, unless they may also hold rows that are yet to be read."""
-    if isinstance(view._storage, FileStorage) and view.is_contiguous:
-        view._storage.release_pages(view._pointer, view.nbytes)
-
-
 def standard_chunks(op: str, weight: WeightHandle) -> Iterator[View]:
     """A weight's standard bytes on the host, as views of (some rows, bytes in a row)."""
     data = weight._data
@@ -53,7 +46,7 @@ def standard_chunks(op: str, weight: WeightHandle) -> Iterator[View]:
             yield chunk
         else:
             yield (part := data[rows.start : rows.stop]).to("cpu")
-            _release(part)
+            part._release_pages()
 
 
 def some_rows(op: str, weight: WeightHandle, rows: range) -> View:
@@ -91,7 +84,7 @@ def _chunks_in_format(op: str, source: View | WeightHandle, format: Format) -> I
         for rows in _chunks_of_rows(len(source), source.shape[1] * source.dtype.itemsize):
             part = source[rows.start : rows.stop]
             yield _encoded(op, part.to("cpu"), format)
-            _release(part)
+            part._release_pages()
     elif source._format == format:
         yield from standard_chunks(op, source)
     else:

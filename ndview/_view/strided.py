@@ -20,7 +20,7 @@ from .._core.layout import (
     swapped,
     transposed,
 )
-from .._core.storage import FROZEN, TracedStorage
+from .._core.storage import FROZEN, FileStorage, TracedStorage
 from .._dtypes import DType, DTypeLike, as_dtype, bfloat16
 from .._errors import DTypeError, ShapeError, TraceError
 from .._native import address_of
@@ -37,6 +37,11 @@ class Strided(Handle):
     def _with_layout(self, layout: Layout, offset: int = 0) -> Self:
         pointer = self._pointer + offset if offset else self._pointer
         return make_handle(type(self), self._storage, pointer, layout, self._owner)
+
+    def _release_pages(self) -> None:
+        """Those of a mapped file, unless they may also hold rows that are yet to be read."""
+        if isinstance(self._storage, FileStorage) and self._layout.is_contiguous():
+            self._storage.release_pages(self._pointer, self._layout.nbytes)
 
     def _distance_from_start(self) -> int:
         return address_of(self._pointer) - address_of(self._storage.start)

@@ -34,6 +34,7 @@ from .strided import varargs
 
 V = TypeVar("V", bound="View")
 
+_LARGE_COPY_BYTES = 4 << 20
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
@@ -79,10 +80,15 @@ class View(Indexed, Foreign):
     def to_local(self) -> LocalView:
         """A private, writable, contiguous copy on the same device.
 
+        After a large copy from a mapped file it lets go of those pages, so as not to hold both.
+
         >>> nd.arange(2).freeze().to_local()
         LocalView([0, 1], shape=(2,), dtype=int64)
         """
-        return copy_to("to_local", LocalView, self, self.dtype, self._storage.device)
+        copy = copy_to("to_local", LocalView, self, self.dtype, self._storage.device)
+        if self._layout.nbytes >= _LARGE_COPY_BYTES:
+            self._release_pages()
+        return copy
 
     def borrow(self) -> AbstractContextManager[Array]:
         """Lends its memory to a `with` block as a read-only ndarray, under the read lock.

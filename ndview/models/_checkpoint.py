@@ -121,7 +121,7 @@ class Checkpoint:
 
     def table(self, role: str, shape: tuple[int, int]) -> nd.View:
         """An embedding table that is never multiplied, in the file's dtype."""
-        table: nd.View = self.take(role, shape).copy().to(self.device).freeze()
+        table: nd.View = self.take(role, shape).to_local().to(self.device).freeze()
         return table
 
     def linear(self, rows: Mapping[str, int], width: int) -> Linear:

@@ -137,6 +137,14 @@ def mappings_of(path):
     return pathlib.Path("/proc/self/maps").read_bytes().count(bytes(path))
 
 
+def test_a_copy_of_a_mapped_tensor_is_not_held_twice(tmp_path):
+    nd.save(tmp_path / "x.npy", nd.ones(16 << 20))
+    mapped, before = nd.load(tmp_path / "x.npy", mmap=True), resident_bytes()
+    copy = mapped.to_local()
+    assert resident_bytes() - before < 1.25 * copy.nbytes
+    assert copy.sum().item() == mapped.sum().item() == copy.size
+
+
 def test_mapping_gigabytes_takes_no_memory(tmp_path):
     size = 5 << 30
     header = {"w": entry("BF16", (size // 2,), (0, size)), "x": entry(offsets=(size, size + 8))}

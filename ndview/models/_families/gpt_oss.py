@@ -101,8 +101,8 @@ def _members(
         stack = tensors.take(role, (count, width, rows), "").swapaxes(1, 2)
         return [Members(list(stack[:, i::parts]), bias[:, i::parts]) for i in shares]
     blocks = count, rows, -(-width // _MXFP4_BLOCK)
-    codes = tensors.take(role, (*blocks, _MXFP4_BLOCK // 2), "_blocks", holds="uint8")
-    scales = tensors.take(role, blocks, "_scales", holds="uint8")
+    codes = tensors.take(role, (*blocks, _MXFP4_BLOCK // 2), "_blocks", holds="uint8").to_local()
+    scales = tensors.take(role, blocks, "_scales", holds="uint8").to_local()
     return [
         Members([*map(_mxfp4, codes[:, i::parts], scales[:, i::parts])], bias[:, i::parts])
         for i in shares
