@@ -16,8 +16,9 @@ from .runner import Runner
 
 #: Guesses are told apart by the small model's own probability, in so many equal bands.
 _BANDS = 5
-#: When drafting does not pay, it is still tried every so many steps, as the text may change.
-_PROBE_STEPS = 32
+#: When drafting does not pay, it is still tried now and then, as the text may change. Each try that
+#: does not revive it doubles the wait, from the first of these numbers of steps up to the second.
+_FIRST_WAIT, _LONGEST_WAIT = 32, 128
 #: Until the small model has been timed, its step is taken to cost this share of the large one's.
 _USUAL_SHARE = 0.1
 #: Drafting is expected to save this share of a step for each token, over at least so many tokens.
@@ -30,9 +31,10 @@ class _Follower:
     def __init__(self, reply: Reply) -> None:
         self.lease = Lease(reply.tokens, reply.lease.salt)
         self.rates = [Rate((band + 1) / (_BANDS + 0.5)) for band in range(_BANDS)]
-        self.overall = Rate(0.65)
+        self.overall = Rate(0.65, trials=2.5)  # soon gives up on a text that it cannot guess
         self.guessed: list[tuple[int, Rate]] = []  # after the first `guessed_at` tokens
         self.guessed_at = self.idle_steps = 0
+        self.wait = _FIRST_WAIT
         self.room = 0  # for guesses, in the small model's cache
 
 
@@ -80,9 +82,8 @@ class Drafter:
         follower = self._followers[reply]
         lease = self._settle(follower)
         follower.idle_steps += 1
-        is_due = follower.idle_steps > _PROBE_STEPS or self._pays(
-            follower, Guess([], []), most, batch
-        )
+        pays = self._pays(follower, Guess([], []), most, batch)
+        is_due = pays or follower.idle_steps > follower.wait
         if not (is_due and self._repays_reading(reply, len(tokens) - lease.computed, batch)):
             return None
         while len(tokens) - lease.computed > (share := MOST_TOKENS // len(most)):
@@ -97,6 +98,7 @@ class Drafter:
         if not follower.room:
             return None
         follower.guessed_at, follower.idle_steps = len(tokens), 0
+        follower.wait = _FIRST_WAIT if pays else min(2 * follower.wait, _LONGEST_WAIT)
         return self._chunk(lease, share, outputs=1)
 
     def _chunk(self, lease: Lease, most: int, outputs: int) -> Chunk:

@@ -35,8 +35,8 @@ class Guess(NamedTuple):
 class Rate:
     """How often one kind of guess has been right of late."""
 
-    def __init__(self, prior: float) -> None:
-        self.value, self._trials = prior, float(_PRIOR_TRIALS)
+    def __init__(self, prior: float, trials: float = _PRIOR_TRIALS) -> None:
+        self.value, self._trials = prior, trials
 
     def count(self, is_right: bool) -> None:
         self._trials = self._trials * _DECAY + 1
