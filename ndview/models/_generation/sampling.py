@@ -1,8 +1,8 @@
 """Chooses the next token by a chain of small steps, in transformers' order.
 
 First come a reply's own edits of the logits: its bias, its penalties and its constraint. `weigh`
-then applies the temperatures, to the rows of all replies at once so that the pool shares the work.
-Last, top-k, top-p and min-p narrow the choice, and a token is drawn.
+then applies the temperatures and sums the odds, for all replies at once so that the pool shares the
+work. Last, top-k, top-p and min-p narrow the choice, and a token is drawn.
 """
 
 from __future__ import annotations
@@ -85,16 +85,26 @@ class Row(NamedTuple):
     logits: Floats
     best: int  # or the first NaN
     odds: Floats | None
+    sums: Floats | None  # of each block of the odds
 
 
 def weigh(logits: Floats, temperatures: Sequence[float]) -> list[Row]:
     """A temperature of 0 is for a greedy reply."""
-    best, odds = nd.argmax(logits, 1).tolist(), [None] * len(logits)
-    if any(temperatures):
-        columns = [[row[x] for row, x in zip(logits, best, strict=True)], temperatures]
-        greatest, divisors = np.array(columns, np.float32)[:, :, None]
-        odds = _odds(logits, greatest, divisors)
-    return [*map(Row, logits, best, odds)]
+    best = nd.argmax(logits, 1).tolist()
+    if not any(temperatures):
+        return [Row(row, x, None, None) for row, x in zip(logits, best, strict=True)]
+    columns = [[row[x] for row, x in zip(logits, best, strict=True)], temperatures]
+    greatest, divisors = np.array(columns, np.float32)[:, :, None]
+    odds = _odds(logits, greatest, divisors)
+    return [*map(Row, logits, best, odds, _block_sums(odds))]
+
+
+def _block_sums(odds: Floats) -> Floats:
+    """Along the last axis, whose last block may be short."""
+    whole = odds.shape[-1] // _BLOCK
+    blocks, rest = odds[..., : whole * _BLOCK], odds[..., whole * _BLOCK :]
+    sums: Floats = nd.sum(blocks.reshape(*odds.shape[:-1], whole, _BLOCK), -1)
+    return np.concatenate([sums, nd.sum(rest, -1, keepdims=True)], -1) if rest.size else sums
 
 
 @nd.fuse
@@ -142,8 +152,9 @@ class Sampler:
         if controls.top_p < 1 or controls.min_p:
             kept = likely(odds, controls.top_p, controls.min_p)
             odds, ids = odds[kept], kept if ids is None else ids[kept]
-        drawn = draw(odds, self._random)
-        return drawn if ids is None else int(ids[drawn])
+        if ids is None:
+            return draw(odds, self._random, row.sums)
+        return int(ids[draw(odds, self._random)])
 
 
 def likely(odds: Floats, top_p: float, min_p: float) -> Ids:
@@ -167,15 +178,14 @@ def likely(odds: Floats, top_p: float, min_p: float) -> Ids:
     return indices.compress(is_kept)
 
 
-def draw(odds: Floats, uniform: Callable[[], float]) -> int:
+def draw(odds: Floats, uniform: Callable[[], float], sums: Floats | None = None) -> int:
     """An index, in proportion to its odds.
 
     A running total over a whole vocabulary is slow, as each sum waits for the last. So this draws
     a block by its sum, and then an index within it.
     """
     if len(odds) > _BLOCK:
-        sums = np.add.reduceat(odds, np.arange(0, len(odds), _BLOCK))
-        start = _BLOCK * draw(sums, uniform)
+        start = _BLOCK * draw(_block_sums(odds) if sums is None else sums, uniform)
         return start + draw(odds[start : start + _BLOCK], uniform)
     totals = np.cumsum(odds, dtype=np.float64)
     return int(np.searchsorted(totals, (1 - uniform()) * totals[-1]))
