@@ -1,9 +1,9 @@
 """Records a function's ops, improves the list, and replays it in one native call.
 
 A call looks up its signature (signature.py). If that is new, the function runs on stand-ins
-(tracing.py) and its ops are recorded (recorder.py, ops.py). Dead ops are dropped, elementwise ones
-merged (fusion.py), temporaries placed (arena.py) and the rest packed (linking.py). Then replay.py
-runs the result.
+(tracing.py) and its ops are recorded (recorder.py, buffers.py, ops.py). Dead ops are dropped,
+elementwise ones merged (fusion.py), temporaries placed (arena.py) and the rest packed (linking.py).
+Then replay.py runs the result.
 
 The machinery is imported on first use, to keep `import ndview` quick.
 """

@@ -65,20 +65,24 @@ class Replay:
         for x in returned:
             if x.buffer.role is Role.TEMPORARY:
                 x.buffer.role = Role.RESULT
-        recorder.scalars.source = Constant(BYTE, ffi.from_buffer(recorder.scalars.source))
+        recorder.buffers.scalars.source = Constant(
+            BYTE, ffi.from_buffer(recorder.buffers.scalars.source)
+        )
         ops = fuse_ops(live_ops(recorder.ops))
         inputs, outputs = [x.buffer for x in arguments], [x.buffer for x in returned]
-        slots = [*inputs, *recorder.numbers.values()]
-        program = self._program = LinkedProgram(name, ops, slots, outputs, recorder.shifts)
+        slots = [*inputs, *recorder.buffers.numbers.values()]
+        program = self._program = LinkedProgram(name, ops, slots, outputs, recorder.buffers.shifts)
         self.graph = Graph(name, ops, returned, sum(x.nbytes for x in program.arenas))
         self.nbytes = ffi.sizeof(program.words) * _BYTES_PER_PROGRAM_BYTE
 
         self._kept = recorder.kept
-        self._floats, self._numbers = recorder.floats, list(recorder.numbers)
-        self._shift_count = recorder.shifts.nbytes // SHIFT.nbytes
+        self._floats, self._numbers = recorder.floats, list(recorder.buffers.numbers)
+        self._shift_count = recorder.buffers.shifts.nbytes // SHIFT.nbytes
         self._allocations = [(x.nbytes, x.device) for x in program.results + program.arenas]
         self._written_arguments = [at for at in range(len(inputs)) if program.is_written[at]]
-        self._reaches = [(at, *ends) for at, x in enumerate(inputs) for ends in recorder.reaches[x]]
+        self._reaches = [
+            (at, *ends) for at, x in enumerate(inputs) for ends in recorder.buffers.reaches[x]
+        ]
         self._prepare_closure(recorder)
         # A result that is the whole of an argument or of a captured view is that very object.
         whole = {*arguments, *(_whole_of(x) for x in program.captured + program.fixed)}
@@ -89,7 +93,7 @@ class Replay:
         program = self._program
         captured = [x.source for x in program.captured]
         self._closure = captured + [x.source for x in program.fixed]
-        self._owned_views = list(recorder.owned_views.values())
+        self._owned_views = list(recorder.buffers.owned_views.values())
         # These may gain a lock at any time, or be frozen, so each call looks at them.
         self._captured_storages = [
             (program.slots[x], x.source._storage)
@@ -97,7 +101,9 @@ class Replay:
             if isinstance(x.source, Handle)
         ]
         # For the kind of the results. A view that the function made of an array counts as an array.
-        self._kind_inputs = [x if recorder.is_callers_view(x) else _AN_ARRAY for x in captured]
+        self._kind_inputs = [
+            x if recorder.buffers.is_callers_view(x) else _AN_ARRAY for x in captured
+        ]
         has_frozen = any(isinstance(x.source, Handle) for x in program.fixed)
         self._kind_with_no_inputs = SharedView if has_frozen else LocalView
 

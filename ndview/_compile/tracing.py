@@ -51,7 +51,7 @@ def trace(
         arguments, results, form = recorder.run(_record, recorder, function, forms, signature)
     except Error as error:
         raise _located(error) from None
-    guard = observer.finish(recorder.is_stand_in)
+    guard = observer.finish(recorder.buffers.is_stand_in)
     replay = Replay(recorder, arguments, results)
     return Traced(replay, form, recorder.reads_strides, recorder.floats.pinned), guard
 
@@ -61,7 +61,7 @@ def _record(
 ) -> tuple[list[Access], list[Result], Any]:
     names = [name for name, x in _named_arguments(function, *forms) if _is_read_each_call(x)]
     stand_ins = [
-        recorder.stand_in(name, locate(x)[0], device_of(x))
+        recorder.buffers.stand_in(name, locate(x)[0], device_of(x))
         for name, x in zip(names, signature.operands, strict=True)
     ]
     unused, floats = iter(stand_ins), itertools.count()
@@ -92,7 +92,7 @@ def _record(
         return results[-1]
 
     form = take_apart(returned, describe)
-    return [recorder.access(x) for x in stand_ins], results, form
+    return [recorder.buffers.access(x) for x in stand_ins], results, form
 
 
 def _is_read_each_call(x: Any) -> bool:

@@ -16,7 +16,7 @@ from .._dispatch.conversion import as_operand
 from .._dispatch.execute import execute, execute_on_two, holding
 from .._dispatch.lists import LISTS, with_lists_converted
 from .._dispatch.scalars import Rounder, as_scalar, is_scalar, require_scalar_kind, scalar_rounder
-from .._dtypes import DType
+from .._dtypes import INTEGERS, DType
 from .._errors import ArgumentError, DTypeError
 from .._expressions.composed import as_decimals, clip_as_op
 from .._expressions.floats import TracedFloat, example_of, value_of, varying_operand
@@ -94,6 +94,8 @@ def _apply_to_any(
             x = _as_value(x, operands)
             kinds.append(type(x) if type(x) in _NUMBERS else dtype_of(x))
         values.append(x)
+    if op == "power" and kinds[1] is int and values[1] == 2 and kinds[0] in INTEGERS:
+        return execute("square", _plan, values[:1], (), out, for_arrays)  # with no loop on its bits
     for place, dtype, rounded in _scalar_rounders(op, *kinds):
         x = values[place]
         operand = varying_operand(x, rounded) if type(x) is TracedFloat else rounded(x)

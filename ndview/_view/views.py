@@ -217,7 +217,8 @@ class View(Indexed, Foreign):
             return elementwise.apply(op, operands, None, LocalView)
         if not self._is_value():
             return elementwise.apply(op, operands, self)
-        result: Any = elementwise.as_operator(op)(*operands)
+        method: Any = elementwise.as_operator(op)
+        result = method(*operands)
         return result if result is NotImplemented or result._layout.shape else as_value(result)
 
     # The commonest operators go straight to their ops.

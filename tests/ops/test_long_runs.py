@@ -82,3 +82,27 @@ def test_only_reductions_that_no_order_affects_follow_memory(seed):
 def test_softmax_into_a_transposed_output(shape):
     x = random_values(np.random.default_rng(0), shape, f32)
     assert_same_bits(nd.softmax(np.asfortranarray(x), 0, out=np.empty_like(x)), nd.softmax(x, 0))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2"])
+@pytest.mark.parametrize("shape", [(5, 1029), (700_001,)], ids=str)
+def test_small_integers_have_numpy_s_extremes_and_squares(dtype, shape):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x = rng.integers(limits.min + 2, limits.max - 2, shape).astype(dtype)
+    x.flat[rng.choice(x.size, 2, replace=False)] = limits.min, limits.max
+    for some in (x, x[..., 3:], x // 2):
+        for axis in (-1, None):
+            assert_same_bits(nd.max(some, axis), np.asarray(some.max(axis)))
+            assert_same_bits(nd.min(some, axis), np.asarray(some.min(axis)))
+    assert_same_bits(nd.pow(x, 2), x**2)
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+@pytest.mark.parametrize("planted", [9, -9, np.nan])
+def test_the_first_extreme_wins_in_whichever_block_it_lies(name, planted):
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        x = rng.integers(-3, 4, (3, 20_000)).astype(f32)
+        x.flat[rng.integers(0, x.size, 7)] = planted
+        for axis in (1, None):
+            assert np.array_equal(getattr(nd, name)(x, axis), getattr(np, name)(x, axis))

@@ -164,6 +164,9 @@ typedef struct {
     /* The nonzero bytes of a run, such as the true elements of a mask. */
     int64_t (*count_bytes)(const char *x, int64_t length);
 
+    /* The least or the greatest of a run of 8- or 16-bit integers. */
+    int32_t (*narrow_extreme)(ndv_dtype dtype, bool least, const char *x, int64_t length);
+
     /* Writes a segment's cumulative sums. It continues from `totals`, which are as in merge. */
     void (*accumulate)(const ndv_segment *segment, ndv_rows to, void *totals, bool multiplies);
 

@@ -392,3 +392,23 @@ static int64_t count_bytes(const char *x, int64_t length) {
     for (; at < length; at++) count += x[at] != 0;
     return count;
 }
+
+/* Flipping some bits makes every case a search for the greatest unsigned value. */
+#define GREATEST_FLIPPED(T)                                                                        \
+    ({                                                                                             \
+        typedef T unaligned __attribute__((aligned(1)));                                           \
+        const T flip = (is_signed ? (T) ~((T) - 1 >> 1) : 0) ^ (least ? (T) - 1 : 0);              \
+        T greatest = 0;                                                                            \
+        for (int64_t i = 0; i < length; i++) {                                                     \
+            const T flipped = ((const unaligned *)x)[i] ^ flip;                                    \
+            greatest = flipped > greatest ? flipped : greatest;                                    \
+        }                                                                                          \
+        (T)(greatest ^ flip);                                                                      \
+    })
+
+static int32_t narrow_extreme(ndv_dtype dtype, bool least, const char *x, int64_t length) {
+    const bool is_signed = dtype == NDV_INT8 || dtype == NDV_INT16;
+    const int32_t bits =
+        ndv_dtype_size(dtype) == 1 ? GREATEST_FLIPPED(uint8_t) : GREATEST_FLIPPED(uint16_t);
+    return dtype == NDV_INT8 ? (int8_t)bits : dtype == NDV_INT16 ? (int16_t)bits : bits;
+}

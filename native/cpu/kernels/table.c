@@ -45,6 +45,7 @@ const ndv_kernels NDV_TABLE = {
     .fold = fold,
     .merge = merge,
     .count_bytes = count_bytes,
+    .narrow_extreme = narrow_extreme,
     .accumulate = accumulate,
     .multiply_down = multiply_down,
 #ifdef NDV_SCALAR_i64

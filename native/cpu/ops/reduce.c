@@ -2,6 +2,7 @@
 #include "cpu/ops/reduce.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "cpu/ops/ops.h"
@@ -10,6 +11,7 @@
 enum {
     FOLD_CYCLES_PER_VECTOR = 2,     /* bound by loads from L2 or beyond */
     PRODUCT_CYCLES_PER_ELEMENT = 4, /* each multiplication waits for the one before it */
+    SHORTEST_SEARCHED_RUN = 1024,   /* the compiler's loop ends in up to 63 single steps */
 };
 
 typedef struct {
@@ -17,10 +19,11 @@ typedef struct {
     const ndv_kernels *writer; /* the kernels whose scalars have the type of the results */
 } reduce_job;
 
-/* Such lines are counted as they lie, where a fold would first widen each byte to a scalar. */
-static bool are_runs_of_bytes(const ndv_line_group *group) {
-    return ndv_dtype_size(group->x.dtype) == 1 && group->x.col == 1 && !group->vertical &&
-           !group->nested && group->length >= NDV_CACHE_LINE;
+/* Such lines are taken as they lie, where a fold would first widen each element to a scalar. */
+static bool are_narrow_runs(const ndv_line_group *group, int64_t most_bytes) {
+    const int64_t size = ndv_dtype_size(group->x.dtype);
+    return size <= most_bytes && group->x.col == size && !group->vertical && !group->nested &&
+           group->length >= NDV_CACHE_LINE;
 }
 
 static void count_segment(const void *context, const ndv_line_group *group, int64_t start,
@@ -34,7 +37,7 @@ static void count_segment(const void *context, const ndv_line_group *group, int6
 /* Leaves an int64 for each line. For any and all, it is nonzero if the answer is true. */
 static int count_nonzero(const ndv_line_group *group, ndv_reduction reduction) {
     int64_t *counts = group->totals[0];
-    if (are_runs_of_bytes(group)) {
+    if (are_narrow_runs(group, 1)) {
         memset(counts, 0, group->lines * sizeof *counts);
         NDV_TRY(ndv_for_each_segment(group, count_segment, NULL));
     } else {
@@ -47,7 +50,28 @@ static int count_nonzero(const ndv_line_group *group, ndv_reduction reduction) {
     return NDV_OK;
 }
 
+static void search_segment(const void *context, const ndv_line_group *group, int64_t start,
+                           int64_t length, char *buffer) {
+    (void)buffer;
+    const bool least = *(const ndv_fold_kind *)context == NDV_FOLD_MIN;
+    _Atomic int32_t *extremes = group->totals[0];
+    for (int64_t j = 0; j < group->lines; j++) {
+        const char *run = ndv_matrix_at(group->x, j, start).data;
+        const int32_t found = group->kernels->narrow_extreme(group->x.dtype, least, run, length);
+        int32_t seen = extremes[j];
+        while ((least ? found < seen : found > seen) &&
+               !atomic_compare_exchange_weak(&extremes[j], &seen, found))
+            continue;
+    }
+}
+
 static int find_extremes(const ndv_line_group *group, ndv_fold_kind kind) {
+    if (ndv_is_integer(group->x.dtype) && are_narrow_runs(group, 2) &&
+        group->length >= SHORTEST_SEARCHED_RUN) {
+        for (int64_t j = 0; j < group->lines; j++)
+            ((int32_t *)group->totals[0])[j] = kind == NDV_FOLD_MIN ? INT32_MAX : INT32_MIN;
+        return ndv_for_each_segment(group, search_segment, &kind);
+    }
     NDV_TRY(ndv_fold_group(group, &(ndv_fold){kind}, group->totals[0], NULL));
     if (group->x.dtype == NDV_UINT64) /* see flips_top_bit */
         group->kernels->from_keys(group->totals[0], group->lines, INT64_MIN);
