@@ -35,7 +35,8 @@ extern "C" {
 enum { NDV_ABI_VERSION = 1 };
 
 /* Rises when functions or options are added. Level 1 has everything that takes an ndv_view. A
- * header or a library with only the flat functions has neither this macro nor ndv_api_level. */
+ * header or a library with only the flat functions has neither this macro nor ndv_api_level, so a
+ * program that must accept one looks for the function with dlsym. */
 #define NDV_API_LEVEL 2
 
 typedef enum {

@@ -26,6 +26,12 @@ def load(path: PathLike, *, mmap: bool = False, strict: bool = True) -> Any:
     `mmap=True`. A tensor in a shard is loaded even if the index does not list it, and the index
     decides between two of one name.
 
+    An array's header in .npy may have 10,000 characters, as in NumPy. Safetensors and its index may
+    have 100 MB of JSON, with 2 million strings, commas and opening brackets, not counting tensors'
+    entries that ndview or the safetensors package wrote. GGUF may have a header of 100 MB, 100,000
+    keys, 100,000 tensors, 4 million strings in lists, 100,000 arrays within arrays, 8 deep, and an
+    alignment of 16 MB.
+
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     np.save(f"{folder}/x.npy", np.arange(3))
@@ -75,6 +81,10 @@ def save(
     GGUF is always one file, so `split.*` keys are dropped, and is aligned to `general.alignment` or
     32 bytes. What llama.cpp would refuse is refused: more than 4 axes, or a name of more than 63
     bytes.
+
+    In GGUF's metadata a NumPy scalar or vector keeps its type. An int is a uint32 if it fits, and
+    otherwise an int64, and a float is a float32. A list or tuple is an array by the same rules, and
+    an empty one is an array of strings.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

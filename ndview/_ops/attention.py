@@ -82,6 +82,11 @@ def attention(
     >>> x = nd.asarray([[[2.0], [4.0], [9.0]]])
     >>> nd.attention(0 * x, x, x, cu_seqlens_q=[0, 2, 3], cu_seqlens_k=[0, 2, 3]).tolist()
     [[[3.0], [3.0], [9.0]]]
+
+    Those may have any integer dtype. An entry of `block_table` is not read, and may hold anything,
+    if its page is past the sequence's length or wholly before its first query's window. A mask
+    broadcasts to (n, heads, longest query, longest key), and may be larger on an axis whose lengths
+    these arguments set: one bias of (heads, 512, 512) serves packed texts of up to 512 tokens.
     """
     if kv_len is not None and is_scalar(kv_len):
         kv_len = _length_operand(kv_len)

@@ -19,6 +19,10 @@ def locked(
     All are taken at once, so their order does not matter. It raises `TimeoutError` after `timeout`
     seconds, and `DeadlockError` if the wait could never end.
 
+    Python 3.13 and 3.14 have a fault: if a loop inside any `with` block ends in an `if` or an
+    `assert`, Ctrl-C can leave the block without running its exit. The locks are then held until the
+    traceback is dropped. To avoid it, put such a loop in a function and call that from the block.
+
     >>> a, b = nd.ones(2).share(), nd.zeros(2).share()
     >>> with nd.locked(b, read=[a]):
     ...     b[0] = a[0]

@@ -259,6 +259,10 @@ def pack(weight: Tensor | Weight | Sequence[Tensor | Weight], format: str | None
     matrices is joined row after row, so that one product serves them all. A stack of shape
     (experts, out, in) stays a stack.
 
+    It refuses to quantise a NaN, an infinity, or a value whose block's float16 scale would
+    overflow: above about 8 million in q8_0, and half a million in q4_0. A block too small for that
+    scale becomes zeros. To a half type, it rounds as `astype` does.
+
     >>> w = nd.pack([nd.ones((1, 32)), nd.zeros((2, 32))], "q4_0")
     >>> nd.linear(nd.full(32, 127.0), w).tolist()
     [4064.0, 0.0, 0.0]
