@@ -16,13 +16,14 @@
  * pragma before it knew the count, and keep the tiles in memory, so the Makefile raises its limit
  * for unrolling instead. UNROLL_FIRST is for a loop whose variable sets the counts of inner ones.
  */
-#define NO_UNROLL _Pragma("GCC unroll 1")
 #define UNROLL_FIRST _Pragma("GCC unroll 32")
 #ifdef __clang__
 #define UNROLL
 #else
 #define UNROLL UNROLL_FIRST
 #endif
+
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 typedef float f32v __attribute__((vector_size(VECTOR_BYTES)));
 typedef double f64v __attribute__((vector_size(VECTOR_BYTES)));
