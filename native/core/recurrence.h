@@ -4,8 +4,8 @@
  * own, of `depth` scalars. The operands are:
  *
  *   out          (tokens, heads, columns) floats; the rows past the last sequence get zeros
- *   state        an optional second output; (slots, heads, depth, columns), of out's arithmetic
- * type
+ *   state        an optional second output; (slots, heads, depth, columns), of out's
+ *                arithmetic type
  *   ...          the op's own inputs, of out's dtype, or half types if out is float32
  *   cu_seqlens   optional; (n + 1,) integers: 0, and then the running totals of the lengths
  *   start_slots  optional, and only with a state; (n,) integers: where each sequence's state is,

@@ -560,9 +560,11 @@ typedef struct {
 } ndv_recurrence_options;
 
 /* Each head has a matrix S. For each token, S = decay * S, then S += outer(k, beta * (v - k S)),
- * and out = q S. out, v       (tokens, heads, value_dim) floats q, k         (tokens, key_heads,
- * dim), where key_heads divides heads, and dim is at most 4096 decay, beta  (tokens, heads) state
- * (slots, heads, dim, value_dim) */
+ * and out = q S.
+ *   out, v       (tokens, heads, value_dim) floats
+ *   q, k         (tokens, key_heads, dim), where key_heads divides heads, and dim is at most 4096
+ *   decay, beta  (tokens, heads)
+ *   state        (slots, heads, dim, value_dim) */
 NDV_API int ndv_gated_delta_rule(const ndv_view *out, const ndv_view *q, const ndv_view *k,
                                  const ndv_view *v, const ndv_view *decay, const ndv_view *beta,
                                  const ndv_recurrence_options *options, void *stream);

@@ -28,6 +28,7 @@ from .._dispatch.kinds import kind_of_result
 from .._dtypes import numpy_dtype
 from .._native import CData, address_of, ffi
 from .._view.views import LocalView, SharedView, View
+from .buffers import Buffers
 from .fusion import fuse_ops
 from .graph import Graph
 from .linking import LinkedProgram
@@ -61,39 +62,36 @@ class Replay:
         self, recorder: Recorder, arguments: Sequence[Access], results: Sequence[Result]
     ) -> None:
         name = self._name = recorder.name
+        buffers = recorder.buffers
         returned = [x.access for x in results]
         for x in returned:
             if x.buffer.role is Role.TEMPORARY:
                 x.buffer.role = Role.RESULT
-        recorder.buffers.scalars.source = Constant(
-            BYTE, ffi.from_buffer(recorder.buffers.scalars.source)
-        )
+        buffers.scalars.source = Constant(BYTE, ffi.from_buffer(buffers.scalars.source))
         ops = fuse_ops(live_ops(recorder.ops))
         inputs, outputs = [x.buffer for x in arguments], [x.buffer for x in returned]
-        slots = [*inputs, *recorder.buffers.numbers.values()]
-        program = self._program = LinkedProgram(name, ops, slots, outputs, recorder.buffers.shifts)
+        slots = [*inputs, *buffers.numbers.values()]
+        program = self._program = LinkedProgram(name, ops, slots, outputs, buffers.shifts)
         self.graph = Graph(name, ops, returned, sum(x.nbytes for x in program.arenas))
         self.nbytes = ffi.sizeof(program.words) * _BYTES_PER_PROGRAM_BYTE
 
         self._kept = recorder.kept
-        self._floats, self._numbers = recorder.floats, list(recorder.buffers.numbers)
-        self._shift_count = recorder.buffers.shifts.nbytes // SHIFT.nbytes
+        self._floats, self._numbers = recorder.floats, list(buffers.numbers)
+        self._shift_count = buffers.shifts.nbytes // SHIFT.nbytes
         self._allocations = [(x.nbytes, x.device) for x in program.results + program.arenas]
         self._written_arguments = [at for at in range(len(inputs)) if program.is_written[at]]
-        self._reaches = [
-            (at, *ends) for at, x in enumerate(inputs) for ends in recorder.buffers.reaches[x]
-        ]
-        self._prepare_closure(recorder)
+        self._reaches = [(at, *ends) for at, x in enumerate(inputs) for ends in buffers.reaches[x]]
+        self._prepare_closure(buffers)
         # A result that is the whole of an argument or of a captured view is that very object.
         whole = {*arguments, *(_whole_of(x) for x in program.captured + program.fixed)}
         self._results = [(program.slots[x.buffer], x, state, x in whole) for x, state in results]
 
-    def _prepare_closure(self, recorder: Recorder) -> None:
+    def _prepare_closure(self, buffers: Buffers) -> None:
         """Works out what a call needs of the tensors that the function closes over."""
         program = self._program
         captured = [x.source for x in program.captured]
         self._closure = captured + [x.source for x in program.fixed]
-        self._owned_views = list(recorder.buffers.owned_views.values())
+        self._owned_views = list(buffers.owned_views.values())
         # These may gain a lock at any time, or be frozen, so each call looks at them.
         self._captured_storages = [
             (program.slots[x], x.source._storage)
@@ -101,9 +99,7 @@ class Replay:
             if isinstance(x.source, Handle)
         ]
         # For the kind of the results. A view that the function made of an array counts as an array.
-        self._kind_inputs = [
-            x if recorder.buffers.is_callers_view(x) else _AN_ARRAY for x in captured
-        ]
+        self._kind_inputs = [x if buffers.is_callers_view(x) else _AN_ARRAY for x in captured]
         has_frozen = any(isinstance(x.source, Handle) for x in program.fixed)
         self._kind_with_no_inputs = SharedView if has_frozen else LocalView
 

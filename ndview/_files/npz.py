@@ -50,7 +50,8 @@ def read(reader: Reader) -> dict[str, Member]:
 def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
     if any(name.rpartition("/")[2] == "data.pkl" for name in archive.namelist()):
         raise FormatError("it is a PyTorch pickle, and ndview never unpickles; use safetensors")
-    if len({info.header_offset for info in archive.infolist()}) < len(archive.infolist()):
+    listed = {info.header_offset for info in archive.infolist()}
+    if len(listed) < len(archive.infolist()):
         raise FormatError("two members start at one place, so one overlaps another")
     members = {}
     unclaimed_bytes = whole.size
@@ -68,13 +69,13 @@ def _read_members(archive: _Archive, whole: Reader) -> dict[str, Member]:
             if unclaimed_bytes < 0:
                 raise FormatError("it overlaps another member")
             members[name] = _read_member(archive, info, whole.mapped)
-    _require_all_listed(archive, whole)
+    _require_all_listed(archive, whole, listed)
     return members
 
 
-def _require_all_listed(archive: _Archive, whole: Reader) -> None:
+def _require_all_listed(archive: _Archive, whole: Reader, listed: set[int]) -> None:
     """The directory has no checksum, and damage to it can hide members from zipfile."""
-    ends, listed = [0], {info.header_offset for info in archive.infolist()}
+    ends = [0]
     for info in archive.infolist():
         whole.seek(max(info.header_offset, 0))
         lengths = _LOCAL_HEADER.unpack(whole.read(_LOCAL_HEADER.size, "a member's header"))

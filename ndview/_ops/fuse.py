@@ -100,7 +100,7 @@ class Fused:
         key, values = (*signature, *named) if named else tuple(signature), arguments
         body = self._bodies.get(key, self._function, settings)
         if body is None or body.derived:
-            body, values = self._body_for(key, arguments, named, settings)
+            body, values = self._body_for(key, body, arguments, named, settings)
         if outer := thread["trace"] or thread["recorder"]:
             outer.observer.also_ran |= body.codes
         inputs, attributes = body.operands(values)
@@ -112,15 +112,20 @@ class Fused:
         return tuple(each(execute_in_steps(name, self._rule, inputs, attributes, outs)))
 
     def _body_for(
-        self, key: Hashable, arguments: list[Any], named: dict[str, Any], settings: list[Any]
+        self,
+        key: Hashable,
+        body: Body | None,
+        arguments: list[Any],
+        named: dict[str, Any],
+        settings: list[Any],
     ) -> tuple[Body, list[Any]]:
         """The body for a call, traced if need be, and the call's arguments and derived numbers.
 
-        The type of a derived number can depend on values: `2 ** n` is a float if `n` is negative.
-        When one differs from the trace, that difference joins the key, which finds another body.
+        `body` is what the cache holds under `key`. The type of a derived number can depend on
+        values: `2 ** n` is a float if `n` is negative. When one differs from the trace, that
+        difference joins the key, which finds another body.
         """
         while True:
-            body = self._bodies.get(key, self._function, settings)
             if body is None:
                 body, guard = self._trace(arguments, list(named), settings)
                 if guard:
@@ -139,6 +144,7 @@ class Fused:
             if difference is None:
                 return body, values
             key = key, difference
+            body = self._bodies.get(key, self._function, settings)
 
     def _trace(
         self, arguments: Sequence[Any], names: list[str], settings: list[Any]
